@@ -1,0 +1,14 @@
+add_library(cuev SHARED
+  buffer_hold.cpp client.cpp context_view.cpp device.cpp dial.cpp event_hold.cpp event_host.cpp
+  event_stream.cpp hold.cpp janitor.cpp launcher.cpp link.cpp pacer.cpp process.cpp session.cpp
+  shared_buffer.cpp shared_event.cpp watcher.cpp)
+add_library(cuev::cuev ALIAS cuev)
+set_target_properties(cuev PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+target_compile_features(cuev PUBLIC cxx_std_20)
+target_compile_definitions(cuev PRIVATE CUEV_BINDIR_FROM_LIBDIR="${CUEV_BINDIR_FROM_LIBDIR}")
+target_include_directories(cuev PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(cuev PRIVATE cuev_driver cuev_proto)
+# nodelete: its threads and its fork and exit handlers outlive any dlclose.
+target_link_options(cuev PRIVATE LINKER:-z,nodelete LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+add_dependencies(cuev cuevd)

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "client/hold.hpp"
+
+namespace cuev::detail {
+
+// One opening of a buffer by this process.
+class BufferHold : public Hold {
+ public:
+  static std::shared_ptr<BufferHold> make(Grant grant) { return std::make_shared<BufferHold>(grant); }
+  explicit BufferHold(Grant& grant) : Hold(grant), fd_(std::move(grant.response.fd)) {}
+
+  [[nodiscard]] std::size_t size() const { return granted().bytes; }
+  void* data();
+  void pin();
+
+  void close() noexcept;
+  void close_inherited() noexcept;
+
+ private:
+  void map_locked();
+
+  std::mutex mapping_;
+  std::atomic<void*> data_{nullptr};
+  support::UniqueFd fd_;  // until mapped
+  support::Mapping host_memory_;
+  std::shared_ptr<void> cuda_memory_;  // pinned or on a GPU, and so slow to free
+};
+
+}  // namespace cuev::detail

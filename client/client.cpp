@@ -1,0 +1,171 @@
+#include <cuev/client.hpp>
+
+#include "client/buffer_hold.hpp"
+#include "client/event_hold.hpp"
+#include "driver/gpus.hpp"
+#include "proto/rendezvous.hpp"
+#include "support/text.hpp"
+
+namespace cuev {
+namespace {
+
+using namespace std::chrono_literals;
+using detail::BufferHold;
+using detail::EventHold;
+using proto::Kind;
+using proto::Op;
+using proto::Request;
+using support::concat;
+using EndpointPtr = std::shared_ptr<const detail::Endpoint>;
+
+constexpr int kAttempts = 5;
+// Even an open that does not wait for the name must give the daemon time to answer.
+constexpr auto kLeastPatience = 1s;
+
+std::string describe(const Request& request) {
+  const char* verb = request.op == Op::create ? "create" : request.op == Op::open ? "open" : "remove";
+  const char* noun = request.op == Op::remove ? "" : request.kind == Kind::buffer ? " buffer" : " event";
+  const char* unnamed = request.op == Op::open ? "by token" : "with no name";
+  return concat("cannot ", verb, noun, ' ', request.name ? support::quote(*request.name) : unnamed);
+}
+
+// Runs `action` with a session. What a daemon that has gone was asked has gone with it, so a new one is
+// asked.
+template <class Action>
+auto with_session(const EndpointPtr& endpoint, const Request& request, Action action) {
+  if (request.name) proto::check_name(*request.name);
+  try {
+    for (int attempt = 1;; ++attempt) {
+      const auto session = detail::Process::get().session(*endpoint);
+      try {
+        return action(session);
+      } catch (const DaemonLost&) {
+        if (attempt == kAttempts) throw;
+      }
+    }
+  } catch (const Error&) {
+    detail::rethrow_with(describe(request));
+  }
+}
+
+template <class Hold>
+std::shared_ptr<Hold> request_hold(const EndpointPtr& endpoint, const Request& request) {
+  return with_session(endpoint, request, [&](const auto& session) {
+    return Hold::make({endpoint, session, session->call(request, endpoint->timeout)});
+  });
+}
+
+// It asks without waiting first, which tells a missing name from a daemon that does not answer.
+detail::Response await_name(detail::Session& session, Request request, support::Deadline deadline,
+                            Timeout request_timeout) {
+  try {
+    const auto patience = std::max<std::chrono::nanoseconds>(deadline.left(), kLeastPatience);
+    return session.call(request, std::min(patience, request_timeout.duration()));
+  } catch (const NotFound&) {
+    request.wait = true;
+  }
+  auto response = deadline.passed() ? std::nullopt : session.try_call(request, deadline);
+  if (response) return std::move(*response);
+  throw NotFound(concat("the name did not appear in time at ", support::quote(session.socket()),
+                        "; check that its creator is running, still holds it, and uses the same socket"));
+}
+
+template <class Hold>
+std::shared_ptr<Hold> open_by_name(const EndpointPtr& endpoint, const Request& request, Timeout timeout) {
+  const support::Deadline deadline(timeout.duration());
+  return with_session(endpoint, request, [&](const auto& session) {
+    return Hold::make({endpoint, session, await_name(*session, request, deadline, endpoint->timeout)});
+  });
+}
+
+template <class Hold>
+std::shared_ptr<Hold> open_by_token(const EndpointPtr& endpoint, Request request, const Token& token) {
+  detail::refer_to(token, request);
+  return request_hold<Hold>(endpoint, request);
+}
+
+Request creating(OptionalName name, Kind kind, std::string gpu, EventOptions options) {
+  return {.op = Op::create,
+          .name = name ? std::optional<std::string>(*name) : std::nullopt,
+          .kind = kind,
+          .gpu = std::move(gpu),
+          .recorder = options.recorder,
+          .keep = options.keep,
+          .exist_ok = options.exist_ok};
+}
+
+Request creating_buffer(OptionalName name, std::size_t bytes, std::string gpu, BufferOptions options) {
+  Request request =
+      creating(name, Kind::buffer, std::move(gpu), {.keep = options.keep, .exist_ok = options.exist_ok});
+  request.bytes = bytes;
+  return request;
+}
+
+Device default_device() {
+  if (!driver::started() || driver::current_context() == nullptr) return Device::ordinal(0);
+  CUdevice device = 0;
+  driver::cuda().ctx_get_device(&device);
+  return Device::from_uuid(driver::uuid_of(device));
+}
+
+}  // namespace
+
+Client::Client(EndpointPtr endpoint) : endpoint_(std::move(endpoint)) {}
+
+Client Client::connect(const ConnectOptions& options) {
+  auto endpoint = std::make_shared<const detail::Endpoint>(
+      detail::Endpoint{proto::socket_path(options.socket), options.timeout});
+  detail::Process::get().session(*endpoint);
+  return Client(std::move(endpoint));
+}
+
+SharedEvent Client::create_event(OptionalName name, const Device& device, EventOptions options) const {
+  return SharedEvent(request_hold<EventHold>(endpoint_, creating(name, Kind::ipc, device.uuid(), options)));
+}
+
+SharedEvent Client::create_event(OptionalName name, EventOptions options) const {
+  return create_event(name, default_device(), options);
+}
+
+SharedEvent Client::create_counter(OptionalName name, EventOptions options) const {
+  return SharedEvent(request_hold<EventHold>(endpoint_, creating(name, Kind::counter, {}, options)));
+}
+
+SharedEvent Client::open_event(std::string_view name, OpenOptions options) const {
+  const Request request{.op = Op::open, .name = std::string(name), .recorder = options.recorder};
+  return SharedEvent(open_by_name<EventHold>(endpoint_, request, options.timeout));
+}
+
+SharedEvent Client::open_event(const Token& token, OpenOptions options) const {
+  return SharedEvent(
+      open_by_token<EventHold>(endpoint_, {.op = Op::open, .recorder = options.recorder}, token));
+}
+
+SharedBuffer Client::create_buffer(OptionalName name, std::size_t bytes, Host /*host*/,
+                                   BufferOptions options) const {
+  return SharedBuffer(request_hold<BufferHold>(endpoint_, creating_buffer(name, bytes, {}, options)));
+}
+
+SharedBuffer Client::create_buffer(OptionalName name, std::size_t bytes, const Device& device,
+                                   BufferOptions options) const {
+  return SharedBuffer(
+      request_hold<BufferHold>(endpoint_, creating_buffer(name, bytes, device.uuid(), options)));
+}
+
+SharedBuffer Client::open_buffer(std::string_view name, Timeout timeout) const {
+  const Request request{.op = Op::open, .name = std::string(name), .kind = Kind::buffer};
+  return SharedBuffer(open_by_name<BufferHold>(endpoint_, request, timeout));
+}
+
+SharedBuffer Client::open_buffer(const Token& token) const {
+  return SharedBuffer(open_by_token<BufferHold>(endpoint_, {.op = Op::open, .kind = Kind::buffer}, token));
+}
+
+void Client::remove(std::string_view name) const {
+  const Request request{.op = Op::remove, .name = std::string(name)};
+  with_session(endpoint_, request, [&](const auto& session) { session->call(request, endpoint_->timeout); });
+}
+
+const std::string& Client::socket() const { return endpoint_->socket; }
+
+}  // namespace cuev

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+
+#include "driver/memory.hpp"
+#include "proto/table.hpp"
+
+namespace cuev::detail {
+
+// A mapping that streams of the current context can reach.
+class PinnedMapping {
+ public:
+  // Takes `mapping` only if it succeeds.
+  explicit PinnedMapping(support::Mapping& mapping);
+  PinnedMapping(const PinnedMapping&) = delete;
+  PinnedMapping& operator=(const PinnedMapping&) = delete;
+  ~PinnedMapping();
+
+  [[nodiscard]] CUdeviceptr device_address() const { return registration_.address(); }
+  [[nodiscard]] bool in_primary_context() const { return registration_.in_primary_context(); }
+
+ private:
+  std::unique_ptr<support::Mapping> mapping_;
+  driver::HostRegistration registration_;
+};
+
+// A table's completed words, as one CUDA context sees them. Each context registers a mapping of its own, so
+// that one context's end takes nothing from another.
+class ContextView {
+ public:
+  // The context must be current.
+  ContextView(std::uint64_t context_id, int table_fd, const proto::Layout& layout);
+
+  [[nodiscard]] std::uint64_t context_id() const { return context_id_; }
+  [[nodiscard]] const std::string& gpu() const { return gpu_; }
+  [[nodiscard]] bool is_primary() const { return completed_->in_primary_context(); }
+  [[nodiscard]] CUdeviceptr completed_word(std::uint32_t slot) const {
+    return completed_->device_address() + slot * proto::kLine;
+  }
+
+  // Queues a wait for an interprocess event, which must stay alive until the stream has passed it. So a
+  // marker word takes the hold's id now, and the stream clears it after the wait. Returns false if none is
+  // free.
+  bool wait_for_event(CUstream stream, CUevent event, std::uint64_t hold);
+  [[nodiscard]] bool has_queued_wait(std::uint64_t hold) const;
+
+ private:
+  friend class ContextViews;
+
+  std::uint64_t context_id_;
+  std::string gpu_;
+  std::unique_ptr<PinnedMapping> completed_;
+  std::unique_ptr<PinnedMapping> marker_memory_;
+  std::span<proto::Word> markers_;
+  std::atomic<std::size_t> next_marker_{0};
+  std::unique_ptr<ContextView> older_;
+};
+
+// A session's views. The list only grows, so finding one takes no lock.
+class ContextViews {
+ public:
+  ContextViews(int table_fd, const proto::Layout& layout) : table_fd_(table_fd), layout_(layout) {}
+  ContextViews(const ContextViews&) = delete;
+  ContextViews& operator=(const ContextViews&) = delete;
+  ~ContextViews();
+
+  // The context must be current.
+  ContextView& of(CUcontext context);
+
+ private:
+  [[nodiscard]] ContextView* find(std::uint64_t context_id) const;
+
+  int table_fd_;
+  proto::Layout layout_;
+  std::mutex adding_;
+  std::atomic<ContextView*> newest_{nullptr};
+};
+
+}  // namespace cuev::detail

@@ -1,0 +1,99 @@
+#include <algorithm>
+#include <atomic>
+#include <cuev/device.hpp>
+#include <cuev/errors.hpp>
+
+#include "client/launcher.hpp"
+
+#include "driver/gpus.hpp"
+#include "support/text.hpp"
+
+namespace cuev {
+namespace {
+
+using namespace std::chrono_literals;
+using support::concat;
+using support::quote;
+
+constexpr auto kHelperPatience = 120s;
+
+bool is_uuid(std::string_view text) {
+  constexpr std::string_view shape = "GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
+  constexpr std::string_view digits = "0123456789abcdef";
+  return std::equal(shape.begin(), shape.end(), text.begin(), text.end(), [&](char wanted, char found) {
+    return wanted == 'x' ? digits.find(found) != std::string_view::npos : wanted == found;
+  });
+}
+
+// Asking CUDA here would start it, and then this process could no longer fork CUDA children.
+std::vector<std::string> ask_helper() {
+  detail::DaemonRun run({"--list-gpus"}, {});
+  const support::Deadline deadline(kHelperPatience);
+  while (!run.read_output(100ms)) {
+    if (!deadline.passed()) continue;
+    run.kill();
+    throw TimeoutError("the NVIDIA driver did not list the GPUs in time; check nvidia-smi");
+  }
+  auto lines = run.lines();
+  const auto failure =
+      std::find_if(lines.begin(), lines.end(), [](auto& line) { return line.starts_with("cuevd:"); });
+  if (failure != lines.end()) {
+    throw CudaError(concat("cannot list the GPUs: ", *failure, "; check nvidia-smi"), CUDA_ERROR_UNKNOWN);
+  }
+  std::erase_if(lines, [](const auto& line) { return !is_uuid(line); });
+  return lines;
+}
+
+// Tells an unset variable from an empty one, which hides every GPU.
+std::string setting(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr ? concat(variable, '=', value, '\n') : "";
+}
+
+std::vector<std::string> visible_gpus() {
+  if (driver::started()) return driver::visible_gpus();
+
+  // A list that only grows needs no lock, so a forked child can use what its parent found.
+  struct Answer {
+    std::string settings;
+    std::vector<std::string> gpus;
+    const Answer* older;
+  };
+  static std::atomic<const Answer*> newest{nullptr};
+  const std::string settings = setting("CUDA_VISIBLE_DEVICES") + setting("CUDA_DEVICE_ORDER");
+  for (const Answer* answer = newest; answer != nullptr; answer = answer->older) {
+    if (answer->settings == settings) return answer->gpus;
+  }
+  auto* answer = new Answer{settings, ask_helper(), newest};
+  while (!newest.compare_exchange_weak(answer->older, answer)) {
+  }
+  return answer->gpus;
+}
+
+}  // namespace
+
+Device Device::ordinal(int ordinal) {
+  const auto gpus = visible_gpus();
+  if (ordinal < 0 || static_cast<std::size_t>(ordinal) >= gpus.size()) {
+    throw InvalidArgument(
+        concat("there is no GPU ", ordinal, ": this process can see ", gpus.size(),
+               "; check the NVIDIA driver and CUDA_VISIBLE_DEVICES, or use a counter and host "
+               "buffers"));
+  }
+  return Device(gpus[static_cast<std::size_t>(ordinal)]);
+}
+
+Device Device::from_uuid(std::string_view uuid) {
+  if (!is_uuid(uuid)) throw InvalidArgument(concat(quote(uuid), " is not a GPU's UUID; see `nvidia-smi -L`"));
+  return Device(std::string(uuid));
+}
+
+int Device::count() { return static_cast<int>(visible_gpus().size()); }
+
+std::optional<int> Device::visible_ordinal() const {
+  const auto gpus = visible_gpus();
+  const auto found = std::find(gpus.begin(), gpus.end(), uuid_);
+  return found != gpus.end() ? std::optional(static_cast<int>(found - gpus.begin())) : std::nullopt;
+}
+
+}  // namespace cuev

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cuev/timeout.hpp>
+#include <string>
+
+#include "support/deadline.hpp"
+#include "support/unique_fd.hpp"
+
+namespace cuev::detail {
+
+struct Endpoint {
+  std::string socket;
+  Timeout timeout;
+};
+
+// A connection to the user's own daemon; invalid if nobody listens.
+support::UniqueFd try_dial(const std::string& path);
+
+// Starts a daemon if nobody listens, or with CUEV_AUTOSTART=0 waits for one. Throws `DaemonLost` on failure.
+support::UniqueFd dial(const std::string& path, support::Deadline deadline);
+
+}  // namespace cuev::detail

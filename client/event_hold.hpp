@@ -1,0 +1,117 @@
+#pragma once
+
+#include <cuev/shared_event.hpp>
+
+#include "client/hold.hpp"
+#include "client/pacer.hpp"
+#include "proto/event_state.hpp"
+
+namespace cuev::detail {
+
+// One opening of an event by this process. event_hold.cpp has its life and its errors, event_host.cpp what
+// threads do with it, and event_stream.cpp what streams do.
+class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
+ public:
+  static std::shared_ptr<EventHold> make(const Grant& grant);
+  explicit EventHold(const Grant& grant);
+
+  [[nodiscard]] bool is_ipc() const { return granted().kind == proto::Kind::ipc; }
+  [[nodiscard]] IpcHandle ipc_handle() const;
+  std::shared_ptr<BrokenCallback> subscribe(BrokenCallback callback);
+
+  [[nodiscard]] std::uint64_t issued() const;
+  [[nodiscard]] std::uint64_t completed() const { return observe().completed; }
+  [[nodiscard]] bool query(std::optional<Ticket> ticket) const;
+  std::uint64_t synchronize(std::optional<Ticket> ticket, Pacer pacer);
+  std::uint64_t record_from_host(Pacer pacer);
+
+  std::uint64_t record(CUstream stream, Pacer pacer);
+  void block(CUstream stream, std::optional<Ticket> ticket, Pacer pacer);
+
+  void close() noexcept;
+  void close_inherited() noexcept { mark_closed(); }
+
+  // For the watcher.
+  [[nodiscard]] bool has_pending_record() const;
+  [[nodiscard]] bool retired() const;
+  [[nodiscard]] std::optional<PeerLost> broken_error() const;
+  void release_gpu_resources();
+  void mark_leaving() const { seat_.leaving = 1; }
+  void wake_callers() const;
+
+ private:
+  enum class Stage { issued, completed };
+  class Call;
+  class Ownership;
+  class StreamScope;
+  class Import;
+
+  // Once the hold is closed the slot may be another event's, so the check must follow the reading.
+  [[nodiscard]] proto::Progress observe() const {
+    const proto::Progress progress = state_.observe();
+    require_open();
+    return progress;
+  }
+
+  [[nodiscard]] std::uint64_t resolve(std::optional<Ticket> ticket) const {
+    return ticket ? ticket->value() : std::max<std::uint64_t>(state_.issued(), 1);
+  }
+
+  // The newest completed ticket if `ticket` has reached `stage`; none if it still may; else throws.
+  [[nodiscard]] std::optional<std::uint64_t> look(std::uint64_t ticket, Stage stage) const;
+  std::uint64_t wait(std::uint64_t ticket, Stage stage, Pacer& pacer);
+  void sleep_until_issued(std::uint64_t ticket, const Pacer& pacer) const;
+  void take_ownership(Pacer& pacer);
+  void require_recordable() const;
+  CUevent imported_event(const StreamScope& scope);
+
+  [[nodiscard]] PeerLost peer_lost(std::uint64_t ticket, proto::Health health) const;
+  [[noreturn]] void throw_ended(std::uint64_t ticket, proto::Health health) const;
+  [[noreturn]] void throw_daemon_lost() const;
+  [[noreturn]] void throw_timeout(std::uint64_t ticket, const Pacer& pacer) const;
+
+  proto::EventState state_;
+  proto::Seat& seat_;
+  IpcHandle handle_;
+  std::atomic<std::uint32_t> calls_{0};
+
+  // Guarded by the event's owner word.
+  struct {
+    bool joined = false;
+    const ContextView* view = nullptr;
+    unsigned long long stream_id = 0;
+  } recorder_;
+
+  std::mutex importing_;
+  std::shared_ptr<Import> import_;
+  std::atomic<const ContextView*> waits_queued_in_{nullptr};
+};
+
+// Keeps the slot and the seat from being given back while a call may write to them.
+class EventHold::Call {
+ public:
+  explicit Call(EventHold& hold) : counted_(hold.calls_) { hold.require_open(); }
+
+ private:
+  struct Counted {
+    explicit Counted(std::atomic<std::uint32_t>& counter) : calls(counter) { ++calls; }
+    Counted(const Counted&) = delete;
+    Counted& operator=(const Counted&) = delete;
+    ~Counted() { --calls; }
+    std::atomic<std::uint32_t>& calls;
+  } counted_;
+};
+
+// Being the one thread, of all processes, that is inside `record`.
+class EventHold::Ownership {
+ public:
+  Ownership(EventHold& hold, Pacer& pacer) : state_(hold.state_) { hold.take_ownership(pacer); }
+  Ownership(const Ownership&) = delete;
+  Ownership& operator=(const Ownership&) = delete;
+  ~Ownership() { state_.disown(); }
+
+ private:
+  const proto::EventState& state_;
+};
+
+}  // namespace cuev::detail

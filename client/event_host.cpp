@@ -1,0 +1,132 @@
+// What threads do with an event: look, wait and record. None of it needs CUDA.
+#include "client/event_hold.hpp"
+#include "support/text.hpp"
+
+namespace cuev::detail {
+namespace {
+
+using proto::Health;
+
+// Shows in the table what a sleeping thread waits for. Of several threads on one hold, the latest shows.
+class WaitNote {
+ public:
+  explicit WaitNote(proto::Seat& seat) : seat_(seat) {}
+  WaitNote(const WaitNote&) = delete;
+  WaitNote& operator=(const WaitNote&) = delete;
+  ~WaitNote() {
+    if (ticket_ != 0) seat_.waiting_for.compare_exchange_strong(ticket_, 0);
+  }
+
+  void show(std::uint64_t ticket, support::Clock::time_point since) {
+    if (ticket_ != 0 && seat_.waiting_for.load(std::memory_order_relaxed) != 0) return;
+    ticket_ = ticket;
+    seat_.waiting_since = static_cast<std::uint64_t>(since.time_since_epoch().count());
+    seat_.waiting_for = ticket;
+  }
+
+ private:
+  proto::Seat& seat_;
+  std::uint64_t ticket_ = 0;
+};
+
+}  // namespace
+
+// A fast GPU can complete a ticket before its recorder has advanced `issued`.
+std::uint64_t EventHold::issued() const {
+  const std::uint64_t issued = state_.issued();
+  return std::max(issued, completed());
+}
+
+bool EventHold::query(std::optional<Ticket> ticket) const {
+  const std::uint64_t wanted = resolve(ticket);
+  if (look(wanted, Stage::completed)) return true;
+  if (!session().lost()) return false;
+  if (look(wanted, Stage::completed)) return true;
+  throw_daemon_lost();
+}
+
+std::optional<std::uint64_t> EventHold::look(std::uint64_t ticket, Stage stage) const {
+  const proto::Progress progress = observe();
+  if (progress.completed >= ticket) return progress.completed;
+  if (progress.health != Health::open) throw_ended(ticket, progress.health);
+  if (stage == Stage::issued && state_.issued() >= ticket) return progress.completed;
+  return std::nullopt;
+}
+
+std::uint64_t EventHold::synchronize(std::optional<Ticket> ticket, Pacer pacer) {
+  const Call call(*this);
+  return wait(resolve(ticket), Stage::completed, pacer);
+}
+
+std::uint64_t EventHold::wait(std::uint64_t ticket, Stage stage, Pacer& pacer) {
+  WaitNote note(seat_);
+  for (;;) {
+    for (int looks = pacer.may_wait() ? Pacer::kLooksPerRound : 0; looks > 0; --looks) {
+      if (const auto completed = look(ticket, stage)) return *completed;
+      relax_cpu();
+    }
+    // One more look follows these, so that neither hides a ticket that came before it.
+    const bool lost = session().lost();
+    const bool in_time = pacer.advance();
+    if (const auto completed = look(ticket, stage)) return *completed;
+    if (lost) throw_daemon_lost();
+    if (!in_time) throw_timeout(ticket, pacer);
+    if (pacer.spinning()) continue;
+
+    note.show(ticket, pacer.started());
+    if (state_.issued() < ticket) {
+      sleep_until_issued(ticket, pacer);
+    } else if (stage == Stage::completed) {
+      pacer.nap();
+    }
+  }
+}
+
+void EventHold::sleep_until_issued(std::uint64_t ticket, const Pacer& pacer) const {
+  const std::uint32_t epoch = state_.announce_sleep();
+  if (!look(ticket, Stage::issued) && !session().lost()) state_.sleep(epoch, pacer.longest_sleep());
+}
+
+void EventHold::require_recordable() const {
+  if (state_.broken()) throw peer_lost(state_.issued() + 1, Health::broken);
+}
+
+// An owner that dies never lets go, but its death breaks the event.
+void EventHold::take_ownership(Pacer& pacer) {
+  for (require_recordable(); !state_.try_own(granted().seat); require_recordable()) {
+    require_open();
+    if (session().lost()) throw_daemon_lost();
+    if (!pacer.advance()) {
+      throw TimeoutError(support::concat("timed out recording ", describe(),
+                                         ": another thread or process is inside record; check that it is not "
+                                         "stopped, or allow longer"));
+    }
+    pacer.nap();
+    for (int pauses = 0; pauses < Pacer::kLooksPerRound; ++pauses) relax_cpu();
+  }
+  if (!std::exchange(recorder_.joined, true)) state_.join(seat_);
+}
+
+std::uint64_t EventHold::record_from_host(Pacer pacer) {
+  const Call call(*this);
+  if (is_ipc()) {
+    throw InvalidArgument(support::concat(
+        describe(),
+        " is an ipc event, which only a stream can record; use create_counter to record from the host"));
+  }
+  // The long wait comes before owning the event, which would hold up other recorders and make this process's
+  // death break it. The second wait is only for records that slipped in between.
+  const auto wait_for_earlier = [&] {
+    const std::uint64_t newest = state_.issued();
+    if (state_.observe().completed < newest) wait(newest, Stage::completed, pacer);
+    return newest;
+  };
+  wait_for_earlier();
+  const Ownership ownership(*this, pacer);
+  const std::uint64_t ticket = wait_for_earlier() + 1;
+  state_.issue(ticket);
+  state_.complete(ticket);
+  return ticket;
+}
+
+}  // namespace cuev::detail

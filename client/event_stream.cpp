@@ -1,0 +1,179 @@
+// What streams do with an event: record and block.
+#include <bit>
+
+#include "client/event_hold.hpp"
+#include "driver/gpus.hpp"
+#include "support/text.hpp"
+
+namespace cuev::detail {
+
+using driver::cuda;
+using support::concat;
+
+// Checks a stream, and makes its context current for the length of a call.
+class EventHold::StreamScope {
+ public:
+  StreamScope(const EventHold& hold, CUstream stream) try
+      : context_(find_context(hold, stream)), current_(context_) {
+    refuse_capture(stream);
+    view_ = &hold.session().views().of(context_);
+  } catch (const Error&) {
+    rethrow_with("cannot use the stream with " + hold.describe());
+  }
+
+  [[nodiscard]] CUcontext context() const { return context_; }
+  [[nodiscard]] ContextView& view() const { return *view_; }
+
+  // Whether the stream's context is the one that an `ipc` event on `gpu` is opened in.
+  [[nodiscard]] bool is_home_of(const std::string& gpu) const {
+    return view_->is_primary() && view_->gpu() == gpu;
+  }
+
+ private:
+  CUcontext find_context(const EventHold& hold, CUstream stream) {
+    CUcontext context = driver::current_context();
+    if (stream != nullptr && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD) {
+      cuda().stream_get_ctx(stream, &context);
+    } else if (context == nullptr && hold.is_ipc()) {
+      context = retained_.emplace(driver::find_gpu(hold.granted().gpu)).get();
+    } else if (context == nullptr) {
+      throw InvalidArgument(
+          "this thread has no CUDA context, and so no default stream; call cudaSetDevice, pass a stream, or "
+          "use "
+          "cuev::host");
+    }
+    return context;
+  }
+
+  static void refuse_capture(CUstream stream) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    const CUresult result = cuda().stream_is_capturing.unchecked(stream, &status);
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || status != CU_STREAM_CAPTURE_STATUS_NONE) {
+      throw InvalidArgument(
+          "it is capturing a graph, and a replay cannot be numbered; capture an external record or wait of "
+          "an ipc "
+          "event's ipc_handle() instead");
+    }
+    cuda().stream_is_capturing.check(result);
+  }
+
+  std::optional<driver::PrimaryContext> retained_;
+  CUcontext context_;
+  driver::ContextScope current_;
+  ContextView* view_ = nullptr;
+};
+
+// An `ipc` event's handle, reopened in its GPU's primary context.
+class EventHold::Import {
+ public:
+  Import(const StreamScope& scope, const IpcHandle& handle)
+      : context_(scope.context()), context_id_(scope.view().context_id()) {
+    const driver::RelaxedCaptureScope relaxed;
+    cuda().ipc_open_event_handle(&event_, handle.as<CUipcEventHandle>());
+  }
+  Import(const Import&) = delete;
+  Import& operator=(const Import&) = delete;
+  ~Import() {
+    if (event_ == nullptr) return;
+    driver::clean_up_in(context_, context_id_,
+                        [&](const driver::Api& api) { api.event_destroy.unchecked(event_); });
+  }
+
+  [[nodiscard]] CUevent event() const { return event_; }
+  [[nodiscard]] std::uint64_t context_id() const { return context_id_; }
+  void leave_to_the_context() { event_ = nullptr; }
+
+ private:
+  CUcontext context_;
+  std::uint64_t context_id_;
+  CUevent event_ = nullptr;
+};
+
+CUevent EventHold::imported_event(const StreamScope& scope) {
+  const std::lock_guard lock(importing_);
+  if (!import_ || import_->context_id() != scope.view().context_id()) {
+    try {
+      import_ = std::make_shared<Import>(scope, handle_);
+    } catch (const CudaError& error) {
+      throw CudaError(concat("cannot reopen the handle of ", describe(), ": ", error.what(),
+                             "; an ipc event needs the daemon's /dev/shm, which a counter does not"),
+                      error.code());
+    }
+  }
+  return import_->event();
+}
+
+// No call is running, so nothing else touches the import.
+void EventHold::release_gpu_resources() {
+  // The driver can hang on a destroyed event whose record never completes.
+  if (import_ && state_.broken()) import_->leave_to_the_context();
+  Process::get().janitor().dispose(std::move(import_));
+}
+
+std::uint64_t EventHold::record(CUstream stream, Pacer pacer) {
+  const Call call(*this);
+  if (is_ipc() && session().lost()) throw_daemon_lost();
+  const StreamScope scope(*this, stream);
+  const ContextView& view = scope.view();
+  if (is_ipc() && !scope.is_home_of(granted().gpu)) {
+    throw InvalidArgument(concat(describe(), " is on ", granted().gpu, ", but the stream is ",
+                                 view.gpu() == granted().gpu ? "not of the primary context of " : "on ",
+                                 view.gpu(), "; record on a stream of the event's GPU, or use a counter"));
+  }
+  CUevent event = is_ipc() ? imported_event(scope) : nullptr;
+  unsigned long long stream_id = 0;
+  cuda().stream_get_id(stream, &stream_id);
+  const CUdeviceptr word = view.completed_word(granted().slot);
+
+  const Ownership ownership(*this, pacer);
+  const std::uint64_t previous = state_.issued();
+  const std::uint64_t ticket = previous + 1;
+  const std::uint64_t own_previous = seat_.last_ticket.load(std::memory_order_relaxed);
+  const bool follows_on_same_stream = own_previous == previous && recorder_.view == &view &&
+                                      recorder_.stream_id == stream_id && stream != CU_STREAM_PER_THREAD;
+  seat_.last_ticket.store(ticket, std::memory_order_release);
+  try {
+    if (!follows_on_same_stream && state_.observe().completed < previous) {
+      cuda().stream_wait_value(stream, word, state_.word_for(previous), CU_STREAM_WAIT_VALUE_GEQ);
+    }
+    if (event != nullptr) cuda().event_record(event, stream);
+    cuda().stream_write_value(stream, word, state_.word_for(ticket), CU_STREAM_WRITE_VALUE_DEFAULT);
+  } catch (const CudaError&) {
+    seat_.last_ticket = own_previous;
+    rethrow_with("cannot record " + describe());
+  }
+  recorder_.view = &view;
+  recorder_.stream_id = stream_id;
+  state_.issue(ticket);
+  return ticket;
+}
+
+void EventHold::block(CUstream stream, std::optional<Ticket> ticket, Pacer pacer) {
+  const Call call(*this);
+  if (is_ipc() && session().lost()) throw_daemon_lost();
+  const std::uint64_t wanted = resolve(ticket);
+  const StreamScope scope(*this, stream);
+  ContextView& view = scope.view();
+  // Opening the handle for a stream of any other context would create one that the process has no use for.
+  // The completed word gives the same order.
+  CUevent event = is_ipc() && scope.is_home_of(granted().gpu) ? imported_event(scope) : nullptr;
+
+  if (wait(wanted, Stage::issued, pacer) >= wanted) return;
+  if (session().lost()) throw_daemon_lost();  // nobody would release the stream
+  try {
+    if (event == nullptr) {
+      cuda().stream_wait_value(stream, view.completed_word(granted().slot), state_.word_for(wanted),
+                               CU_STREAM_WAIT_VALUE_GEQ);
+      return;
+    }
+    waits_queued_in_ = &view;
+    if (!view.wait_for_event(stream, event, id())) {
+      throw LimitExceeded(
+          "too many waits for ipc events are queued in this context; let its streams catch up");
+    }
+  } catch (const Error&) {
+    rethrow_with("cannot block on " + describe());
+  }
+}
+
+}  // namespace cuev::detail

@@ -1,0 +1,94 @@
+#include "client/hold.hpp"
+
+#include <charconv>
+
+#include "support/text.hpp"
+
+namespace cuev::detail {
+namespace {
+
+using support::concat;
+
+constexpr std::string_view kTokenPrefix = "cuev1";
+
+bool take_field(std::string_view& text, std::uint64_t& value) {
+  if (!text.starts_with(':')) return false;
+  const auto [end, error] = std::from_chars(text.data() + 1, text.data() + text.size(), value);
+  text.remove_prefix(static_cast<std::size_t>(end - text.data()));
+  return error == std::errc{};
+}
+
+}  // namespace
+
+void refer_to(const Token& token, proto::Request& request) {
+  std::string_view text = token.text();
+  if (text.starts_with(kTokenPrefix)) {
+    text.remove_prefix(kTokenPrefix.size());
+    if (take_field(text, request.table) && take_field(text, request.object) &&
+        take_field(text, request.token) && text.empty()) {
+      return;
+    }
+  }
+  throw InvalidArgument(concat(support::quote(token.text()), " is not a token; pass the text from share()"));
+}
+
+void rethrow_with(const std::string& context) {
+  try {
+    throw;
+  } catch (const DaemonLost& error) {
+    throw DaemonLost(concat(context, ": ", error.what()));
+  } catch (const Error& error) {
+    proto::Reply typed = proto::failure(0, error);
+    typed.message = concat(context, ": ", error.what());
+    proto::throw_if_failed(typed);
+    throw;
+  }
+}
+
+Hold::Hold(const Grant& grant)
+    : endpoint_(grant.endpoint), session_(grant.session), granted_(grant.response.reply) {}
+
+std::optional<Device> Hold::device() const {
+  return granted_.gpu.empty() ? std::nullopt : std::optional(Device::from_uuid(granted_.gpu));
+}
+
+Token Hold::share() const {
+  require_open();
+  try {
+    const auto response = session_->call({.op = proto::Op::share, .hold = id()}, endpoint_->timeout);
+    return Token(
+        concat(kTokenPrefix, ':', session_->table_id(), ':', granted_.object, ':', response.reply.token));
+  } catch (const Error&) {
+    rethrow_with("cannot share " + describe());
+  }
+}
+
+Grant Hold::reopen() const {
+  require_open();
+  try {
+    if (const auto session = Process::get().existing_session(*endpoint_)) {
+      const proto::Request request{.op = proto::Op::open,
+                                   .kind = granted_.kind,
+                                   .table = session_->table_id(),
+                                   .object = granted_.object};
+      return {endpoint_, session, session->call(request, endpoint_->timeout)};
+    }
+  } catch (const Error& error) {
+    const bool gone = dynamic_cast<const NotFound*>(&error) != nullptr ||
+                      dynamic_cast<const DaemonLost*>(&error) != nullptr;
+    if (!gone) rethrow_with("cannot reopen " + describe() + " after a fork");
+  }
+  throw Closed(concat(describe(),
+                      " came through a fork, and was gone before this process first used it; keep it "
+                      "open in the parent until then, or pass a token from share()"));
+}
+
+std::string Hold::describe() const {
+  return concat(granted_.kind == proto::Kind::buffer ? "buffer " : "event ", support::quote(name()));
+}
+
+void Hold::throw_closed() const {
+  throw Closed(concat(describe(), " is closed in this process; open it again"));
+}
+
+}  // namespace cuev::detail

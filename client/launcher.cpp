@@ -1,0 +1,113 @@
+#include "client/launcher.hpp"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+#include <filesystem>
+
+#include "support/system_error.hpp"
+
+namespace cuev::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path find_library_folder() noexcept {
+  Dl_info library{};
+  if (::dladdr(reinterpret_cast<void*>(&find_library_folder), &library) == 0) return {};
+  std::error_code unknown;
+  return fs::canonical(library.dli_fname, unknown).parent_path();
+}
+
+// Found as the library loads, since its path may be relative to a working directory that later changes.
+const fs::path& library_folder = *new fs::path(find_library_folder());
+
+std::string daemon_program() {
+  const fs::path installed = library_folder / CUEV_BINDIR_FROM_LIBDIR / "cuevd";
+  return ::access(installed.c_str(), X_OK) == 0 ? installed.lexically_normal().native() : "cuevd";
+}
+
+std::vector<char*> environment_without(const std::vector<std::string>& unset) {
+  std::vector<char*> kept;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (std::find(unset.begin(), unset.end(), text.substr(0, text.find('='))) == unset.end())
+      kept.push_back(*entry);
+  }
+  kept.push_back(nullptr);
+  return kept;
+}
+
+// posix_spawn neither copies a large process nor runs its fork handlers.
+int spawn(pid_t& pid, const std::vector<char*>& arguments, const std::vector<char*>& environment,
+          int output) {
+  posix_spawn_file_actions_t actions;
+  ::posix_spawn_file_actions_init(&actions);
+  ::posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  ::posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
+  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+
+  posix_spawnattr_t attributes;
+  ::posix_spawnattr_init(&attributes);
+  sigset_t signals;
+  ::sigemptyset(&signals);
+  ::posix_spawnattr_setsigmask(&attributes, &signals);
+  ::sigfillset(&signals);
+  ::posix_spawnattr_setsigdefault(&attributes, &signals);
+  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+
+  const int result =
+      ::posix_spawnp(&pid, arguments[0], &actions, &attributes, arguments.data(), environment.data());
+  ::posix_spawnattr_destroy(&attributes);
+  ::posix_spawn_file_actions_destroy(&actions);
+  return result;
+}
+
+}  // namespace
+
+DaemonRun::DaemonRun(std::vector<std::string> arguments, const std::vector<std::string>& unset) {
+  arguments.insert(arguments.begin(), daemon_program());
+  std::vector<char*> pointers(arguments.size() + 1);
+  std::transform(arguments.begin(), arguments.end(), pointers.begin(),
+                 [](auto& text) { return text.data(); });
+
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) support::throw_errno("create a pipe");
+  pipe_.reset(ends[0]);
+  const support::UniqueFd write_end(ends[1]);
+  if (const int error = spawn(pid_, pointers, environment_without(unset), write_end.get()); error != 0) {
+    throw DaemonLost(support::concat("cannot run ", support::quote(arguments[0]), ": ",
+                                     std::generic_category().message(error),
+                                     "; install cuevd with the library, or put it on the PATH"));
+  }
+}
+
+DaemonRun::~DaemonRun() {
+  while (::waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) {
+  }
+}
+
+bool DaemonRun::read_output(std::chrono::milliseconds most) {
+  pollfd wanted{pipe_.get(), POLLIN, 0};
+  if (::poll(&wanted, 1, static_cast<int>(most.count())) <= 0) return false;
+  std::array<char, 1024> chunk{};
+  const ssize_t bytes = ::read(pipe_.get(), chunk.data(), chunk.size());
+  if (bytes > 0) output_.append(chunk.data(), static_cast<std::size_t>(bytes));
+  return bytes == 0;
+}
+
+std::vector<std::string> DaemonRun::lines() const {
+  std::vector<std::string> result;
+  std::istringstream text(output_);
+  for (std::string line; std::getline(text, line);) result.push_back(line);
+  return result;
+}
+
+void DaemonRun::kill() const { ::kill(pid_, SIGKILL); }
+
+}  // namespace cuev::detail

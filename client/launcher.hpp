@@ -1,0 +1,38 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "support/deadline.hpp"
+#include "support/unique_fd.hpp"
+
+namespace cuev::detail {
+
+// A run of the `cuevd` that was installed with this library, else of the one on the PATH.
+// Its standard output and error are collected.
+class DaemonRun {
+ public:
+  // The program gets this process's environment, less the variables in `unset`.
+  DaemonRun(std::vector<std::string> arguments, const std::vector<std::string>& unset);
+  DaemonRun(const DaemonRun&) = delete;
+  DaemonRun& operator=(const DaemonRun&) = delete;
+  ~DaemonRun();
+
+  // Reads for up to `most`. Returns true once the output has ended.
+  bool read_output(std::chrono::milliseconds most);
+
+  // The output so far, by lines.
+  [[nodiscard]] std::vector<std::string> lines() const;
+
+  // Ends the program if it is still running. Only for one that does not detach.
+  void kill() const;
+
+ private:
+  pid_t pid_ = 0;
+  support::UniqueFd pipe_;
+  std::string output_;
+};
+
+}  // namespace cuev::detail

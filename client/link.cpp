@@ -1,0 +1,94 @@
+#include "client/link.hpp"
+
+#include <poll.h>
+
+#include <cuev/errors.hpp>
+
+namespace cuev::detail {
+namespace {
+
+// Bounds how long a reader overlooks output that another thread could not send.
+constexpr std::chrono::milliseconds kLongestPoll{100};
+
+}  // namespace
+
+std::optional<Response> Link::call(proto::Request request, support::Deadline deadline) {
+  std::unique_lock lock(mutex_);
+  request.id = ++last_id_;
+  const auto& awaited = awaited_[request.id];
+  send_locked(request);
+  while (!awaited && !ended_ && !deadline.passed()) {
+    if (reading_) {
+      changed_.wait_for(lock, deadline.left(kLongestPoll));
+    } else {
+      read_locked(lock, deadline);
+    }
+  }
+
+  auto response = std::move(awaited_.extract(request.id).mapped());
+  if (!response && ended_) throw DaemonLost("the daemon has gone; open the object again through a new one");
+  if (response) proto::throw_if_failed(response->reply);
+  if (!response || (response->reply.has_fd && !response->fd)) {
+    send_locked({.op = proto::Op::close, .hold = request.id});
+    if (response) throw LimitExceeded("this process is out of descriptors; close some, or raise `ulimit -n`");
+  }
+  return response;
+}
+
+void Link::post(const proto::Request& request) {
+  const std::lock_guard lock(mutex_);
+  send_locked(request);
+}
+
+bool Link::flush() {
+  const std::lock_guard lock(mutex_);
+  return flush_locked();
+}
+
+void Link::send_locked(const proto::Request& request) {
+  outbox_ += proto::encode(request);
+  flush_locked();
+}
+
+bool Link::flush_locked() {
+  if (outbox_.empty()) return false;
+  // If the daemon has gone, reading finds that out, after any last reply.
+  outbox_.erase(0, proto::send_some(fd(), outbox_).value_or(outbox_.size()));
+  return !outbox_.empty();
+}
+
+void Link::read_locked(std::unique_lock<std::mutex>& lock, support::Deadline deadline) {
+  pollfd wanted{fd(), static_cast<short>(flush_locked() ? POLLIN | POLLOUT : POLLIN), 0};
+  reading_ = true;
+  lock.unlock();
+  ::poll(&wanted, 1, deadline.poll_timeout(kLongestPoll));
+  lock.lock();
+  reading_ = false;
+  changed_.notify_all();
+
+  ended_ = !proto::receive_some(fd(), lines_, fds_);
+  try {
+    while (const auto line = lines_.take_line()) deliver_locked(proto::decode_reply(*line));
+  } catch (const Error&) {
+    ended_ = true;  // whatever listens there is not a daemon
+    ::shutdown(fd(), SHUT_RDWR);
+  }
+}
+
+void Link::deliver_locked(proto::Reply reply) {
+  Response response{std::move(reply), {}};
+  if (response.reply.has_fd && !fds_.empty()) {
+    response.fd = std::move(fds_.front());
+    fds_.pop_front();
+  }
+  if (response.reply.id == 0 && !response.reply.error.empty()) {
+    // The daemon's reason for hanging up.
+    for (auto& [id, awaited] : awaited_) {
+      if (!awaited) awaited = Response{response.reply, {}};
+    }
+  } else if (const auto awaited = awaited_.find(response.reply.id); awaited != awaited_.end()) {
+    awaited->second = std::move(response);
+  }
+}
+
+}  // namespace cuev::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cuev/timeout.hpp>
+#include <optional>
+
+#include "support/deadline.hpp"
+
+namespace cuev::detail {
+
+inline void relax_cpu() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+// Decides how one call passes the time: when to stop spinning, how long to nap, and when to give up.
+// It reads the clock only once a wait has outlasted the first few looks.
+class Pacer {
+ public:
+  // How many times to look at the state between two calls to `advance`.
+  static constexpr int kLooksPerRound = 32;
+
+  Pacer(Timeout timeout, WaitPolicy policy) : timeout_(timeout.duration()), policy_(policy) {}
+
+  [[nodiscard]] bool may_wait() const { return timeout_.count() > 0; }
+  [[nodiscard]] std::chrono::nanoseconds timeout() const { return timeout_; }
+  [[nodiscard]] support::Clock::time_point started() const { return start_.value_or(now_); }
+
+  // Reads the clock. Returns false when the time is up.
+  bool advance();
+
+  // Whether the first, short spin is still on.
+  [[nodiscard]] bool spinning() const;
+
+  // How long a sleep that somebody will end may last.
+  [[nodiscard]] std::chrono::nanoseconds longest_sleep() const;
+
+  // Passes a little time, for a change that wakes nobody. The longer that takes, the longer the nap.
+  void nap();
+
+ private:
+  std::chrono::nanoseconds timeout_;
+  WaitPolicy policy_;
+  support::Clock::time_point now_;
+  std::optional<support::Clock::time_point> start_;
+  std::optional<support::Clock::time_point> first_nap_;
+};
+
+}  // namespace cuev::detail

@@ -1,0 +1,106 @@
+#include "client/process.hpp"
+
+#include <pthread.h>
+
+#include <thread>
+
+#include "client/session.hpp"
+
+namespace cuev::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kExitPatience = 10s;
+constexpr auto kJanitorPatience = 1s;
+
+Process* current = nullptr;
+
+}  // namespace
+
+Process& Process::get() {
+  [[maybe_unused]] static const bool installed = [] {
+    current = new Process;
+    ::pthread_atfork([] { current->mutex_.lock(); }, [] { current->mutex_.unlock(); }, after_fork_in_child);
+    return std::atexit(at_exit) == 0;
+  }();
+  return *current;
+}
+
+void Process::finish_before_cuda_exits() {
+  [[maybe_unused]] static const int installed = std::atexit(at_exit);
+}
+
+// The parent's sockets close, so that its death still closes them. Its table files stay open: see TableFiles.
+void Process::after_fork_in_child() {
+  for (const auto& session : current->sessions_) session->close_inherited_descriptors();
+  current = new Process;
+  ++fork_depth;
+}
+
+void Process::at_exit() {
+  Process& process = get();
+  std::unique_lock lock(process.mutex_);
+  const auto sessions = process.sessions_;
+  lock.unlock();
+  const support::Deadline deadline(kExitPatience);
+  for (const auto& session : sessions) session->prepare_for_exit(deadline);
+  process.janitor_.stop(support::Deadline(kJanitorPatience));
+}
+
+std::shared_ptr<Session> Process::session(const Endpoint& endpoint) {
+  if (auto known = find(endpoint.socket)) return known;
+  const support::Deadline deadline(endpoint.timeout.duration());
+  for (int attempt = 1;; ++attempt) {
+    auto socket = dial(endpoint.socket, deadline);
+    try {
+      return greet(endpoint, std::move(socket), deadline);
+    } catch (const DaemonLost&) {
+      // It was caught leaving, most likely.
+      if (deadline.passed() || attempt == 5) throw;
+      std::this_thread::sleep_for(deadline.left(attempt * 10ms));
+    }
+  }
+}
+
+std::shared_ptr<Session> Process::existing_session(const Endpoint& endpoint) {
+  if (auto known = find(endpoint.socket)) return known;
+  auto socket = try_dial(endpoint.socket);
+  if (!socket) return nullptr;
+  return greet(endpoint, std::move(socket), support::Deadline(endpoint.timeout.duration()));
+}
+
+std::shared_ptr<Session> Process::find(const std::string& socket) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& session : sessions_) {
+    if (session->socket() == socket && !session->lost()) return session;
+  }
+  return nullptr;
+}
+
+// Threads that connect at the same moment each get a session. That is harmless, and spares a lock that would
+// be held across a wait.
+std::shared_ptr<Session> Process::greet(const Endpoint& endpoint, support::UniqueFd socket,
+                                        support::Deadline deadline) {
+  auto session = Session::greet(endpoint.socket, std::move(socket), deadline);
+  const std::lock_guard lock(mutex_);
+  session->start_watching();
+  sessions_.push_back(session);
+  return session;
+}
+
+std::shared_ptr<TableFiles> Process::keep_table_file(std::uint64_t table, support::UniqueFd fd) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(table_files_, [](const auto& entry) { return entry.second.expired(); });
+  auto files = table_files_[table].lock();
+  if (!files) table_files_[table] = files = std::make_shared<TableFiles>();
+  files->push_back(std::move(fd));
+  return files;
+}
+
+void Process::forget(const Session& session) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(sessions_, [&](const auto& known) { return known.get() == &session; });
+}
+
+}  // namespace cuev::detail

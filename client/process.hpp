@@ -1,0 +1,55 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "client/dial.hpp"
+#include "client/janitor.hpp"
+
+namespace cuev::detail {
+
+class Session;
+
+// Every descriptor that this process has of one table. They close together, because closing any one of them
+// drops all of the process's locks on the table, and so makes it look dead.
+using TableFiles = std::vector<support::UniqueFd>;
+
+// How many forks lie between the first process to use cuev and this one.
+inline std::atomic<std::uint32_t> fork_depth{0};
+
+// What a process has one of. It is never destroyed, so threads and static destructors can use it during exit.
+// A forked child gets a fresh one, and never touches its parent's, whose locks may be held.
+class Process {
+ public:
+  static Process& get();
+
+  // The session with the daemon at `endpoint`, which is connected, and even started, if need be.
+  std::shared_ptr<Session> session(const Endpoint& endpoint);
+
+  // The same, but null if no daemon listens.
+  std::shared_ptr<Session> existing_session(const Endpoint& endpoint);
+
+  std::shared_ptr<TableFiles> keep_table_file(std::uint64_t table, support::UniqueFd fd);
+  void forget(const Session& session);
+  Janitor& janitor() { return janitor_; }
+
+  // Call once CUDA has started. Exit handlers run newest first, and ours must run before the driver's.
+  static void finish_before_cuda_exits();
+
+ private:
+  std::shared_ptr<Session> find(const std::string& socket);
+  std::shared_ptr<Session> greet(const Endpoint& endpoint, support::UniqueFd socket,
+                                 support::Deadline deadline);
+  static void after_fork_in_child();
+  static void at_exit();
+
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Session>> sessions_;  // with lost ones that are still in use
+  std::map<std::uint64_t, std::weak_ptr<TableFiles>> table_files_;
+  Janitor janitor_;
+};
+
+}  // namespace cuev::detail

@@ -1,0 +1,72 @@
+#include "client/session.hpp"
+
+#include <cerrno>
+
+#include "client/thread.hpp"
+#include "proto/liveness.hpp"
+#include "support/text.hpp"
+
+namespace cuev::detail {
+namespace {
+
+[[noreturn]] void throw_no_answer(const std::string& path) {
+  throw TimeoutError(
+      support::concat("the daemon at ", support::quote(path),
+                      " did not answer in time; check that it is not stopped, or allow longer"));
+}
+
+}  // namespace
+
+std::shared_ptr<Session> Session::greet(const std::string& path, support::UniqueFd socket,
+                                        support::Deadline deadline) {
+  auto link = std::make_unique<Link>(std::move(socket));
+  auto hello = link->call({.op = proto::Op::hello, .program = program_invocation_short_name}, deadline);
+  if (!hello) throw_no_answer(path);
+  return std::make_shared<Session>(path, std::move(link), std::move(*hello));
+}
+
+Session::Session(std::string path, std::unique_ptr<Link> link, Response hello)
+    : path_(std::move(path)),
+      link_(std::move(link)),
+      table_id_(hello.reply.table),
+      table_fd_(hello.fd.get()),
+      table_files_(Process::get().keep_table_file(table_id_, std::move(hello.fd))),
+      table_(table_fd_, {hello.reply.events, hello.reply.seats}),
+      views_(table_fd_, table_.layout()),
+      watcher_(*this) {
+  proto::take_process_lock(table_fd_, hello.reply.client);
+}
+
+std::optional<Response> Session::try_call(const proto::Request& request, support::Deadline deadline) {
+  try {
+    return link_->call(request, deadline);
+  } catch (const DaemonLost&) {
+    mark_lost();
+    throw;
+  }
+}
+
+Response Session::call(const proto::Request& request, Timeout timeout) {
+  auto response = try_call(request, support::Deadline(timeout.duration()));
+  if (!response) throw_no_answer(path_);
+  return std::move(*response);
+}
+
+void Session::send_close(std::uint64_t hold, bool linger) {
+  link_->post({.op = proto::Op::close, .hold = hold, .linger = linger});
+  if (link_->flush()) watcher_.wake();
+}
+
+void Session::start_watching() {
+  start_background_thread("cuev", [self = shared_from_this()] {
+    self->watcher_.run();
+    Process::get().forget(*self);
+  });
+}
+
+void Session::close_inherited_descriptors() const {
+  ::close(link_->fd());
+  ::close(watcher_.wake_fd());
+}
+
+}  // namespace cuev::detail

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "client/context_view.hpp"
+#include "client/link.hpp"
+#include "client/process.hpp"
+#include "client/watcher.hpp"
+#include "proto/table.hpp"
+
+namespace cuev::detail {
+
+// This process's connection to one daemon, and its mapping of that daemon's table.
+class Session : public std::enable_shared_from_this<Session> {
+ public:
+  static std::shared_ptr<Session> greet(const std::string& path, support::UniqueFd socket,
+                                        support::Deadline deadline);
+
+  Session(std::string path, std::unique_ptr<Link> link, Response hello);
+
+  [[nodiscard]] const std::string& socket() const { return path_; }
+  [[nodiscard]] std::uint64_t table_id() const { return table_id_; }
+  [[nodiscard]] const proto::Table& table() const { return table_; }
+  [[nodiscard]] bool lost() const { return lost_ || table_.header().stopped != 0; }
+  void mark_lost() { lost_ = true; }
+
+  Link& link() { return *link_; }
+  Watcher& watcher() { return watcher_; }
+  ContextViews& views() { return views_; }
+
+  // None at the deadline.
+  std::optional<Response> try_call(const proto::Request& request, support::Deadline deadline);
+
+  // Throws `TimeoutError` instead.
+  Response call(const proto::Request& request, Timeout timeout);
+
+  // Tells the daemon that a hold is closed, without blocking.
+  void send_close(std::uint64_t hold, bool linger);
+
+  void start_watching();
+  void prepare_for_exit(support::Deadline deadline) { watcher_.prepare_for_exit(deadline); }
+  void close_inherited_descriptors() const;
+
+ private:
+  std::string path_;
+  std::unique_ptr<Link> link_;
+  std::uint64_t table_id_;
+  int table_fd_;
+  std::shared_ptr<TableFiles> table_files_;
+  proto::Table table_;
+  ContextViews views_;
+  Watcher watcher_;
+  std::atomic<bool> lost_{false};
+};
+
+}  // namespace cuev::detail

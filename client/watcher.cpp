@@ -1,0 +1,131 @@
+#include "client/watcher.hpp"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include <array>
+#include <iostream>
+#include <thread>
+
+#include "client/event_hold.hpp"
+#include "support/system_error.hpp"
+
+namespace cuev::detail {
+namespace {
+
+using namespace std::chrono_literals;
+using support::Clock;
+
+constexpr auto kLongestPause = 20ms;
+
+}  // namespace
+
+Watcher::Watcher(Session& session) : session_(session), wake_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (!wake_) support::throw_errno("create an eventfd");
+}
+
+void Watcher::wake() const { ::eventfd_write(wake_.get(), 1); }
+
+void Watcher::add(std::shared_ptr<EventHold> hold) {
+  const std::lock_guard lock(mutex_);
+  if (session_.lost()) throw DaemonLost("the daemon has gone; try again to reach a new one");
+  holds_.insert(std::move(hold));
+}
+
+void Watcher::close(const std::shared_ptr<EventHold>& hold) {
+  const std::lock_guard lock(mutex_);
+  if (!finish_if_retired(hold)) {
+    session_.send_close(hold->id(), true);
+    closing_.push_back(hold);
+    last_close_ = Clock::now();
+    wake();
+  } else if (session_.lost()) {
+    wake();
+  }
+}
+
+bool Watcher::finish_if_retired(const std::shared_ptr<EventHold>& hold) {
+  if (!hold->retired()) return false;
+  hold->release_gpu_resources();
+  session_.send_close(hold->id(), false);
+  holds_.erase(hold);
+  return true;
+}
+
+void Watcher::subscribe(std::shared_ptr<EventHold> hold, std::weak_ptr<BrokenCallback> callback) {
+  const std::lock_guard lock(mutex_);
+  subscribers_.push_back({std::move(hold), std::move(callback)});
+  wake();
+}
+
+void Watcher::prepare_for_exit(support::Deadline deadline) {
+  const auto pending = [](const auto& hold) { return hold->has_pending_record(); };
+  std::unique_lock lock(mutex_);
+  while (std::any_of(holds_.begin(), holds_.end(), pending) && !deadline.passed()) {
+    lock.unlock();
+    std::this_thread::sleep_for(1ms);
+    lock.lock();
+  }
+  for (const auto& hold : holds_) hold->mark_leaving();
+}
+
+void Watcher::run() {
+  for (bool connected = true;;) {
+    const bool hung_up = wait_for_work(connected);
+    notify_subscribers();
+    const std::lock_guard lock(mutex_);
+    if (hung_up) {
+      connected = false;
+      session_.mark_lost();
+      for (const auto& hold : holds_) hold->wake_callers();
+    }
+    std::erase_if(closing_, [&](const auto& hold) { return finish_if_retired(hold); });
+    if (!connected && holds_.empty()) {
+      subscribers_.clear();
+      return;
+    }
+  }
+}
+
+// A GPU write wakes nobody, so closes and subscriptions are polled. Returns whether the daemon has hung up.
+bool Watcher::wait_for_work(bool connected) {
+  int timeout = -1;
+  {
+    const std::lock_guard lock(mutex_);
+    if (!subscribers_.empty()) timeout = kLongestPause.count();
+    if (!closing_.empty()) {
+      const auto pause = std::chrono::ceil<std::chrono::milliseconds>((Clock::now() - last_close_) / 8);
+      timeout = static_cast<int>(std::clamp(pause, 1ms, kLongestPause).count());
+    }
+  }
+  Link& link = session_.link();
+  const auto events = static_cast<short>(link.flush() ? POLLRDHUP | POLLOUT : POLLRDHUP);
+  std::array<pollfd, 2> wanted{{{connected ? link.fd() : -1, events, 0}, {wake_.get(), POLLIN, 0}}};
+  ::poll(wanted.data(), wanted.size(), timeout);
+  eventfd_t wakes = 0;
+  ::eventfd_read(wake_.get(), &wakes);
+  return (wanted[0].revents & ~POLLOUT) != 0;
+}
+
+void Watcher::notify_subscribers() {
+  std::vector<std::pair<std::weak_ptr<BrokenCallback>, PeerLost>> due;
+  {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(subscribers_, [&](const Subscriber& subscriber) {
+      if (subscriber.callback.expired() || subscriber.hold->closed()) return true;
+      const auto error = subscriber.hold->broken_error();
+      if (error) due.emplace_back(subscriber.callback, *error);
+      return error.has_value();
+    });
+  }
+  for (const auto& [subscription, error] : due) {
+    try {
+      if (const auto callback = subscription.lock()) (*callback)(error);
+    } catch (const std::exception& thrown) {
+      std::cerr << support::concat("cuev: an on_broken callback threw: ", support::printable(thrown.what()),
+                                   '\n');
+    }
+  }
+}
+
+}  // namespace cuev::detail

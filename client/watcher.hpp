@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cuev/errors.hpp>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <unordered_set>
+#include <vector>
+
+#include "support/deadline.hpp"
+#include "support/unique_fd.hpp"
+
+namespace cuev::detail {
+
+class EventHold;
+class Session;
+
+using BrokenCallback = std::function<void(const PeerLost&)>;
+
+// Keeps a session's events, and does for them what no caller is there to do: finishes their closes, runs
+// `on_broken` callbacks, and notices the daemon's end. It never calls CUDA.
+class Watcher {
+ public:
+  explicit Watcher(Session& session);
+
+  // Throws `DaemonLost` if the session has ended.
+  void add(std::shared_ptr<EventHold> hold);
+
+  // Gives the hold back to the daemon: now, or once its calls have returned and its GPU work has retired.
+  void close(const std::shared_ptr<EventHold>& hold);
+
+  void subscribe(std::shared_ptr<EventHold> hold, std::weak_ptr<BrokenCallback> callback);
+
+  // Waits for pending records, then marks every event as left on purpose.
+  void prepare_for_exit(support::Deadline deadline);
+
+  // The background thread. Returns when the daemon has gone and the last event is closed.
+  void run();
+  void wake() const;
+  [[nodiscard]] int wake_fd() const { return wake_.get(); }
+
+ private:
+  struct Subscriber {
+    std::shared_ptr<EventHold> hold;
+    std::weak_ptr<BrokenCallback> callback;
+  };
+
+  bool wait_for_work(bool connected);
+  bool finish_if_retired(const std::shared_ptr<EventHold>& hold);
+  void notify_subscribers();
+
+  Session& session_;
+  support::UniqueFd wake_;
+  std::mutex mutex_;
+  std::unordered_set<std::shared_ptr<EventHold>> holds_;
+  std::vector<std::shared_ptr<EventHold>> closing_;
+  support::Clock::time_point last_close_;
+  std::vector<Subscriber> subscribers_;
+};
+
+}  // namespace cuev::detail

@@ -1,0 +1,26 @@
+#include "daemon/backing.hpp"
+
+#include <sys/sysinfo.h>
+
+#include <cuev/errors.hpp>
+
+#include "support/shared_memory.hpp"
+#include "support/text.hpp"
+
+namespace cuev::daemon {
+
+BackingPtr allocate_host_buffer(std::uint64_t bytes) {
+  struct sysinfo machine {};
+  ::sysinfo(&machine);
+  const std::uint64_t installed = std::uint64_t{machine.totalram} * machine.mem_unit;
+  if (bytes > installed) {
+    throw LimitExceeded(
+        support::concat(bytes, " bytes is more than this machine's ", installed, " of memory; ask for less"));
+  }
+  auto backing = std::make_shared<Backing>();
+  backing->bytes = bytes;
+  backing->memory = support::create_sealed_memory("cuev-buffer", bytes);
+  return backing;
+}
+
+}  // namespace cuev::daemon

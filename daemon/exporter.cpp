@@ -1,0 +1,57 @@
+#include "daemon/exporter.hpp"
+
+#include <bit>
+#include <cuev/errors.hpp>
+
+#include "driver/gpus.hpp"
+#include "driver/memory.hpp"
+#include "support/text.hpp"
+
+namespace cuev::daemon {
+namespace {
+
+using driver::cuda;
+
+bool destroy_if_complete(CUevent event) {
+  if (cuda().event_query.unchecked(event) == CUDA_ERROR_NOT_READY) return false;
+  cuda().event_destroy.unchecked(event);
+  return true;
+}
+
+}  // namespace
+
+Exporter::Exporter(const std::string& gpu) : context_(driver::find_gpu(gpu)), scope_(context_.get()) {
+  // The daemon runs no kernel of its own, and these reserves are half of a context's GPU memory.
+  for (const CUlimit limit : {CU_LIMIT_STACK_SIZE, CU_LIMIT_MALLOC_HEAP_SIZE, CU_LIMIT_PRINTF_FIFO_SIZE}) {
+    cuda().ctx_set_limit.unchecked(limit, 0);
+  }
+}
+
+Exporter::Event Exporter::create_event() {
+  driver::require(context_.device(), driver::Capability::interprocess_events);
+  if (live_ + pending_.size() >= kMaxEvents) std::erase_if(pending_, destroy_if_complete);
+  if (live_ + pending_.size() >= kMaxEvents) {
+    throw LimitExceeded(support::concat(
+        "the driver allows ", kMaxEvents, " ipc events on ", driver::uuid_of(context_.device()), ", and ",
+        live_, " are in use and ", pending_.size(), " broken; close some, or use counters (create_counter)"));
+  }
+  CUevent event = nullptr;
+  cuda().event_create(&event, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING);
+  CUipcEventHandle handle{};
+  const CUresult exported = cuda().ipc_get_event_handle.unchecked(&handle, event);
+  if (exported != CUDA_SUCCESS) cuda().event_destroy.unchecked(event);
+  cuda().ipc_get_event_handle.check(exported);
+  ++live_;
+  return {event, std::bit_cast<IpcHandle>(handle)};
+}
+
+void Exporter::destroy_event(CUevent event) {
+  --live_;
+  if (!destroy_if_complete(event)) pending_.push_back(event);
+}
+
+support::UniqueFd Exporter::allocate(std::size_t bytes) const {
+  return driver::allocate_shareable(context_.device(), bytes);
+}
+
+}  // namespace cuev::daemon

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <functional>
+#include <future>
+#include <optional>
+
+#include "daemon/backing.hpp"
+#include "daemon/exporter.hpp"
+#include "proto/messages.hpp"
+
+namespace cuev::daemon {
+
+// The one thread that calls CUDA for a GPU, so that a slow or stuck call delays nothing else.
+// It creates the context on first use, and releases it when it has had no event for `linger`.
+class GpuWorker {
+ public:
+  // Called on the worker's thread, with a backing or else the failure.
+  using Done = std::function<void(BackingPtr, proto::Reply)>;
+
+  GpuWorker(std::string gpu, std::chrono::nanoseconds linger);
+  GpuWorker(const GpuWorker&) = delete;
+  GpuWorker& operator=(const GpuWorker&) = delete;
+  ~GpuWorker();
+
+  // Makes the `ipc` event or the buffer that `request` asks for. It must be dropped before the worker is.
+  void make(const proto::Request& request, Done done);
+
+  // Releases the context. Returns false if the driver has not let it within `patience`.
+  bool stop(std::chrono::nanoseconds patience);
+
+ private:
+  BackingPtr make_now(const proto::Request& request);
+  void give_back(CUevent event);
+  void release_context_when_idle();
+
+  std::string gpu_;
+  std::chrono::nanoseconds linger_;
+  boost::asio::io_context io_;
+  boost::asio::executor_work_guard<boost::asio::io_context::executor_type> work_;
+  boost::asio::steady_timer idle_;
+  std::optional<Exporter> exporter_;
+  std::future<void> thread_;
+};
+
+}  // namespace cuev::daemon

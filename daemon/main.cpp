@@ -1,0 +1,118 @@
+#include <sys/resource.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cuev/timeout.hpp>
+#include <iostream>
+
+#include "daemon/detach.hpp"
+#include "daemon/listener.hpp"
+#include "daemon/log.hpp"
+#include "daemon/server.hpp"
+#include "daemon/systemd.hpp"
+#include "driver/gpus.hpp"
+#include "proto/rendezvous.hpp"
+
+namespace {
+
+using namespace cuev;
+using namespace cuev::daemon;
+
+const std::map<std::string, log::Level>& log_levels() {
+  static const std::map<std::string, log::Level> levels{{"debug", log::Level::debug},
+                                                        {"info", log::Level::info},
+                                                        {"warn", log::Level::warn},
+                                                        {"error", log::Level::error},
+                                                        {"off", log::Level::off}};
+  return levels;
+}
+
+struct Arguments {
+  std::string socket;
+  double idle_exit = 0;
+  std::uint32_t max_events = ServerOptions{}.max_events;
+  std::string log_level = "info";
+  bool detach = false;
+  bool list_gpus = false;
+};
+
+void describe(CLI::App& app, Arguments& arguments) {
+  app.set_version_flag("--version", "cuevd " CUEV_VERSION);
+  app.add_option("--socket", arguments.socket,
+                 "Where to listen [$CUEV_SOCKET, else /tmp/cuev-$UID/cuevd.sock]")
+      ->option_text("PATH");
+  app.add_option("--idle-exit", arguments.idle_exit, "Exit after this long with nothing to hold [0: never]")
+      ->check(CLI::Range(0.0, 1e9))
+      ->option_text("SECONDS");
+  app.add_option("--max-events", arguments.max_events, "How many events can exist at once [65536]")
+      ->check(CLI::Range(1, 1 << 22))
+      ->option_text("N");
+  app.add_option("--log-level", arguments.log_level, "debug, info, warn, error or off [info]")
+      ->check(CLI::IsMember(log_levels()))
+      ->option_text("LEVEL");
+  // For the client library only.
+  app.add_flag("--detach", arguments.detach)->group("");
+  app.add_flag("--list-gpus", arguments.list_gpus)->group("");
+}
+
+int list_gpus() {
+  try {
+    for (const auto& uuid : driver::visible_gpus()) std::cout << uuid << '\n';
+  } catch (const CudaError& error) {
+    if (error.code() != CUDA_ERROR_NO_DEVICE && error.code() != CUDA_ERROR_STUB_LIBRARY) throw;
+  }
+  return 0;
+}
+
+// Each client and each buffer costs a descriptor.
+void raise_descriptor_limit() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+int serve(const Arguments& arguments) {
+  std::signal(SIGPIPE, SIG_IGN);
+  std::string path = proto::socket_path(arguments.socket);
+  if (arguments.detach) detach();
+  auto activated = systemd::activated_socket();
+  if (activated.fd) path = activated.path;
+  log::start(log_levels().at(arguments.log_level));
+  raise_descriptor_limit();
+
+  // The server comes first so that no signal can leave the listener's files behind, and the listener goes
+  // first so that a new daemon can start while this one releases its GPUs.
+  Server server(
+      {arguments.max_events, Timeout(std::chrono::duration<double>(arguments.idle_exit)).duration()});
+  {
+    Listener listener(path, std::move(activated.fd));
+    if (arguments.detach) silence_output();
+    log::info("cuevd " CUEV_VERSION " is listening on ", support::quote(path));
+    systemd::notify("READY=1");
+    server.run(listener.take_socket(), path);
+    systemd::notify("STOPPING=1");
+  }
+  if (!server.shut_down()) {
+    log::at(log::Level::error, "a call into the NVIDIA driver has not returned; exiting without it");
+    std::_Exit(1);
+  }
+  return 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  Arguments arguments;
+  try {
+    CLI::App app("Creates CUDA interprocess events, counters and buffers, and shares them by name.", "cuevd");
+    describe(app, arguments);
+    CLI11_PARSE(app, argc, argv);
+    return arguments.list_gpus ? list_gpus() : serve(arguments);
+  } catch (const std::exception& error) {
+    // When several clients start a daemon at once, losing the race is no failure.
+    if (arguments.detach && dynamic_cast<const AlreadyRunning*>(&error) != nullptr) return 0;
+    std::cerr << "cuevd: " << error.what() << '\n';
+    return 1;
+  }
+}

@@ -1,0 +1,244 @@
+#include "daemon/registry.hpp"
+
+#include <algorithm>
+#include <cuev/errors.hpp>
+
+#include "daemon/log.hpp"
+
+namespace cuev::daemon {
+namespace {
+
+using proto::Kind;
+using support::concat;
+using support::quote;
+
+std::string describe(Kind kind, const Backing* backing) {
+  if (kind == Kind::counter) return "a counter";
+  if (kind == Kind::ipc) return concat("an ipc event on ", backing->gpu);
+  return concat("a buffer of ", backing->bytes, " bytes on ",
+                backing->gpu.empty() ? "the host" : backing->gpu);
+}
+
+bool matches(const proto::Request& request, Kind kind, const Backing* backing) {
+  if (kind != request.kind) return false;
+  if (kind == Kind::counter) return true;
+  return backing->gpu == request.gpu && (kind == Kind::ipc || backing->bytes == request.bytes);
+}
+
+}  // namespace
+
+Registry::Registry(TableOwner& table, std::function<bool(ClientId)> may_still_write)
+    : table_(table), may_still_write_(std::move(may_still_write)) {}
+
+void Registry::add_client(ClientId client, proto::Culprit who) { clients_[client].who = std::move(who); }
+
+void Registry::remove_client(ClientId client) {
+  const auto found = clients_.find(client);
+  if (found == clients_.end()) return;
+  // One death is a death of all its holds, so the ones that closed go first and cannot have the last word.
+  std::vector<Hold*> holds;
+  for (auto& [id, hold] : found->second.holds) holds.push_back(&hold);
+  std::partition(holds.begin(), holds.end(), [&](const Hold* hold) {
+    return hold->object->is_event() && table_.table().seat(hold->seat).leaving != 0;
+  });
+  for (Hold* hold : holds) release(client, *hold, false);
+  clients_.erase(found);
+}
+
+std::optional<Answer> Registry::create_existing(ClientId client, const proto::Request& request) {
+  Object* object = request.name ? find_by_name(*request.name) : nullptr;
+  if (object == nullptr) return std::nullopt;
+  if (!request.exist_ok || !matches(request, object->kind, object->backing.get())) {
+    throw AlreadyExists(concat("the name is taken by ", describe(object->kind, object->backing.get()),
+                               request.exist_ok ? ", which is not what was asked for; choose another name"
+                                                : "; open it, set exist_ok, or choose another name"));
+  }
+  check_can_hold(client, request);
+  object->keep = object->keep || request.keep;
+  return add_hold(client, request, *object);
+}
+
+Answer Registry::create(ClientId client, const proto::Request& request, BackingPtr backing) {
+  if (auto existing = create_existing(client, request)) return std::move(*existing);
+  check_can_hold(client, request);
+  const std::uint64_t id = ++last_id_;
+  const auto ref = request.kind == Kind::buffer ? proto::EventRef{.generation = id} : table_.take_slot(id);
+  if (request.kind == Kind::ipc) table_.table().handle(ref.slot) = backing->handle;
+
+  Object& object = objects_[id];
+  object.ref = ref;
+  object.name = request.name ? *request.name : make_up_name(id);
+  object.backing = std::move(backing);
+  object.kind = request.kind;
+  object.keep = request.keep;
+  names_.emplace(object.name, &object);
+  if (log::enabled(log::Level::debug)) {
+    log::debug("created ", quote(object.name), ", ", describe(object.kind, object.backing.get()));
+  }
+  return add_hold(client, request, object);
+}
+
+std::optional<Answer> Registry::open(ClientId client, const proto::Request& request) {
+  Object* object = request.name ? find_by_name(*request.name) : find_by_id(request);
+  if (object == nullptr) return std::nullopt;
+  if (object->is_event() == (request.kind == Kind::buffer)) {
+    throw InvalidArgument(concat("it is ", describe(object->kind, object->backing.get()), "; use ",
+                                 object->is_event() ? "open_event" : "open_buffer"));
+  }
+  check_can_hold(client, request);
+  Answer answer = add_hold(client, request, *object);
+  if (const auto token = tokens_.find(request.token);
+      token != tokens_.end() && token->second.object == object) {
+    tokens_.erase(token);
+    drop_reference(*object);
+  }
+  return answer;
+}
+
+void Registry::close(ClientId client, std::uint64_t hold, bool linger) {
+  auto& holds = clients_.at(client).holds;
+  const auto found = holds.find(hold);
+  if (found == holds.end()) return;
+  if (linger) return give_up_name(found->second);
+  release(client, found->second, true);
+  holds.erase(found);
+}
+
+std::uint64_t Registry::share(ClientId client, std::uint64_t hold, Clock::time_point now) {
+  const auto& holds = clients_.at(client).holds;
+  const auto found = holds.find(hold);
+  if (found == holds.end()) throw Closed("it is closed");
+  if (tokens_.size() >= kMaxTokens) {
+    throw LimitExceeded(
+        concat(kMaxTokens, " tokens are waiting to be opened; open them, or let them expire"));
+  }
+  Object* object = found->second.object;
+  ++object->references;
+  tokens_.emplace(++last_id_, Token{object, now + kTokenLife});
+  return last_id_;
+}
+
+void Registry::remove(std::string_view name) {
+  Object* object = find_by_name(name);
+  if (object == nullptr) throw NotFound("nothing has that name");
+  drop_name(*object);
+  free_if_unused(*object);
+}
+
+void Registry::tick(Clock::time_point now) {
+  while (!tokens_.empty() && tokens_.begin()->second.expires <= now) {
+    drop_reference(*tokens_.extract(tokens_.begin()).mapped().object);
+  }
+  for (auto entry = broken_.begin(); entry != broken_.end();) {
+    Object& object = *entry->first;
+    state_of(object).release_streams();
+    if (quarantine_is_over(entry->second, now) && object.references == 0) {
+      entry = broken_.erase(entry);
+      free_if_unused(object);
+    } else {
+      ++entry;
+    }
+  }
+}
+
+bool Registry::quarantine_is_over(Quarantine& quarantine, Clock::time_point now) const {
+  std::erase_if(quarantine.late_writers, [&](ClientId writer) { return !may_still_write_(writer); });
+  if (!quarantine.late_writers.empty()) return false;
+  if (!quarantine.safe_from) quarantine.safe_from = now + kTeardownGrace;
+  return now >= *quarantine.safe_from;
+}
+
+Registry::Object* Registry::find_by_name(std::string_view name) {
+  proto::check_name(name);
+  const auto found = names_.find(name);
+  return found != names_.end() ? found->second : nullptr;
+}
+
+Registry::Object* Registry::find_by_id(const proto::Request& request) {
+  const auto found = objects_.find(request.object);
+  if (request.table != table_.id() || found == objects_.end()) return nullptr;
+  Object& object = found->second;
+  return object.references > 0 || object.named ? &object : nullptr;
+}
+
+std::string Registry::make_up_name(std::uint64_t id) const {
+  std::string name = concat("unnamed/", std::hex, table_.id() & 0xffffff, '-', std::dec, id);
+  while (names_.contains(name)) name += '+';
+  return name;
+}
+
+void Registry::check_can_hold(ClientId client, const proto::Request& request) const {
+  if (clients_.at(client).holds.contains(request.id)) throw InvalidArgument("the request's id is in use");
+  if (request.kind != Kind::buffer) table_.require_seat();
+}
+
+Answer Registry::add_hold(ClientId client, const proto::Request& request, Object& object) {
+  Answer answer{{.id = request.id, .object = object.id(), .name = object.name, .kind = object.kind}};
+  proto::Reply& reply = answer.reply;
+  if (object.backing) reply.gpu = object.backing->gpu;
+  if (object.is_event()) {
+    reply.slot = object.ref.slot;
+    reply.base = object.ref.base;
+    reply.seat = table_.take_seat(client, object.ref);
+    object.seats.push_back(reply.seat);
+    if (request.recorder) state_of(object).join(table_.table().seat(reply.seat));
+  } else {
+    reply.bytes = object.backing->bytes;
+    answer.fd = {object.backing, &object.backing->memory};
+  }
+  ++object.references;
+  ++object.name_holders;
+  clients_.at(client).holds.emplace(request.id, Hold{&object, reply.seat, true});
+  return answer;
+}
+
+void Registry::give_up_name(Hold& hold) {
+  Object& object = *hold.object;
+  if (std::exchange(hold.holds_name, false) && --object.name_holders == 0 && !object.keep) drop_name(object);
+}
+
+void Registry::release(ClientId client, Hold& hold, bool closed) {
+  if (hold.object->is_event()) leave_event(client, hold, closed);
+  give_up_name(hold);
+  drop_reference(*hold.object);
+}
+
+void Registry::leave_event(ClientId client, const Hold& hold, bool closed) {
+  Object& object = *hold.object;
+  const proto::Culprit& who = clients_.at(client).who;
+  object.seats.erase(std::find(object.seats.begin(), object.seats.end(), hold.seat));
+  const bool unfinished =
+      state_of(object).depart(table_.table(), {.seat = hold.seat,
+                                               .other_seats = {object.seats.data(), object.seats.size()},
+                                               .clean = closed || table_.table().seat(hold.seat).leaving != 0,
+                                               .keep = object.keep,
+                                               .who = who});
+  table_.free_seat(hold.seat);
+  if (!unfinished) return;
+
+  if (!broken_.contains(&object)) {
+    log::warn(quote(object.name), " is broken: pid ", who.pid, " (", support::printable(who.program),
+              ") left with a record unfinished");
+  }
+  Quarantine& quarantine = broken_[&object];
+  quarantine.late_writers.push_back(client);
+  quarantine.safe_from.reset();
+  drop_name(object);
+}
+
+void Registry::drop_name(Object& object) {
+  if (std::exchange(object.named, false)) names_.erase(object.name);
+}
+
+void Registry::drop_reference(Object& object) {
+  --object.references;
+  free_if_unused(object);
+}
+
+void Registry::free_if_unused(Object& object) {
+  if (object.references > 0 || object.named || broken_.contains(&object)) return;
+  if (object.is_event()) table_.free_slot(object.ref.slot);
+  objects_.erase(object.id());
+}
+
+}  // namespace cuev::daemon

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <boost/container/small_vector.hpp>
+#include <functional>
+#include <map>
+#include <string_view>
+#include <unordered_map>
+
+#include "daemon/backing.hpp"
+#include "daemon/table_owner.hpp"
+#include "proto/messages.hpp"
+#include "support/deadline.hpp"
+
+namespace cuev::daemon {
+
+using ClientId = std::uint64_t;
+using support::Clock;
+
+// A reply, and whatever keeps its descriptor open until it has been sent.
+struct Answer {
+  proto::Reply reply;
+  std::shared_ptr<const support::UniqueFd> fd = {};
+};
+
+// The daemon's state: objects, their names, and who holds them. It knows nothing of sockets or CUDA.
+// A call that throws has changed nothing.
+class Registry {
+ public:
+  static constexpr std::chrono::minutes kTokenLife{10};
+  static constexpr std::size_t kMaxTokens = 65536;
+  // The kernel drops a process's locks a moment before the driver stops its GPU work.
+  static constexpr std::chrono::seconds kTeardownGrace{2};
+
+  Registry(TableOwner& table, std::function<bool(ClientId)> may_still_write);
+
+  void add_client(ClientId client, proto::Culprit who);
+  void remove_client(ClientId client);
+
+  // Settles a create whose name is taken, by opening it or throwing. None means that it needs a new object.
+  std::optional<Answer> create_existing(ClientId client, const proto::Request& request);
+  Answer create(ClientId client, const proto::Request& request, BackingPtr backing);
+
+  // None if there is no such object.
+  std::optional<Answer> open(ClientId client, const proto::Request& request);
+
+  void close(ClientId client, std::uint64_t hold, bool linger);
+  std::uint64_t share(ClientId client, std::uint64_t hold, Clock::time_point now);
+  void remove(std::string_view name);
+
+  // Expires tokens, keeps broken events released, and frees their slots once that is safe.
+  void tick(Clock::time_point now);
+
+  [[nodiscard]] std::size_t object_count() const { return objects_.size(); }
+  [[nodiscard]] bool has_broken_events() const { return !broken_.empty(); }
+
+ private:
+  struct Object {
+    proto::EventRef ref;  // `generation` is the id of any object; the rest is for events
+    std::string name;
+    BackingPtr backing;
+    boost::container::small_vector<std::uint32_t, 2> seats;
+    std::uint32_t references = 0;  // holds and tokens
+    std::uint32_t name_holders = 0;
+    proto::Kind kind = proto::Kind::unknown;
+    bool named = true;
+    bool keep = false;
+
+    [[nodiscard]] std::uint64_t id() const { return ref.generation; }
+    [[nodiscard]] bool is_event() const { return kind != proto::Kind::buffer; }
+  };
+
+  struct Hold {
+    Object* object;
+    std::uint32_t seat;
+    bool holds_name;
+  };
+
+  struct Client {
+    proto::Culprit who;
+    std::unordered_map<std::uint64_t, Hold> holds;
+  };
+
+  struct Token {
+    Object* object;
+    Clock::time_point expires;
+  };
+
+  struct Quarantine {
+    std::vector<ClientId> late_writers;
+    std::optional<Clock::time_point> safe_from;
+  };
+
+  [[nodiscard]] proto::EventState state_of(const Object& object) const {
+    return {table_.table(), object.ref};
+  }
+  Object* find_by_name(std::string_view name);
+  Object* find_by_id(const proto::Request& request);
+  std::string make_up_name(std::uint64_t id) const;
+  void check_can_hold(ClientId client, const proto::Request& request) const;
+  Answer add_hold(ClientId client, const proto::Request& request, Object& object);
+  void give_up_name(Hold& hold);
+  void release(ClientId client, Hold& hold, bool closed);
+  void leave_event(ClientId client, const Hold& hold, bool closed);
+  void drop_name(Object& object);
+  void drop_reference(Object& object);
+  void free_if_unused(Object& object);
+  bool quarantine_is_over(Quarantine& quarantine, Clock::time_point now) const;
+
+  TableOwner& table_;
+  std::function<bool(ClientId)> may_still_write_;
+  std::uint64_t last_id_ = 0;
+  std::unordered_map<std::uint64_t, Object> objects_;
+  std::unordered_map<std::string_view, Object*> names_;
+  std::unordered_map<ClientId, Client> clients_;
+  std::map<std::uint64_t, Token> tokens_;  // in order of expiry
+  std::unordered_map<Object*, Quarantine> broken_;
+};
+
+}  // namespace cuev::daemon

@@ -1,0 +1,84 @@
+#include "daemon/table_owner.hpp"
+
+#include <fcntl.h>
+
+#include <random>
+
+#include "support/system_error.hpp"
+
+namespace cuev::daemon {
+namespace {
+
+using support::concat;
+
+constexpr std::uint32_t kSeatsPerEvent = 4;
+constexpr std::uint32_t kFewestSeats = 1024;
+
+// Preallocated, so that a shortage of memory is an error now and not a SIGBUS in some client later.
+support::UniqueFd create_file(const proto::Layout& layout) {
+  auto fd = support::create_sealed_memory("cuev-table", layout.bytes());
+  if (::fallocate(fd.get(), 0, 0, static_cast<off_t>(layout.bytes())) != 0) {
+    support::throw_errno("allocate a table of ", layout.bytes(), " bytes (see --max-events)");
+  }
+  return fd;
+}
+
+std::uint64_t random_id() {
+  std::random_device source;
+  return std::uniform_int_distribution<std::uint64_t>(1, std::uint64_t{1} << 53)(source);
+}
+
+}  // namespace
+
+TableOwner::TableOwner(std::uint32_t max_events)
+    : TableOwner(proto::Layout{max_events, std::max(kFewestSeats, max_events * kSeatsPerEvent)}) {}
+
+TableOwner::TableOwner(proto::Layout layout)
+    : fd_(create_file(layout)), table_(fd_.get(), layout), id_(random_id()) {}
+
+void TableOwner::require_slot() const {
+  if (slots_ever_used_ < table_.layout().events || !free_slots_.empty()) return;
+  throw LimitExceeded(concat("the daemon already has its limit of ", table_.layout().events,
+                             " events; close some, or start cuevd with a larger --max-events"));
+}
+
+void TableOwner::require_seat() const {
+  if (seats_ever_used_ < table_.layout().seats || !free_seats_.empty()) return;
+  throw LimitExceeded(
+      concat("events are already open ", table_.layout().seats,
+             " times, the daemon's limit; close some, or start cuevd with a larger --max-events"));
+}
+
+proto::EventRef TableOwner::take_slot(std::uint64_t generation) {
+  require_slot();
+  if (slots_ever_used_ < table_.layout().events) free_slots_.push_front(slots_ever_used_++);
+  const std::uint32_t slot = free_slots_.front();
+  free_slots_.pop_front();
+  return proto::EventState::begin(table_, slot, generation);
+}
+
+std::uint32_t TableOwner::take_seat(std::uint64_t client, const proto::EventRef& event) {
+  require_seat();
+  if (free_seats_.empty()) free_seats_.push_back(seats_ever_used_++);
+  const std::uint32_t index = free_seats_.back();
+  free_seats_.pop_back();
+
+  proto::Seat& seat = table_.seat(index);
+  seat.last_ticket = 0;
+  seat.waiting_for = 0;
+  seat.recorder = 0;
+  seat.leaving = 0;
+  seat.slot = event.slot;
+  seat.generation = event.generation;
+  seat.client = client;
+  return index;
+}
+
+void TableOwner::free_slot(std::uint32_t slot) { free_slots_.push_back(slot); }
+
+void TableOwner::free_seat(std::uint32_t seat) {
+  table_.seat(seat).client = 0;
+  free_seats_.push_back(seat);
+}
+
+}  // namespace cuev::daemon

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <vector>
+
+#include "proto/event_state.hpp"
+
+namespace cuev::daemon {
+
+// Creates the table and hands out its slots and seats. What is free is known only here, never read from the
+// table, which every client can write.
+class TableOwner {
+ public:
+  explicit TableOwner(std::uint32_t max_events);
+
+  [[nodiscard]] const proto::Table& table() const { return table_; }
+  [[nodiscard]] int fd() const { return fd_.get(); }
+  [[nodiscard]] std::uint64_t id() const { return id_; }
+
+  // These throw `LimitExceeded` when nothing is free.
+  void require_slot() const;
+  void require_seat() const;
+
+  proto::EventRef take_slot(std::uint64_t generation);
+  std::uint32_t take_seat(std::uint64_t client, const proto::EventRef& event);
+  void free_slot(std::uint32_t slot);
+  void free_seat(std::uint32_t seat);
+
+ private:
+  explicit TableOwner(proto::Layout layout);
+
+  support::UniqueFd fd_;
+  proto::Table table_;
+  std::uint64_t id_;
+  std::uint32_t slots_ever_used_ = 0;
+  std::uint32_t seats_ever_used_ = 0;
+  std::deque<std::uint32_t> free_slots_;  // oldest first
+  std::vector<std::uint32_t> free_seats_;
+};
+
+}  // namespace cuev::daemon

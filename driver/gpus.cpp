@@ -1,0 +1,83 @@
+#include "driver/gpus.hpp"
+
+#include <algorithm>
+#include <array>
+#include <boost/uuid/uuid.hpp>
+#include <boost/uuid/uuid_io.hpp>
+#include <cuev/errors.hpp>
+
+#include "support/text.hpp"
+
+namespace cuev::driver {
+namespace {
+
+using support::concat;
+
+void require_attribute(CUdevice device, CUdevice_attribute attribute, const char* description) {
+  int supported = 0;
+  cuda().device_get_attribute(&supported, attribute, device);
+  if (supported == 0) {
+    throw CudaError(concat(uuid_of(device), " or its driver does not support ", description),
+                    CUDA_ERROR_NOT_SUPPORTED);
+  }
+}
+
+CUdevice device_at(int ordinal) {
+  CUdevice device = 0;
+  cuda().device_get(&device, ordinal);
+  return device;
+}
+
+}  // namespace
+
+std::vector<std::string> visible_gpus() {
+  if (cuda().init.unchecked(0) == CUDA_ERROR_NO_DEVICE) return {};
+  start();
+  int count = 0;
+  cuda().device_get_count(&count);
+  std::vector<std::string> uuids;
+  uuids.reserve(static_cast<std::size_t>(count));
+  for (int ordinal = 0; ordinal < count; ++ordinal) uuids.push_back(uuid_of(device_at(ordinal)));
+  return uuids;
+}
+
+CUdevice find_gpu(const std::string& uuid) {
+  const auto uuids = visible_gpus();
+  const auto found = std::find(uuids.begin(), uuids.end(), uuid);
+  if (found == uuids.end()) {
+    throw InvalidArgument(concat(support::printable(uuid), " is not visible to ",
+                                 support::printable(program_invocation_short_name),
+                                 "; check its CUDA_VISIBLE_DEVICES against `nvidia-smi -L`"));
+  }
+  return device_at(static_cast<int>(found - uuids.begin()));
+}
+
+std::string uuid_of(CUdevice device) {
+  CUuuid raw{};
+  cuda().device_get_uuid(&raw, device);
+  boost::uuids::uuid uuid{};
+  std::copy(std::begin(raw.bytes), std::end(raw.bytes), uuid.begin());
+  return "GPU-" + to_string(uuid);
+}
+
+std::string model_of(CUdevice device) {
+  std::array<char, 256> name{};
+  cuda().device_get_name(name.data(), name.size() - 1, device);
+  return name.data();
+}
+
+void require(CUdevice device, Capability capability) {
+  switch (capability) {
+    case Capability::interprocess_events:
+      return require_attribute(device, CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED,
+                               "interprocess events; use a counter");
+    case Capability::stream_values:
+      return require_attribute(device, CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS,
+                               "64-bit stream memory operations, which record and block need");
+    case Capability::descriptor_export:
+      return require_attribute(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED,
+                               "exporting memory as a descriptor; use a host buffer");
+  }
+}
+
+}  // namespace cuev::driver

@@ -1,0 +1,25 @@
+// Which GPUs there are, and what they can do. GPUs are named by UUID, as `nvidia-smi -L` prints it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "driver/api.hpp"
+
+namespace cuev::driver {
+
+enum class Capability { interprocess_events, stream_values, descriptor_export };
+
+// The UUIDs by ordinal. Starts CUDA.
+std::vector<std::string> visible_gpus();
+
+// Starts CUDA. Throws `InvalidArgument` if this process cannot see the GPU.
+CUdevice find_gpu(const std::string& uuid);
+
+std::string uuid_of(CUdevice device);
+std::string model_of(CUdevice device);
+
+// Throws a `CudaError` that names the capability if the GPU lacks it.
+void require(CUdevice device, Capability capability);
+
+}  // namespace cuev::driver

@@ -1,0 +1,124 @@
+#include "driver/memory.hpp"
+
+#include <fcntl.h>
+
+#include <cuev/errors.hpp>
+#include <memory>
+
+#include "driver/gpus.hpp"
+#include "support/text.hpp"
+
+namespace cuev::driver {
+namespace {
+
+constexpr auto kHandleType = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+
+CUmemAllocationProp properties(CUdevice device) {
+  CUmemAllocationProp result{};
+  result.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  result.requestedHandleTypes = kHandleType;
+  result.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  result.location.id = device;
+  return result;
+}
+
+[[noreturn]] void throw_no_room(CUdevice device, std::size_t bytes) {
+  throw LimitExceeded(support::concat(uuid_of(device), " has no room for ", bytes,
+                                      " more bytes; close other buffers, or ask for less"));
+}
+
+std::size_t padded(CUdevice device, std::size_t bytes) {
+  const auto wanted = properties(device);
+  std::size_t unit = 0;
+  cuda().mem_get_granularity(&unit, &wanted, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+  if (bytes > SIZE_MAX / 2) throw_no_room(device, bytes);
+  return (bytes + unit - 1) / unit * unit;
+}
+
+struct ReleaseAllocation {
+  void operator()(const CUmemGenericAllocationHandle* handle) const {
+    loaded_cuda().mem_release.unchecked(*handle);
+  }
+};
+using AllocationGuard = std::unique_ptr<CUmemGenericAllocationHandle, ReleaseAllocation>;
+
+void unmap(CUdeviceptr address, std::size_t bytes) {
+  loaded_cuda().mem_unmap.unchecked(address, bytes);
+  loaded_cuda().mem_address_free.unchecked(address, bytes);
+}
+
+}  // namespace
+
+support::UniqueFd allocate_shareable(CUdevice device, std::size_t bytes) {
+  require(device, Capability::descriptor_export);
+  const PrimaryContext context(device);
+  const ContextScope scope(context.get());
+  const auto wanted = properties(device);
+  const std::size_t length = padded(device, bytes);
+
+  CUmemGenericAllocationHandle handle = 0;
+  const CUresult created = cuda().mem_create.unchecked(&handle, length, &wanted, 0);
+  if (created == CUDA_ERROR_OUT_OF_MEMORY) throw_no_room(device, bytes);
+  cuda().mem_create.check(created);
+  const AllocationGuard guard(&handle);
+
+  int exported = -1;
+  cuda().mem_export(&exported, handle, kHandleType, 0);
+  support::UniqueFd fd(exported);
+  ::fcntl(fd.get(), F_SETFD, FD_CLOEXEC);
+
+  const GpuMapping mapping(device, fd.get(), bytes);
+  cuda().memset(mapping.address(), 0, length);
+  cuda().ctx_synchronize();
+  return fd;
+}
+
+GpuMapping::GpuMapping(CUdevice device, int fd, std::size_t bytes)
+    : context_(device), bytes_(padded(device, bytes)) {
+  require(device, Capability::descriptor_export);
+  const ContextScope scope(context_.get());
+  const RelaxedCaptureScope relaxed;
+  CUmemGenericAllocationHandle handle = 0;
+  cuda().mem_import(&handle, reinterpret_cast<void*>(static_cast<std::uintptr_t>(fd)), kHandleType);
+  const AllocationGuard guard(&handle);
+  cuda().mem_address_reserve(&address_, bytes_, 0, 0, 0);
+  try {
+    cuda().mem_map(address_, bytes_, 0, handle, 0);
+    const CUmemAccessDesc access{properties(device).location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    cuda().mem_set_access(address_, bytes_, &access, 1);
+  } catch (const CudaError&) {
+    unmap(address_, bytes_);
+    throw;
+  }
+}
+
+GpuMapping::~GpuMapping() {
+  const Api& api = loaded_cuda();
+  const RelaxedCaptureScope relaxed;
+  // Unlike cudaFree, cuMemUnmap does not wait for work that still uses the memory.
+  if (CUcontext context = context_.get(); api.ctx_push.unchecked(context) == CUDA_SUCCESS) {
+    api.ctx_synchronize.unchecked();
+    api.ctx_pop.unchecked(&context);
+  }
+  unmap(address_, bytes_);
+}
+
+HostRegistration::HostRegistration(void* memory, std::size_t bytes)
+    : memory_(memory), context_id_(id_of(current_context())) {
+  const RelaxedCaptureScope relaxed;
+  CUdevice device = 0;
+  cuda().ctx_get_device(&device);
+  if (primary_is_active(device) && primary_.emplace(device).get() != current_context()) primary_.reset();
+
+  cuda().host_register(memory, bytes, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+  const CUresult result = cuda().host_get_device_pointer.unchecked(&address_, memory, 0);
+  if (result != CUDA_SUCCESS) cuda().host_unregister.unchecked(memory);
+  cuda().host_get_device_pointer.check(result);
+}
+
+HostRegistration::~HostRegistration() {
+  if (!primary_) return;
+  clean_up_in(primary_->get(), context_id_, [&](const Api& api) { api.host_unregister.unchecked(memory_); });
+}
+
+}  // namespace cuev::driver

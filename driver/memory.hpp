@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "driver/context.hpp"
+#include "support/unique_fd.hpp"
+
+namespace cuev::driver {
+
+// Zeroed GPU memory that lives as long as some process has its descriptor or a mapping.
+support::UniqueFd allocate_shareable(CUdevice device, std::size_t bytes);
+
+// Such memory, mapped in the GPU's primary context. The destructor waits for that context's queued work.
+class GpuMapping {
+ public:
+  GpuMapping(CUdevice device, int fd, std::size_t bytes);
+  GpuMapping(const GpuMapping&) = delete;
+  GpuMapping& operator=(const GpuMapping&) = delete;
+  ~GpuMapping();
+
+  [[nodiscard]] CUdeviceptr address() const { return address_; }
+
+ private:
+  PrimaryContext context_;
+  std::size_t bytes_;
+  CUdeviceptr address_ = 0;
+};
+
+// Host memory that streams can reach, registered in the current context.
+// The destructor waits for that context's queued work.
+class HostRegistration {
+ public:
+  HostRegistration(void* memory, std::size_t bytes);
+  HostRegistration(const HostRegistration&) = delete;
+  HostRegistration& operator=(const HostRegistration&) = delete;
+  ~HostRegistration();
+
+  [[nodiscard]] CUdeviceptr address() const { return address_; }
+
+  // Whether the context is its GPU's primary one. Any other may be destroyed by its owner at any time, after
+  // which even its handle is unsafe, so there the registration and its memory must be left to the context.
+  [[nodiscard]] bool in_primary_context() const { return primary_.has_value(); }
+
+ private:
+  void* memory_;
+  std::optional<PrimaryContext> primary_;
+  std::uint64_t context_id_;
+  CUdeviceptr address_ = 0;
+};
+
+}  // namespace cuev::driver

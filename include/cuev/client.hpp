@@ -1,0 +1,103 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <cuev/shared_buffer.hpp>
+#include <cuev/shared_event.hpp>
+
+namespace cuev {
+
+namespace detail {
+struct Endpoint;
+}
+
+/// How long connecting and opening wait unless told otherwise.
+inline constexpr Timeout default_timeout = std::chrono::seconds(30);
+
+/// Options of `Client::connect`.
+struct ConnectOptions {
+  std::string socket = {};            ///< Empty: `$CUEV_SOCKET`, else the user's default socket.
+  Timeout timeout = default_timeout;  ///< Bounds connecting, and every later request to the daemon.
+};
+
+/// Options of `create_event` and `create_counter`.
+struct EventOptions {
+  bool recorder = false;  ///< Count as a recorder from now, so that dying before the first record is noticed.
+  bool keep = false;      ///< Keep the event and its name until `remove`.
+  bool exist_ok = false;  ///< If the name exists with the same kind and GPU, open it.
+};
+
+/// Options of `create_buffer`.
+struct BufferOptions {
+  bool keep = false;      ///< Keep the buffer and its name until `remove`.
+  bool exist_ok = false;  ///< If the name exists with the same size and place, open it.
+};
+
+/// Options of `open_event`.
+struct OpenOptions {
+  Timeout timeout = default_timeout;  ///< How long to wait for the name to appear.
+  bool recorder = false;              ///< As in `EventOptions`.
+};
+
+/// 1 to 200 bytes of UTF-8 with no control characters. With `std::nullopt` the daemon makes one up.
+using OptionalName = std::optional<std::string_view>;
+
+/// Creates and opens shared objects. Cheap to copy, thread-safe, and usable after `fork`.
+/// The objects that it returns do not need it to stay alive.
+class CUEV_API Client {
+ public:
+  /// Connects to the user's daemon, and starts one if nobody listens.
+  static Client connect(const ConnectOptions& options = {});
+
+  Client(const Client&) = default;
+  Client& operator=(const Client&) = default;
+
+  /// Creates an `ipc` event on `device`.
+  [[nodiscard]] SharedEvent create_event(OptionalName name, const Device& device,
+                                         EventOptions options = {}) const;
+
+  /// Creates an `ipc` event on the GPU of the thread's current context, else on GPU 0.
+  [[nodiscard]] SharedEvent create_event(OptionalName name = {}, EventOptions options = {}) const;
+
+  /// Creates a `counter` event. Needs no GPU.
+  [[nodiscard]] SharedEvent create_counter(OptionalName name = {}, EventOptions options = {}) const;
+
+  /// Opens an event of either kind, waiting for its name to appear. Throws `NotFound` if it does not.
+  [[nodiscard]] SharedEvent open_event(std::string_view name, OpenOptions options = {}) const;
+  [[nodiscard]] SharedEvent open_event(std::string_view name, Timeout timeout) const {
+    return open_event(name, OpenOptions{.timeout = timeout});
+  }
+
+  /// Opens the event behind a token. Throws `NotFound` at once if it has gone.
+  [[nodiscard]] SharedEvent open_event(const Token& token, OpenOptions options = {}) const;
+
+  /// Creates a zeroed buffer in host memory, or on a GPU.
+  [[nodiscard]] SharedBuffer create_buffer(OptionalName name, std::size_t bytes, Host /*host*/,
+                                           BufferOptions options = {}) const;
+  [[nodiscard]] SharedBuffer create_buffer(OptionalName name, std::size_t bytes, const Device& device,
+                                           BufferOptions options = {}) const;
+
+  /// Opens a buffer, waiting for its name to appear. Throws `NotFound` if it does not.
+  [[nodiscard]] SharedBuffer open_buffer(std::string_view name, Timeout timeout = default_timeout) const;
+
+  /// Opens the buffer behind a token. Throws `NotFound` at once if it has gone.
+  [[nodiscard]] SharedBuffer open_buffer(const Token& token) const;
+
+  /// Frees a name, and ends `keep`. Processes that hold the object carry on with it.
+  void remove(std::string_view name) const;
+
+  /// The path of the daemon's socket.
+  [[nodiscard]] const std::string& socket() const;
+
+ private:
+  explicit Client(std::shared_ptr<const detail::Endpoint> endpoint);
+
+  std::shared_ptr<const detail::Endpoint> endpoint_;
+};
+
+}  // namespace cuev

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#include <cuev/export.hpp>
+
+namespace cuev {
+
+/// The base of every error that cuev throws.
+class CUEV_API Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// The timeout passed first. Nothing changed, so the call can be repeated.
+class CUEV_API TimeoutError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A recorder died before the ticket completed.
+class CUEV_API PeerLost : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The last recorder closed the event before the ticket, or the object itself is closed.
+class CUEV_API Closed : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The daemon cannot be reached, or has gone.
+class CUEV_API DaemonLost : public Error {
+ public:
+  using Error::Error;
+};
+
+/// No object has that name or token.
+class CUEV_API NotFound : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The name is taken.
+class CUEV_API AlreadyExists : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A limit of the daemon, the driver or the machine is reached.
+class CUEV_API LimitExceeded : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The call cannot work as it was made.
+class CUEV_API InvalidArgument : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The CUDA driver is missing, lacks a capability, or failed.
+class CUEV_API CudaError : public Error {
+ public:
+  CudaError(const std::string& message, int code) : Error(message), code_(code) {}
+
+  /// The driver's `CUresult`.
+  [[nodiscard]] int code() const noexcept { return code_; }
+
+ private:
+  int code_;
+};
+
+}  // namespace cuev

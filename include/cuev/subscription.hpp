@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+namespace cuev {
+
+/// Keeps a callback registered. Dropping it does not wait for a call that is already under way, so a
+/// callback should share ownership of what it uses.
+class [[nodiscard]] Subscription {
+ public:
+  Subscription() = default;
+  Subscription(Subscription&&) noexcept = default;
+  Subscription& operator=(Subscription&&) noexcept = default;
+
+  /// Ends the subscription.
+  void cancel() noexcept { callback_.reset(); }
+
+ private:
+  friend class SharedEvent;
+  explicit Subscription(std::shared_ptr<void> callback) : callback_(std::move(callback)) {}
+
+  std::shared_ptr<void> callback_;
+};
+
+}  // namespace cuev

@@ -1,0 +1,120 @@
+#include "proto/event_state.hpp"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+
+namespace cuev::proto {
+namespace {
+
+// Differs in each life of a slot, so that a stalled reader of an old one cannot write `last_good`.
+constexpr std::uint64_t unsettled(std::uint64_t generation) { return generation | std::uint64_t{1} << 63; }
+
+}  // namespace
+
+EventRef EventState::begin(const Table& table, std::uint32_t slot, std::uint64_t generation) {
+  StatusLine& status = table.status(slot);
+  status.generation = generation;
+  status.status = 0;
+  status.last_good = unsettled(generation);
+  table.issue(slot).issued = 0;
+  table.issue(slot).owner = 0;
+  return {slot, generation, table.completed(slot).word.load()};
+}
+
+// A word read before the status may predate the last recorder's last record, so this reads it again between
+// two equal statuses.
+Progress EventState::observe_ended() const {
+  for (std::uint64_t before = status_->status.load();;) {
+    if (health_of(before) >= Health::broken) return {settle_last_good(), Health::broken};
+    const std::uint64_t word = completed_->word.load();
+    const std::uint64_t after = status_->status.load();
+    if (after == before) return {word - ref_.base, health_of(after)};
+    before = after;
+  }
+}
+
+// Written once, by whoever comes first. The release value is stored only afterwards, so the winner of the
+// exchange cannot have read it.
+std::uint64_t EventState::settle_last_good() const {
+  std::uint64_t settled = status_->last_good.load();
+  if (settled != unsettled(ref_.generation)) return settled;
+  const std::uint64_t ticket = completed_->word.load() - ref_.base;
+  return status_->last_good.compare_exchange_strong(settled, ticket) ? ticket : settled;
+}
+
+void EventState::release_streams() const {
+  static_cast<void>(settle_last_good());
+  completed_->word.store(word_for(kReleaseTicket));
+}
+
+Culprit EventState::culprit() const {
+  Culprit who{status_->culprit_pid.load(), {}};
+  for (const char letter : status_->culprit_program) {
+    if (letter == '\0') break;
+    who.program += letter;
+  }
+  return who;
+}
+
+void EventState::blame(const Culprit& who) const {
+  status_->culprit_pid = who.pid;
+  for (std::size_t i = 0; i < status_->culprit_program.size(); ++i) {
+    status_->culprit_program[i] = i < who.program.size() ? who.program[i] : '\0';
+  }
+}
+
+// Counting the join makes a concurrent `end_if_last_recorder` that missed the seat fail its exchange.
+void EventState::join(Seat& seat) const {
+  seat.recorder = 1;
+  std::uint64_t status = status_->status.load();
+  while (health_of(status) != Health::broken &&
+         !status_->status.compare_exchange_weak(status, (status | kHealthMask) + 1)) {
+  }
+}
+
+void EventState::sleep(std::uint32_t epoch, std::chrono::nanoseconds most) const {
+  const auto whole = std::chrono::floor<std::chrono::seconds>(most);
+  const timespec timeout{whole.count(), (most - whole).count()};
+  ::syscall(SYS_futex, &status_->epoch, FUTEX_WAIT, epoch, &timeout, nullptr, 0);
+}
+
+// Clears the sleepers' mark, so one that died asleep costs a single extra wake.
+void EventState::wake() const {
+  std::uint32_t epoch = status_->epoch.load();
+  while (!status_->epoch.compare_exchange_weak(epoch, (epoch | 1) + 1)) {
+  }
+  ::syscall(SYS_futex, &status_->epoch, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+}
+
+bool EventState::depart(const Table& table, const Departure& departure) const {
+  const Seat& seat = table.seat(departure.seat);
+  const bool unfinished =
+      issue_->owner.load() == departure.seat + 1 || seat.last_ticket > observe().completed;
+  if (unfinished && !broken()) {
+    blame(departure.who);
+    status_->status = static_cast<std::uint64_t>(Health::broken);
+    release_streams();
+  }
+  if (unfinished || seat.recorder != 0) {
+    end_if_last_recorder(table, departure);
+    wake();  // always: it may have died between a change and its wake
+  }
+  return unfinished;
+}
+
+void EventState::end_if_last_recorder(const Table& table, const Departure& departure) const {
+  if (departure.clean && departure.keep) return;
+  const auto ended = static_cast<std::uint64_t>(departure.clean ? Health::closed : Health::lost);
+  const auto records = [&](std::uint32_t seat) { return table.seat(seat).recorder != 0; };
+  for (std::uint64_t status = status_->status.load(); health_of(status) != Health::broken;) {
+    if (std::any_of(departure.other_seats.begin(), departure.other_seats.end(), records)) return;
+    blame(departure.who);
+    if (status_->status.compare_exchange_strong(status, (status & ~kHealthMask) | ended)) return;
+  }
+}
+
+}  // namespace cuev::proto

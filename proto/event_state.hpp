@@ -1,0 +1,118 @@
+// The rules that change an event's state. Any process may die between any two steps of them.
+// Atomics are sequentially consistent unless they say otherwise.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "proto/table.hpp"
+
+namespace cuev::proto {
+
+enum class Health : std::uint8_t {
+  open = 0,
+  closed = 1,  // the last recorder closed; a new one reopens it
+  lost = 2,    // the last recorder died with nothing pending; a new one reopens it
+  broken = 3,  // a record can never complete; for good
+};
+
+struct Progress {
+  std::uint64_t completed;
+  Health health;
+};
+
+struct Culprit {
+  std::uint32_t pid = 0;
+  std::string program;
+};
+
+// One life of one slot.
+struct EventRef {
+  std::uint32_t slot = 0;
+  std::uint64_t generation = 0;
+  // What the completed word held when this life began. The word is never reset, so a stream that reaches an
+  // old wait only after the slot has been reused still passes it.
+  std::uint64_t base = 0;
+};
+
+class EventState {
+ public:
+  // Beyond every ticket, yet small enough for the driver's cyclic comparison.
+  static constexpr std::uint64_t kReleaseTicket = std::uint64_t{1} << 56;
+
+  EventState(const Table& table, EventRef ref)
+      : completed_(&table.completed(ref.slot)),
+        status_(&table.status(ref.slot)),
+        issue_(&table.issue(ref.slot)),
+        ref_(ref) {}
+
+  // Starts a new life in a slot that nobody uses.
+  static EventRef begin(const Table& table, std::uint32_t slot, std::uint64_t generation);
+
+  // The word comes before the status: a break changes the status before it stores the release value, so an
+  // open status proves that the word was real.
+  [[nodiscard]] Progress observe() const {
+    const std::uint64_t word = completed_->word.load();
+    if (health_of(status_->status.load()) == Health::open) return {word - ref_.base, Health::open};
+    return observe_ended();
+  }
+
+  [[nodiscard]] bool broken() const { return health_of(status_->status.load()) == Health::broken; }
+  [[nodiscard]] std::uint64_t issued() const { return issue_->issued.load(); }
+  [[nodiscard]] std::uint64_t word_for(std::uint64_t ticket) const { return ref_.base + ticket; }
+  [[nodiscard]] Culprit culprit() const;
+
+  // Recording: own, join if new, note the ticket in the seat, queue the work, issue, disown.
+  [[nodiscard]] bool try_own(std::uint32_t seat) const {
+    std::uint32_t nobody = 0;
+    return issue_->owner.compare_exchange_strong(nobody, seat + 1);
+  }
+  void join(Seat& seat) const;
+  void issue(std::uint64_t ticket) const { issue_->issued.store(ticket, std::memory_order_release); }
+  void complete(std::uint64_t ticket) const {
+    completed_->word.store(word_for(ticket), std::memory_order_release);
+  }
+  void disown() const {
+    issue_->owner.store(0, std::memory_order_release);
+    // Either a sleeper sees what was issued above, or this sees its mark.
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+    if (status_->epoch.load() % 2 == 1) wake();
+  }
+
+  // Sleeping: announce, look at the state and at `issued` once more, then sleep on what `announce` returned.
+  [[nodiscard]] std::uint32_t announce_sleep() const { return status_->epoch.fetch_or(1) | 1; }
+  void sleep(std::uint32_t epoch, std::chrono::nanoseconds most) const;
+  void wake() const;
+
+  struct Departure {
+    std::uint32_t seat;
+    std::span<const std::uint32_t> other_seats;
+    bool clean;  // it closed, rather than died
+    bool keep;
+    const Culprit& who;
+  };
+
+  // Settles what a holder's leaving means. Returns whether one of its GPU writes may still come.
+  [[nodiscard]] bool depart(const Table& table, const Departure& departure) const;
+
+  // Frees the streams blocked on a broken event. Late GPU writes undo it, so it must be repeated.
+  void release_streams() const;
+
+ private:
+  static constexpr std::uint64_t kHealthMask = 0xff;
+  static Health health_of(std::uint64_t status) { return static_cast<Health>(status & kHealthMask); }
+
+  [[nodiscard]] Progress observe_ended() const;
+  [[nodiscard]] std::uint64_t settle_last_good() const;
+  void blame(const Culprit& who) const;
+  void end_if_last_recorder(const Table& table, const Departure& departure) const;
+
+  CompletedLine* completed_;
+  StatusLine* status_;
+  IssueLine* issue_;
+  EventRef ref_;
+};
+
+}  // namespace cuev::proto

@@ -1,0 +1,50 @@
+#include "proto/liveness.hpp"
+
+#include <fcntl.h>
+
+#include "support/system_error.hpp"
+
+namespace cuev::proto {
+namespace {
+
+enum class Lock { process = 0, family = 1 };
+
+struct flock byte_of(std::uint64_t client, Lock lock) {
+  struct flock range {};
+  range.l_type = F_WRLCK;
+  range.l_whence = SEEK_SET;
+  range.l_start = static_cast<off_t>(2 * client) + static_cast<off_t>(lock);
+  range.l_len = 1;
+  return range;
+}
+
+// A failed test counts as held: nobody is declared dead without the kernel's word.
+bool is_held(int fd, struct flock range) {
+  return ::fcntl(fd, F_GETLK, &range) != 0 || range.l_type != F_UNLCK;
+}
+
+}  // namespace
+
+support::UniqueFd open_for_client(int table_fd, std::uint64_t client) {
+  support::UniqueFd fd(::open(support::concat("/proc/self/fd/", table_fd).c_str(), O_RDWR | O_CLOEXEC));
+  auto range = byte_of(client, Lock::family);
+  if (!fd || ::fcntl(fd.get(), F_OFD_SETLK, &range) != 0) {
+    support::throw_errno("reopen cuevd's table through /proc for a new client");
+  }
+  return fd;
+}
+
+void take_process_lock(int table_fd, std::uint64_t client) {
+  auto range = byte_of(client, Lock::process);
+  if (::fcntl(table_fd, F_SETLK, &range) != 0) support::throw_errno("lock cuevd's table");
+}
+
+bool process_is_alive(int table_fd, std::uint64_t client) {
+  return is_held(table_fd, byte_of(client, Lock::process));
+}
+
+bool family_is_alive(int table_fd, std::uint64_t client) {
+  return is_held(table_fd, byte_of(client, Lock::family));
+}
+
+}  // namespace cuev::proto

@@ -1,0 +1,24 @@
+// Death is what the kernel says. Each client has two locks on bytes of the table's file:
+//
+// - Its process lock is a POSIX lock, which goes at exit or exec and is not inherited. It also goes when the
+//   process closes *any* descriptor of the file.
+// - Its family lock belongs to the open file, so it lasts while the client or any forked descendant has the
+//   table. That is as long as the driver keeps a killed client's GPU work running.
+#pragma once
+
+#include <cstdint>
+
+#include "support/unique_fd.hpp"
+
+namespace cuev::proto {
+
+// A new open file of the table for one client, with its family lock taken.
+support::UniqueFd open_for_client(int table_fd, std::uint64_t client);
+
+void take_process_lock(int table_fd, std::uint64_t client);
+
+// For another process's client: the kernel does not show a process its own lock.
+bool process_is_alive(int table_fd, std::uint64_t client);
+bool family_is_alive(int table_fd, std::uint64_t client);
+
+}  // namespace cuev::proto

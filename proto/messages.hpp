@@ -1,0 +1,78 @@
+// Control messages: one JSON object a line. Releases meet on one machine, so fields are only ever added, an
+// unknown field is ignored, and a missing one has the default given here.
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace cuev::proto {
+
+inline constexpr std::uint32_t kVersion = 1;
+
+enum class Op { unknown, hello, create, open, close, share, remove };
+enum class Kind { unknown, ipc, counter, buffer };
+
+struct Request {
+  std::uint64_t id = 0;  // chosen by the client; also names the hold that a create or an open gives
+  Op op = Op::unknown;
+  std::string program = {};  // hello
+
+  std::optional<std::string> name = {};  // create, open, remove
+  Kind kind = Kind::unknown;             // create; in an open, `buffer`, or else any event
+  std::string gpu = {};                  // create
+  std::uint64_t bytes = 0;               // create
+  bool recorder = false;                 // create, open
+  bool keep = false;                     // create
+  bool exist_ok = false;                 // create
+  bool wait = false;                     // open: answer only once the name exists
+
+  std::uint64_t table = 0;   // open without a name: the object's table,
+  std::uint64_t object = 0;  // its id,
+  std::uint64_t token = 0;   // and the token to use up, if any
+
+  std::uint64_t hold = 0;  // share; close, which has no reply and also cancels an unanswered request
+  bool linger = false;     // close: give up the name now; a second close follows when GPU work has retired
+};
+
+struct Reply {
+  std::uint64_t id = 0;
+  std::string error = {};  // the type of the failure; empty on success
+  std::string message = {};
+  int cuda_code = 0;
+  bool has_fd = false;  // a descriptor travels with the first byte
+
+  std::uint64_t table = 0;  // hello
+  std::uint64_t client = 0;
+  std::uint32_t events = 0;
+  std::uint32_t seats = 0;
+
+  std::uint64_t object = 0;  // create, open
+  std::string name = {};
+  Kind kind = Kind::unknown;
+  std::string gpu = {};
+  std::uint64_t bytes = 0;
+  std::uint32_t slot = 0;
+  std::uint32_t seat = 0;
+  std::uint64_t base = 0;
+
+  std::uint64_t token = 0;  // share
+};
+
+std::string encode(const Request& request);
+std::string encode(const Reply& reply);
+
+// These throw `InvalidArgument` for anything but a well-formed message.
+Request decode_request(std::string_view line);
+Reply decode_reply(std::string_view line);
+
+// Carry an error across the socket with its type.
+Reply failure(std::uint64_t id, const std::exception& error);
+void throw_if_failed(const Reply& reply);
+
+// Throws `InvalidArgument` unless `name` is 1 to 200 bytes of UTF-8 with no control characters.
+void check_name(std::string_view name);
+
+}  // namespace cuev::proto

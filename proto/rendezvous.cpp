@@ -1,0 +1,74 @@
+#include "proto/rendezvous.hpp"
+
+#include <pwd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cuev/errors.hpp>
+#include <filesystem>
+
+#include "support/text.hpp"
+
+namespace cuev::proto {
+namespace {
+
+using support::concat;
+using support::quote;
+
+std::string default_folder() { return concat("/tmp/cuev-", ::geteuid()); }
+
+std::string slurm_job() {
+  const std::string job = support::environment("SLURM_JOB_ID");
+  return job.find_first_not_of("0123456789") == std::string::npos ? job : "";
+}
+
+std::string describe_user(uid_t uid) {
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 4096> storage{};
+  ::getpwuid_r(uid, &entry, storage.data(), storage.size(), &found);
+  return found != nullptr ? concat(support::printable(entry.pw_name), " (uid ", uid, ")")
+                          : concat("uid ", uid);
+}
+
+}  // namespace
+
+bool under_slurm() { return !slurm_job().empty(); }
+
+std::string socket_path(const std::string& requested) {
+  std::string path = requested.empty() ? support::environment("CUEV_SOCKET") : requested;
+  if (path.empty()) path = concat(default_folder(), "/cuevd", under_slurm() ? "-" : "", slurm_job(), ".sock");
+  return std::filesystem::absolute(path);
+}
+
+sockaddr_un socket_address(const std::string& path) {
+  sockaddr_un address{};
+  address.sun_family = AF_UNIX;
+  if (path.size() >= sizeof address.sun_path || path.find('\0') != std::string::npos) {
+    throw InvalidArgument(concat(quote(path), " cannot be a socket; choose a path of at most ",
+                                 sizeof address.sun_path - 1, " bytes"));
+  }
+  path.copy(address.sun_path, path.size());
+  return address;
+}
+
+void check_default_folder(const std::string& path) {
+  const std::string folder = default_folder();
+  struct stat status {};
+  if (std::filesystem::path(path).parent_path() != folder || ::lstat(folder.c_str(), &status) != 0) return;
+  if (S_ISDIR(status.st_mode) && status.st_uid == ::geteuid() && (status.st_mode & 0777) == 0700) return;
+  throw InvalidArgument(concat(folder, " must be a folder of ", describe_user(::geteuid()),
+                               " with mode 0700, but belongs to ", describe_user(status.st_uid),
+                               " with mode 0", std::oct, status.st_mode & 0777,
+                               "; fix or remove it, or set CUEV_SOCKET"));
+}
+
+std::string other_user_message(const std::string& path, uid_t daemon_user, uid_t client_user) {
+  return concat("the daemon at ", quote(path), " belongs to ", describe_user(daemon_user),
+                ", and refuses a client run by ", describe_user(client_user),
+                "; each user needs their own daemon, so choose another socket");
+}
+
+}  // namespace cuev::proto

@@ -1,0 +1,26 @@
+// Where clients and their daemon meet, and who may.
+#pragma once
+
+#include <sys/types.h>
+#include <sys/un.h>
+
+#include <string>
+
+namespace cuev::proto {
+
+// The absolute path of `requested`, else of `$CUEV_SOCKET`, else of the user's default socket.
+std::string socket_path(const std::string& requested);
+
+// Throws `InvalidArgument` if the path is too long for a socket.
+sockaddr_un socket_address(const std::string& path);
+
+// The default folder is in /tmp, where anyone could have made it first. If `path` lies in it and it exists,
+// throws `InvalidArgument` unless it is the user's, with mode 0700.
+void check_default_folder(const std::string& path);
+
+bool under_slurm();
+
+// Says why a client is refused, naming both users.
+std::string other_user_message(const std::string& path, uid_t daemon_user, uid_t client_user);
+
+}  // namespace cuev::proto

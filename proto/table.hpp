@@ -1,0 +1,137 @@
+// The shared table. Clients and daemons of different releases map it together, so nothing here may move or
+// change meaning: new fields take reserved bytes, and new regions go at the end.
+//
+//   region      one per   written by
+//   ----------  --------  ---------------------------------------------------------------
+//   Header      table     the daemon
+//   Completed   event     the recording stream or thread; the only region that GPUs map
+//   Status      event     the daemon; rarely a new recorder or a sleeper
+//   Issue       event     the recording thread
+//   Handle      event     the daemon, once
+//   Seat        hold      its one holder
+//
+// Regions start on 64 KiB boundaries, and every entry is one cache line. There is no mutex, condition
+// variable or allocator, because each of those hangs when a process dies inside it.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <cuev/ipc_handle.hpp>
+
+#include "support/shared_memory.hpp"
+
+namespace cuev::proto {
+
+using Word = std::atomic<std::uint64_t>;
+using HalfWord = std::atomic<std::uint32_t>;
+
+inline constexpr std::size_t kLine = 64;
+
+struct alignas(kLine) Header {
+  HalfWord stopped;  // the daemon has stopped cleanly
+};
+
+struct alignas(kLine) CompletedLine {
+  Word word;  // the event's base plus its newest completed ticket
+};
+
+struct alignas(kLine) StatusLine {
+  Word generation;  // the id of the event that has the slot
+  Word status;      // `Health` in the low byte; above it, how often a recorder has joined
+  Word last_good;
+  HalfWord epoch;  // what sleepers sleep on; odd while there may be one
+  HalfWord culprit_pid;
+  std::array<std::atomic<char>, 32> culprit_program;
+};
+
+struct alignas(kLine) IssueLine {
+  Word issued;
+  HalfWord owner;  // one more than the seat that is inside `record`, or 0
+};
+
+struct alignas(kLine) HandleLine {
+  IpcHandle handle;
+};
+
+struct alignas(kLine) Seat {
+  Word client;
+  Word generation;
+  Word last_ticket;    // the newest ticket that this holder has put on a stream
+  Word waiting_for;    // the ticket that a sleeping thread wants, or 0
+  Word waiting_since;  // CLOCK_MONOTONIC, in nanoseconds
+  HalfWord slot;
+  HalfWord recorder;
+  HalfWord leaving;  // the holder has closed, or is exiting normally
+};
+
+static_assert(Word::is_always_lock_free && HalfWord::is_always_lock_free);
+static_assert(sizeof(Header) == kLine && offsetof(Header, stopped) == 0);
+static_assert(sizeof(CompletedLine) == kLine && offsetof(CompletedLine, word) == 0);
+static_assert(sizeof(StatusLine) == kLine && offsetof(StatusLine, generation) == 0 &&
+              offsetof(StatusLine, status) == 8 && offsetof(StatusLine, last_good) == 16 &&
+              offsetof(StatusLine, epoch) == 24 && offsetof(StatusLine, culprit_pid) == 28 &&
+              offsetof(StatusLine, culprit_program) == 32);
+static_assert(sizeof(IssueLine) == kLine && offsetof(IssueLine, issued) == 0 &&
+              offsetof(IssueLine, owner) == 8);
+static_assert(sizeof(HandleLine) == kLine && offsetof(HandleLine, handle) == 0);
+static_assert(sizeof(Seat) == kLine && offsetof(Seat, client) == 0 && offsetof(Seat, generation) == 8 &&
+              offsetof(Seat, last_ticket) == 16 && offsetof(Seat, waiting_for) == 24 &&
+              offsetof(Seat, waiting_since) == 32 && offsetof(Seat, slot) == 40 &&
+              offsetof(Seat, recorder) == 44 && offsetof(Seat, leaving) == 48);
+
+// Where the regions lie. The counts travel over the socket: no length is ever read from the table.
+struct Layout {
+  std::uint32_t events = 0;
+  std::uint32_t seats = 0;
+
+  static constexpr std::size_t kAlignment = std::size_t{64} * 1024;
+  static constexpr std::size_t region(std::size_t lines) {
+    return (lines * kLine + kAlignment - 1) / kAlignment * kAlignment;
+  }
+
+  [[nodiscard]] constexpr std::size_t completed_offset() const { return event_region_offset(0); }
+  [[nodiscard]] constexpr std::size_t status_offset() const { return event_region_offset(1); }
+  [[nodiscard]] constexpr std::size_t issue_offset() const { return event_region_offset(2); }
+  [[nodiscard]] constexpr std::size_t handle_offset() const { return event_region_offset(3); }
+  [[nodiscard]] constexpr std::size_t seat_offset() const { return event_region_offset(4); }
+  [[nodiscard]] constexpr std::size_t bytes() const { return seat_offset() + region(seats); }
+
+ private:
+  [[nodiscard]] constexpr std::size_t event_region_offset(std::size_t index) const {
+    return region(1) + index * region(events);
+  }
+};
+
+class Table {
+ public:
+  Table(int fd, Layout layout) : layout_(layout), mapping_(support::map_shared(fd, 0, layout.bytes())) {}
+
+  [[nodiscard]] const Layout& layout() const { return layout_; }
+  [[nodiscard]] Header& header() const { return at<Header>(0, 0); }
+  [[nodiscard]] CompletedLine& completed(std::uint32_t slot) const {
+    return at<CompletedLine>(layout_.completed_offset(), slot);
+  }
+  [[nodiscard]] StatusLine& status(std::uint32_t slot) const {
+    return at<StatusLine>(layout_.status_offset(), slot);
+  }
+  [[nodiscard]] IssueLine& issue(std::uint32_t slot) const {
+    return at<IssueLine>(layout_.issue_offset(), slot);
+  }
+  [[nodiscard]] IpcHandle& handle(std::uint32_t slot) const {
+    return at<HandleLine>(layout_.handle_offset(), slot).handle;
+  }
+  [[nodiscard]] Seat& seat(std::uint32_t index) const { return at<Seat>(layout_.seat_offset(), index); }
+
+ private:
+  template <class Line>
+  [[nodiscard]] Line& at(std::size_t offset, std::uint32_t index) const {
+    return reinterpret_cast<Line*>(static_cast<std::byte*>(mapping_.get_address()) + offset)[index];
+  }
+
+  Layout layout_;
+  support::Mapping mapping_;
+};
+
+}  // namespace cuev::proto

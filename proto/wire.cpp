@@ -1,0 +1,84 @@
+#include "proto/wire.hpp"
+
+#include <array>
+#include <cstring>
+
+#include "support/system_error.hpp"
+
+namespace cuev::proto {
+namespace {
+
+struct alignas(cmsghdr) ControlSpace {
+  std::array<char, CMSG_SPACE(sizeof(int))> bytes{};
+};
+
+bool should_retry_later() { return errno == EAGAIN || errno == EINTR; }
+
+}  // namespace
+
+std::optional<std::string> LineBuffer::take_line() {
+  const std::size_t end = bytes_.find('\n');
+  if (std::min(end, bytes_.size()) > kMaxMessageBytes) {
+    throw LimitExceeded(support::concat("a control message is longer than ", kMaxMessageBytes, " bytes"));
+  }
+  if (end == std::string::npos) return std::nullopt;
+  std::string line = bytes_.substr(0, end);
+  bytes_.erase(0, end + 1);
+  return line;
+}
+
+std::optional<std::size_t> send_some(int socket, std::string_view bytes, int fd) {
+  iovec data{const_cast<char*>(bytes.data()), bytes.size()};
+  msghdr message{};
+  message.msg_iov = &data;
+  message.msg_iovlen = 1;
+  ControlSpace control;
+  if (fd >= 0) {
+    message.msg_control = control.bytes.data();
+    message.msg_controllen = control.bytes.size();
+    auto* header = reinterpret_cast<cmsghdr*>(control.bytes.data());
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    header->cmsg_len = CMSG_LEN(sizeof fd);
+    std::memcpy(CMSG_DATA(header), &fd, sizeof fd);
+  }
+  const ssize_t sent = ::sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+  if (sent >= 0) return static_cast<std::size_t>(sent);
+  if (should_retry_later()) return 0;
+  return std::nullopt;
+}
+
+bool receive_some(int socket, LineBuffer& lines, std::deque<support::UniqueFd>& fds) {
+  std::array<char, 4096> bytes{};
+  iovec data{bytes.data(), bytes.size()};
+  ControlSpace control;
+  msghdr message{};
+  message.msg_iov = &data;
+  message.msg_iovlen = 1;
+  message.msg_control = control.bytes.data();
+  message.msg_controllen = control.bytes.size();
+  const ssize_t received = ::recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+  if (received <= 0) return received < 0 && should_retry_later();
+
+  const cmsghdr* header = CMSG_FIRSTHDR(&message);
+  if (header != nullptr && header->cmsg_type == SCM_RIGHTS && header->cmsg_len >= CMSG_LEN(sizeof(int))) {
+    int fd = -1;
+    std::memcpy(&fd, CMSG_DATA(header), sizeof fd);
+    fds.emplace_back(fd);
+  } else if ((message.msg_flags & MSG_CTRUNC) != 0) {
+    fds.emplace_back();
+  }
+  lines.append({bytes.data(), static_cast<std::size_t>(received)});
+  return true;
+}
+
+ucred peer_of(int socket) {
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0) {
+    support::throw_errno("identify the other end of the socket");
+  }
+  return peer;
+}
+
+}  // namespace cuev::proto

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <boost/interprocess/mapped_region.hpp>
+#include <cstddef>
+
+#include "support/unique_fd.hpp"
+
+namespace cuev::support {
+
+using Mapping = boost::interprocess::mapped_region;
+
+// Zeroed memory whose size is sealed, so that no holder can shrink it under the others.
+UniqueFd create_sealed_memory(const char* label, std::size_t bytes);
+
+// Maps part of `fd` for reading and writing. Never duplicates or closes the descriptor.
+Mapping map_shared(int fd, std::size_t offset, std::size_t bytes);
+
+// Zeroed pages that forked children share, and that a fork therefore never moves.
+Mapping map_anonymous(std::size_t bytes);
+
+}  // namespace cuev::support

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cerrno>
+#include <cuev/errors.hpp>
+#include <system_error>
+
+#include "support/text.hpp"
+
+namespace cuev::support {
+
+// Throws the error that fits `errno`, as "cannot <action>: <reason>".
+template <class... Parts>
+[[noreturn]] void throw_errno(const Parts&... action) {
+  const int code = errno;
+  const std::string message = concat("cannot ", action..., ": ", std::generic_category().message(code));
+  if (code == EMFILE) throw LimitExceeded(message + "; close some objects, or raise `ulimit -n`");
+  if (code == ENFILE || code == ENOMEM || code == ENOSPC) throw LimitExceeded(message);
+  throw Error(message);
+}
+
+}  // namespace cuev::support
