@@ -43,7 +43,9 @@ void Process::at_exit() {
   std::unique_lock lock(process.mutex_);
   const auto sessions = process.sessions_;
   lock.unlock();
-  const support::Deadline deadline(kExitPatience);
+  // This runs once before the driver's exit handlers and once after, on one allowance.
+  if (!process.exit_deadline_) process.exit_deadline_.emplace(kExitPatience);
+  const support::Deadline deadline = *process.exit_deadline_;
   for (const auto& session : sessions) session->prepare_for_exit(deadline);
   process.janitor_.stop(support::Deadline(kJanitorPatience));
 }

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "client/dial.hpp"
@@ -50,6 +51,7 @@ class Process {
   std::vector<std::shared_ptr<Session>> sessions_;  // with lost ones that are still in use
   std::map<std::uint64_t, std::weak_ptr<TableFiles>> table_files_;
   Janitor janitor_;
+  std::optional<support::Deadline> exit_deadline_;
 };
 
 }  // namespace cuev::detail

@@ -51,6 +51,7 @@ namespace cuev::driver {
   X(host_register, cuMemHostRegister, 6050)                          \
   X(host_unregister, cuMemHostUnregister, 4000)                      \
   X(host_get_device_pointer, cuMemHostGetDevicePointer, 3020)        \
+  X(mem_get_info, cuMemGetInfo, 3020)                                \
   X(mem_get_granularity, cuMemGetAllocationGranularity, 10020)       \
   X(mem_create, cuMemCreate, 10020)                                  \
   X(mem_release, cuMemRelease, 10020)                                \

@@ -1,5 +1,7 @@
 #include "proto/messages.hpp"
 
+#include <algorithm>
+#include <array>
 #include <cuev/errors.hpp>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -7,23 +9,20 @@
 #include "support/text.hpp"
 
 namespace cuev::proto {
-
-NLOHMANN_JSON_SERIALIZE_ENUM(Op, {{Op::unknown, "unknown"},
-                                  {Op::hello, "hello"},
-                                  {Op::create, "create"},
-                                  {Op::open, "open"},
-                                  {Op::close, "close"},
-                                  {Op::share, "share"},
-                                  {Op::remove, "remove"}})
-NLOHMANN_JSON_SERIALIZE_ENUM(Kind, {{Kind::unknown, "unknown"},
-                                    {Kind::ipc, "ipc"},
-                                    {Kind::counter, "counter"},
-                                    {Kind::buffer, "buffer"}})
-
 namespace {
 
 using nlohmann::json;
 using support::concat;
+
+// Plain constants, because a client's thread may still send while exit destroys static objects.
+template <class Enum>
+constexpr auto names_of() {
+  if constexpr (std::is_same_v<Enum, Op>) {
+    return std::array{"unknown", "hello", "create", "open", "close", "share", "remove"};
+  } else {
+    return std::array{"unknown", "ipc", "counter", "buffer"};
+  }
+}
 
 template <class Visit>
 void each_field(Request& message, Visit visit) {
@@ -69,7 +68,12 @@ void each_field(Reply& message, Visit visit) {
 
 template <class Value>
 void write(json& object, const char* key, const Value& value) {
-  if (value != Value{}) object[key] = value;
+  if (value == Value{}) return;
+  if constexpr (std::is_enum_v<Value>) {
+    object[key] = names_of<Value>().at(static_cast<std::size_t>(value));
+  } else {
+    object[key] = value;
+  }
 }
 
 void write(json& object, const char* key, const std::optional<std::string>& value) {
@@ -84,7 +88,13 @@ void read(const json& field, const char* key, Value& value) {
       throw InvalidArgument(concat("the message's \"", key, "\" is not a whole number in range"));
     }
   }
-  field.get_to(value);
+  if constexpr (std::is_enum_v<Value>) {
+    constexpr auto names = names_of<Value>();
+    const auto found = std::find(names.begin(), names.end(), field.get<std::string>());
+    value = found != names.end() ? static_cast<Value>(found - names.begin()) : Value::unknown;
+  } else {
+    field.get_to(value);
+  }
 }
 
 void read(const json& field, const char* /*key*/, std::optional<std::string>& value) {

@@ -6,6 +6,7 @@
 
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
 #include <iostream>
 #include <thread>
 #include <utility>
@@ -64,6 +65,17 @@ bool ChildProcess::reap(int flags) {
   if (reaped == pid_) result_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
   if (reaped < 0 && errno != EINTR) result_ = 1;
   return result_.has_value();
+}
+
+void exec(std::vector<std::string> command) {
+  std::vector<char*> arguments(command.size() + 1);
+  std::transform(command.begin(), command.end(), arguments.begin(), [](auto& text) { return text.data(); });
+  ::execvp(arguments[0], arguments.data());
+  throw_errno("run ", command[0]);
+}
+
+std::string beside_this_program(const std::string& name) {
+  return std::filesystem::read_symlink("/proc/self/exe").replace_filename(name);
 }
 
 }  // namespace cuev::support

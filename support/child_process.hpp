@@ -4,6 +4,8 @@
 
 #include <functional>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "support/deadline.hpp"
 
@@ -35,5 +37,10 @@ class ChildProcess {
   pid_t pid_;
   std::optional<int> result_;
 };
+
+// Replaces this process with `command`, found on the PATH.
+[[noreturn]] void exec(std::vector<std::string> command);
+
+std::string beside_this_program(const std::string& name);
 
 }  // namespace cuev::support

@@ -18,4 +18,15 @@ Mapping map_shared(int fd, std::size_t offset, std::size_t bytes);
 // Zeroed pages that forked children share, and that a fork therefore never moves.
 Mapping map_anonymous(std::size_t bytes);
 
+// A value that forked processes share. It starts as zero bytes.
+template <class Value>
+class Shared {
+ public:
+  Value& operator*() const { return *static_cast<Value*>(memory_.get_address()); }
+  Value* operator->() const { return &**this; }
+
+ private:
+  Mapping memory_ = map_anonymous(sizeof(Value));
+};
+
 }  // namespace cuev::support

@@ -1,0 +1,45 @@
+cuev_find(GTest "libgtest-dev and libgmock-dev")
+include(GoogleTest)
+
+add_library(cuev_simulated_driver SHARED
+  sim/contexts.cpp sim/entry.cpp sim/events.cpp sim/memory.cpp sim/streams.cpp)
+set_target_properties(cuev_simulated_driver PROPERTIES
+  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/sim)
+target_link_libraries(cuev_simulated_driver PRIVATE cuev_driver)
+
+add_executable(cuev-tests
+  harness/allocations.cpp harness/daemon.cpp harness/lane.cpp harness/main.cpp harness/processes.cpp
+  suite/autostart_test.cpp suite/buffer_test.cpp suite/daemon_test.cpp suite/demo_test.cpp
+  suite/departure_test.cpp suite/devices_test.cpp suite/fork_test.cpp suite/names_test.cpp
+  suite/ordering_test.cpp suite/systemd_test.cpp suite/waiting_test.cpp
+  unit/gpu_worker_test.cpp unit/proto_test.cpp unit/registry_test.cpp)
+target_link_libraries(cuev-tests PRIVATE cuev::cuev cuev_daemon GTest::gmock GTest::gtest)
+# GoogleTest's macros hold an else of their own.
+target_compile_options(cuev-tests PRIVATE -O1 -Wno-dangling-else)
+add_dependencies(cuev-tests cuev-ipc-demo cuev_simulated_driver)
+
+set(needs_driver "*/Counter:*/Ipc:Cuda*")
+set(needs_simulator "Simulated*")
+set(use_simulator LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/sim)
+
+function(cuev_register label filter)
+  gtest_discover_tests(cuev-tests TEST_PREFIX ${label}. TEST_FILTER ${filter} NO_PRETTY_VALUES
+    DISCOVERY_TIMEOUT 60 PROPERTIES LABELS ${label} ${ARGN})
+endfunction()
+cuev_register(host "-${needs_driver}:${needs_simulator}")
+cuev_register(sim "${needs_driver}:${needs_simulator}"
+  ENVIRONMENT ${use_simulator} ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=unset:)
+cuev_register(gpu "${needs_driver}")
+
+foreach(part library units)
+  add_test(NAME host.Install.${part} COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/install/check.sh
+    ${part} ${PROJECT_BINARY_DIR} ${CMAKE_COMMAND} ${CMAKE_CXX_COMPILER})
+  set_tests_properties(host.Install.${part} PROPERTIES
+    LABELS host SKIP_RETURN_CODE 77 RESOURCE_LOCK install TIMEOUT 300)
+endforeach()
+
+if(TARGET cuev-bench)
+  add_test(NAME sim.Bench.EveryRowRuns COMMAND cuev-bench --quick --json)
+  set_tests_properties(sim.Bench.EveryRowRuns PROPERTIES
+    LABELS sim ENVIRONMENT ${use_simulator} ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=unset: TIMEOUT 300)
+endif()

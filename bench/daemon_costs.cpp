@@ -1,0 +1,87 @@
+#include "bench/daemon_costs.hpp"
+
+#include <fstream>
+
+#include "driver/context.hpp"
+#include "support/text.hpp"
+
+namespace cuev::bench {
+namespace {
+
+constexpr double kMebibyte = 1 << 20;
+
+double resident(pid_t process) {
+  double total_pages = 0;
+  double resident_pages = 0;
+  std::ifstream(support::concat("/proc/", process, "/statm")) >> total_pages >> resident_pages;
+  return resident_pages * static_cast<double>(::sysconf(_SC_PAGESIZE)) / kMebibyte;
+}
+
+// A daemon with some counters alive.
+class Crowd {
+ public:
+  Crowd(const PrivateDaemon& daemon, int size) : daemon_(daemon), client_(daemon.connect()) {
+    for (int i = 0; i < size; ++i)
+      alive_.push_back(client_.create_counter(support::concat("job42/worker/", i, "/ready")));
+  }
+
+  void time_cycles(int count) {
+    const double cpu_at_start = cpu_microseconds() + cpu_microseconds(daemon_.pid());
+    for (int i = 0; i < count; ++i) {
+      const auto start = Clock::now();
+      auto created = client_.create_counter("cycle");
+      client_.open_event("cycle").close();
+      created.close();
+      times_.push_back(microseconds(Clock::now() - start));
+    }
+    cpu_ += cpu_microseconds() + cpu_microseconds(daemon_.pid()) - cpu_at_start;
+  }
+
+  [[nodiscard]] Stats stats() const { return summarise(times_, cpu_ / static_cast<double>(times_.size())); }
+
+ private:
+  const PrivateDaemon& daemon_;
+  Client client_;
+  std::vector<SharedEvent> alive_;
+  std::vector<double> times_;
+  double cpu_ = 0;
+};
+
+double free_gpu_memory() {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  driver::cuda().mem_get_info(&free, &total);
+  return static_cast<double>(free) / kMebibyte;
+}
+
+}  // namespace
+
+Crowding measure_crowding() {
+  const PrivateDaemon quiet;
+  const PrivateDaemon busy;
+  return in_fresh_process([&] {
+    Crowd few(quiet, 100);
+    Crowd many(busy, samples(60'000));
+    for (int block = 0; block < samples(10); ++block) {
+      few.time_cycles(samples(300));
+      many.time_cycles(samples(300));
+    }
+    return Crowding{{many.stats(), few.stats()}, resident(quiet.pid()), resident(busy.pid())};
+  });
+}
+
+GpuFootprint measure_gpu_footprint() {
+  return in_fresh_process([] {
+    driver::start();
+    const driver::PrimaryContext context(0);
+    const driver::ContextScope scope(context.get());
+    const double without = free_gpu_memory();
+    const PrivateDaemon daemon;
+    const auto counter = daemon.connect().create_counter();
+    const double with_counter = free_gpu_memory();
+    const auto event = daemon.connect().create_event();
+    return GpuFootprint{without - with_counter, without - free_gpu_memory()};
+  });
+}
+
+}  // namespace cuev::bench

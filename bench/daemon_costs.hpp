@@ -1,0 +1,23 @@
+#pragma once
+
+#include "bench/measure.hpp"
+
+namespace cuev::bench {
+
+struct Crowding {
+  Comparison cycle;     // create, open and close: with 60,000 counters alive, against with 100
+  double few_resident;  // MiB
+  double many_resident;
+};
+
+Crowding measure_crowding();
+
+// MiB of GPU memory that go when a daemon gets its first event of each kind.
+struct GpuFootprint {
+  double counter;
+  double ipc;
+};
+
+GpuFootprint measure_gpu_footprint();
+
+}  // namespace cuev::bench

@@ -1,0 +1,144 @@
+#include "bench/links.hpp"
+
+#include <array>
+
+#include "driver/memory.hpp"
+#include "support/system_error.hpp"
+
+namespace cuev::bench {
+namespace {
+
+using driver::cuda;
+
+template <class Value>
+using Pair = std::array<Value, 2>;
+
+template <class Value>
+Value& mine(Pair<Value>& pair, const Place& place) {
+  return place.side == 0 ? pair[0] : pair[1];
+}
+template <class Value>
+Value& theirs(Pair<Value>& pair, const Place& place) {
+  return place.side == 0 ? pair[1] : pair[0];
+}
+
+class Pipe {
+ public:
+  Pipe() {
+    Pair<int> ends{};
+    if (::pipe(ends.data()) != 0) support::throw_errno("create a pipe");
+    out_.reset(ends[0]);
+    in_.reset(ends[1]);
+  }
+  template <class Value>
+  void write(const Value& value) const {
+    if (::write(in_.get(), &value, sizeof value) != sizeof value) support::throw_errno("write a pipe");
+  }
+  template <class Value>
+  [[nodiscard]] Value read() const {
+    Value value{};
+    if (::read(out_.get(), &value, sizeof value) != sizeof value) support::throw_errno("read a pipe");
+    return value;
+  }
+
+ private:
+  support::UniqueFd out_;
+  support::UniqueFd in_;
+};
+
+Link cuev_link(SharedEvent first, SharedEvent second) {
+  const auto events =
+      std::make_shared<Pair<SharedEvent>>(Pair<SharedEvent>{std::move(first), std::move(second)});
+  return [events](const Place& place) -> End {
+    const SharedEvent& out = mine(*events, place);
+    const SharedEvent& in = theirs(*events, place);
+    End end{[&out](std::uint64_t) { out.record(host); },
+            [&in](std::uint64_t round) { in.synchronize(Ticket{round}); }};
+    if (place.stream != nullptr) end.signal = [&out, place](std::uint64_t) { out.record(place.stream); };
+    if (place.stream_waits)
+      end.await = [&in, place](std::uint64_t round) { in.block(place.stream, Ticket{round}); };
+    return end;
+  };
+}
+
+Link pipe_link() {
+  return [pipes = std::make_shared<Pair<Pipe>>()](const Place& place) -> End {
+    return {[&out = mine(*pipes, place)](std::uint64_t) { out.write('x'); },
+            [&in = theirs(*pipes, place)](std::uint64_t) { static_cast<void>(in.read<char>()); }};
+  };
+}
+
+// A raw event cannot be waited for before it is recorded, so a pipe says when it has been.
+Link event_and_pipe_link() {
+  return [pipes = std::make_shared<Pair<Pipe>>()](const Place& place) -> End {
+    const Pipe& out = mine(*pipes, place);
+    const Pipe& in = theirs(*pipes, place);
+    CUevent own = nullptr;
+    CUevent other = nullptr;
+    CUipcEventHandle handle{};
+    cuda().event_create(&own, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING);
+    cuda().ipc_get_event_handle(&handle, own);
+    out.write(handle);
+    cuda().ipc_open_event_handle(&other, in.read<CUipcEventHandle>());
+    return {[&out, own, place](std::uint64_t) {
+              cuda().event_record(own, place.stream);
+              out.write('x');
+            },
+            [&in, other, place](std::uint64_t) {
+              static_cast<void>(in.read<char>());
+              if (place.stream_waits) return cuda().stream_wait_event(place.stream, other, 0);
+              cuda().event_synchronize(other);
+            }};
+  };
+}
+
+struct alignas(64) Word {
+  std::atomic<std::uint64_t> value;
+};
+
+void spin_until(const Word& word, std::uint64_t value) {
+  while (word.value.load(std::memory_order_acquire) < value) {
+  }
+}
+
+Link stream_write_link() {
+  return [words = std::make_shared<support::Shared<Pair<Word>>>()](const Place& place) -> End {
+    const auto pinned = std::make_shared<driver::HostRegistration>(&**words, sizeof(Pair<Word>));
+    const CUdeviceptr out = pinned->address() + (place.side == 0 ? 0 : sizeof(Word));
+    return {
+        [pinned, out, place](std::uint64_t round) { cuda().stream_write_value(place.stream, out, round, 0); },
+        [&in = theirs(**words, place)](std::uint64_t round) { spin_until(in, round); }};
+  };
+}
+
+// One word for both directions: side 0 makes it odd, and side 1 even.
+Link spin_link() {
+  return [shared = std::make_shared<support::Shared<Word>>()](const Place& place) -> End {
+    const std::uint64_t first = place.side == 0 ? 1 : 0;
+    return {[&word = **shared, first](std::uint64_t round) {
+              word.value.store(2 * round - first, std::memory_order_release);
+            },
+            [&word = **shared, first](std::uint64_t round) { spin_until(word, 2 * round - 1 + first); }};
+  };
+}
+
+}  // namespace
+
+Link make_link(Method method, const Client& client) {
+  switch (method) {
+    case Method::counter:
+      return cuev_link(client.create_counter(), client.create_counter());
+    case Method::ipc:
+      return cuev_link(client.create_event(), client.create_event());
+    case Method::event_and_pipe:
+      return event_and_pipe_link();
+    case Method::stream_write:
+      return stream_write_link();
+    case Method::spin:
+      return spin_link();
+    default:
+      return pipe_link();
+  }
+}
+
+}  // namespace cuev::bench

@@ -1,0 +1,33 @@
+// The ways for two processes to signal each other that the round trips compare.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "bench/measure.hpp"
+#include "driver/api.hpp"
+
+namespace cuev::bench {
+
+enum class Method { counter, ipc, event_and_pipe, stream_write, pipe, pipe_on_one_core, spin };
+
+// One process's end. Rounds count from 1.
+struct End {
+  std::function<void(std::uint64_t round)> signal;
+  std::function<void(std::uint64_t round)> await;
+};
+
+// Where an end's signals and waits go. With no stream, both are on the host.
+struct Place {
+  int side;  // 0 or 1
+  CUstream stream;
+  bool stream_waits;
+};
+
+// Made before the fork. Each process then asks it for its end.
+using Link = std::function<End(const Place&)>;
+
+Link make_link(Method method, const Client& client);
+
+}  // namespace cuev::bench

@@ -1,0 +1,126 @@
+#include "bench/rows.hpp"
+
+#include <future>
+
+#include "bench/daemon_costs.hpp"
+#include "bench/round_trips.hpp"
+#include "bench/waits.hpp"
+#include "support/text.hpp"
+
+namespace cuev::bench {
+namespace {
+
+using support::concat;
+
+Goal faster(double times) { return {Goal::Type::times_faster, times}; }
+Goal within(double times) { return {Goal::Type::within_times, times}; }
+Goal at_most(double figure) { return {Goal::Type::at_most, figure}; }
+
+template <class... Call>
+auto once(Call... call) {
+  return std::async(std::launch::deferred, call...).share();
+}
+
+Comparison single(double figure) { return {{figure, figure}, {}}; }
+
+const char* name_of(Method method) {
+  switch (method) {
+    case Method::counter:
+      return "counter";
+    case Method::ipc:
+      return "ipc";
+    case Method::event_and_pipe:
+      return "event+pipe";
+    case Method::stream_write:
+      return "bare-write";
+    case Method::pipe:
+      return "pipe";
+    case Method::pipe_on_one_core:
+      return "one-core-pipe";
+    default:
+      return "bare-spin";
+  }
+}
+
+struct Match {
+  Method ours;
+  Method theirs;
+  Goal goal = {};
+};
+
+void add_round_trips(std::vector<Row>& rows, const std::string& name, Work work, bool stream_waits,
+                     const std::vector<Match>& matches) {
+  Scenario scenario{work, stream_waits, {}};
+  for (const Match& match : matches) {
+    for (const Method method : {match.ours, match.theirs}) {
+      if (std::count(scenario.methods.begin(), scenario.methods.end(), method) == 0)
+        scenario.methods.push_back(method);
+    }
+  }
+  const auto results = once(measure_round_trips, scenario);
+  for (const Match& match : matches) {
+    rows.push_back(
+        {concat("trip/", name, '/', name_of(match.ours)), name_of(match.theirs), "us", match.goal, [=] {
+           return Comparison{results.get().at(match.ours), results.get().at(match.theirs)};
+         }});
+  }
+}
+
+}  // namespace
+
+bool Goal::met_by(const Comparison& result) const {
+  if (type == Type::times_faster) return result.baseline.p50 >= figure * result.cuev.p50;
+  if (type == Type::within_times) return result.cuev.p50 <= figure * result.baseline.p50;
+  return result.cuev.p99 <= figure;
+}
+
+std::string Goal::text() const {
+  if (type == Type::times_faster) return concat(figure, "x faster");
+  return type == Type::within_times ? concat("within ", figure, "x") : concat("at most ", figure);
+}
+
+std::vector<Row> host_rows() {
+  std::vector<Row> rows;
+  add_round_trips(rows, "host-only", Work::host_only, false,
+                  {{Method::counter, Method::pipe, faster(8)},
+                   {Method::counter, Method::pipe_on_one_core, faster(8)},
+                   {Method::counter, Method::spin, within(2)}});
+  const auto crowding = once(measure_crowding);
+  rows.insert(
+      rows.end(),
+      {{"query/counter", "atomic-load", "ns", {}, [] { return measure_query(false); }},
+       {"kill-until-told/host", "", "ms", at_most(100), [] { return measure_kill(false); }},
+       {"create-open-close/60000", "100-alive", "us", within(1.5), [=] { return crowding.get().cycle; }},
+       {"daemon/resident/100", "", "MiB", at_most(40), [=] { return single(crowding.get().few_resident); }},
+       {"daemon/resident/60000", "", "MiB", at_most(40),
+        [=] { return single(crowding.get().many_resident); }}});
+  return rows;
+}
+
+std::vector<Row> gpu_rows() {
+  constexpr Method counter = Method::counter;
+  constexpr Method raw = Method::event_and_pipe;
+  const Match ipc{Method::ipc, raw, within(1.05)};
+  std::vector<Row> rows;
+  add_round_trips(rows, "idle/host-waits", Work::nothing, false,
+                  {{counter, raw, faster(25)}, {counter, Method::stream_write, within(1.15)}, ipc});
+  add_round_trips(rows, "idle/stream-waits", Work::nothing, true, {{counter, raw}, ipc});
+  add_round_trips(rows, "upload/host-waits", Work::upload, false, {{counter, raw}, ipc});
+  add_round_trips(rows, "upload/stream-waits", Work::upload, true, {{counter, raw, faster(12)}, ipc});
+  add_round_trips(rows, "kernel/host-waits", Work::kernel, false, {{counter, raw, within(1.05)}, ipc});
+  add_round_trips(rows, "kernel/stream-waits", Work::kernel, true, {{counter, raw, within(1.05)}, ipc});
+
+  const auto wait = once(measure_long_wait);
+  const auto footprint = once(measure_gpu_footprint);
+  rows.insert(
+      rows.end(),
+      {{"wait-500ms/cpu", "event-sync", "%", at_most(2), [=] { return wait.get().cpu_percent; }},
+       {"wait-500ms/lateness", "event-sync", "us", at_most(1000), [=] { return wait.get().lateness; }},
+       {"query/ipc", "event-query", "ns", {}, [] { return measure_query(true); }},
+       {"kill-until-told/gpu", "", "ms", at_most(100), [] { return measure_kill(true); }},
+       {"daemon/gpu-memory/counter", "", "MiB", at_most(0), [=] { return single(footprint.get().counter); }},
+       {"daemon/gpu-memory/ipc", "", "MiB", at_most(300), [=] { return single(footprint.get().ipc); }}});
+  return rows;
+}
+
+}  // namespace cuev::bench

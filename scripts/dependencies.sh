@@ -1,0 +1,100 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# Finds or installs what cuev needs. Expects $build; sets $cuda_headers, $clang_format and $clang_tidy.
+# When nothing is missing, it uses no network and needs no privilege.
+
+# Formatting differs between releases, so one is preferred wherever the distribution has it.
+clang_version=16
+# CUDA 12's wheels had a suffix; this is the plain one, from NVIDIA.
+cuda_wheel=nvidia-cuda-runtime==13.0.96
+
+missing=()
+
+have_program() { command -v "$1" >/dev/null; }
+
+have_header() {
+  local folder folders
+  IFS=: read -ra folders <<<"/usr:/usr/local:${CMAKE_PREFIX_PATH:-}"
+  for folder in "${folders[@]}"; do
+    [[ -e $folder/include/$1 ]] && return 0
+  done
+  return 1
+}
+
+have_test_libraries() { have_header gtest/gtest.h && have_header gmock/gmock.h; }
+
+# A package is given as alternatives, "best|next".
+want_program() { have_program "$1" || missing+=("$2"); }
+want_header() { have_header "$1" || missing+=("$2"); }
+
+find_cuda_headers() {
+  local folder
+  for folder in "${CUDA_HOME:-}" "${CUDA_PATH:-}" /usr/local/cuda /opt/cuda /usr "$build/cuda/nvidia/cu13"; do
+    cuda_headers=$folder/include
+    [[ -n $folder ]] && grep -qs PFN_cuCtxGetId_v12000 "$cuda_headers/cudaTypedefs.h" && return 0
+  done
+  return 1
+}
+
+want_build() {
+  want_program "${CXX:-c++}" g++
+  want_program cmake cmake
+  want_program ninja ninja-build
+  want_header boost/asio.hpp "libboost1.81-dev|libboost-dev"
+  want_header nlohmann/json.hpp nlohmann-json3-dev
+  want_header CLI/CLI.hpp libcli11-dev
+  want_header spdlog/spdlog.h libspdlog-dev
+  find_cuda_headers || python3 -m pip --version &>/dev/null || missing+=(python3-pip)
+}
+
+want_test() {
+  want_header gtest/gtest.h libgtest-dev
+  want_header gmock/gmock.h libgmock-dev
+  want_program pkg-config pkg-config
+}
+
+want_bench() { want_header benchmark/benchmark.h libbenchmark-dev; }
+
+want_lint() {
+  want_program shellcheck shellcheck
+  local tool
+  for tool in clang-format clang-tidy; do
+    have_program "$tool-$clang_version" || missing+=("$tool-$clang_version")
+  done
+  clang_format=clang-format-$clang_version
+  clang_tidy=clang-tidy-$clang_version
+}
+
+# Elsewhere the tests that need systemd say that they were skipped.
+want_ci() {
+  want_program systemd-analyze systemd
+  want_program "clang++-$clang_version" "clang-$clang_version"
+}
+
+as_root() {
+  if [[ $EUID -eq 0 ]]; then "$@"; else sudo "$@"; fi
+}
+
+install_packages() {
+  if ! have_program apt-get; then
+    echo "Install your system's equivalents of these Debian packages, then try again: ${missing[*]}"
+    exit 1
+  fi
+  as_root apt-get update -qq
+  local wanted packages=()
+  for wanted in "${missing[@]}"; do
+    if [[ $wanted == *'|'* && -z $(apt-cache madison "${wanted%%|*}") ]]; then wanted=${wanted#*|}; fi
+    packages+=("${wanted%%|*}")
+  done
+  echo "Installing ${packages[*]}"
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${packages[@]}"
+}
+
+install_missing() {
+  local group
+  for group in "$@"; do "want_$group"; done
+  [[ ${#missing[@]} -eq 0 ]] || install_packages >&2
+  find_cuda_headers && return 0
+  echo "There is no CUDA toolkit: fetching its headers from $cuda_wheel" >&2
+  python3 -m pip install --quiet --no-deps --only-binary :all: --target "$build/cuda" "$cuda_wheel" >&2
+  find_cuda_headers
+}

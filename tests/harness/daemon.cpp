@@ -1,0 +1,113 @@
+#include "tests/harness/daemon.hpp"
+
+#include <poll.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "proto/rendezvous.hpp"
+#include "support/system_error.hpp"
+
+namespace cuev::test {
+namespace {
+
+support::UniqueFd connect_to(const std::string& path) {
+  const sockaddr_un address = proto::socket_address(path);
+  support::UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0)
+    socket.reset();
+  return socket;
+}
+
+std::vector<std::string> command(const std::string& socket, const std::vector<std::string>& flags) {
+  std::vector<std::string> words{built("cuevd"), "--socket", socket};
+  words.insert(words.end(), flags.begin(), flags.end());
+  return words;
+}
+
+}  // namespace
+
+RawClient::RawClient(const std::string& path) : socket_(connect_to(path)) {
+  if (!socket_) support::throw_errno("connect to ", path);
+}
+
+void RawClient::send(std::string_view bytes) const {
+  ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+}
+
+std::optional<proto::Reply> RawClient::receive() {
+  for (;;) {
+    if (const auto line = lines_.take_line()) return proto::decode_reply(*line);
+    pollfd wanted{socket_.get(), POLLIN, 0};
+    if (::poll(&wanted, 1, std::chrono::milliseconds(kPatience).count()) == 0)
+      throw std::runtime_error("no reply");
+    if (!proto::receive_some(socket_.get(), lines_, fds_)) return std::nullopt;
+  }
+}
+
+support::UniqueFd RawClient::take_fd() { return std::move(fds_.at(0)); }
+
+std::optional<pid_t> listener_of(const std::string& path) {
+  const auto socket = connect_to(path);
+  return socket ? std::optional(proto::peer_of(socket.get()).pid) : std::nullopt;
+}
+
+void end_adopted(pid_t pid, int signal) {
+  ::kill(pid, signal);
+  wait_until("an adopted process to end", [&] { return ::waitpid(pid, nullptr, WNOHANG) == pid; });
+}
+
+std::vector<std::filesystem::path> driver_files_of(pid_t pid) {
+  const std::string prefix = support::concat("cuda.shm.", std::hex, ::geteuid(), '.', pid, '.');
+  std::vector<std::filesystem::path> files;
+  for (const auto& entry : std::filesystem::directory_iterator("/dev/shm")) {
+    if (entry.path().filename().native().starts_with(prefix)) files.push_back(entry.path());
+  }
+  return files;
+}
+
+// The table's descriptor is closed here, before this process has a lock that closing it would drop.
+Daemon::Daemon(const std::vector<std::string>& flags, const Environment& environment)
+    : program_(command(socket(), flags), environment) {
+  wait_until("cuevd to listen", [&] { return listener_of(socket()).has_value(); });
+  RawClient client(socket());
+  client.send(proto::encode(proto::Request{.id = 1, .op = proto::Op::hello}));
+  const proto::Reply hello = client.receive().value_or(proto::Reply{});
+  table_ = std::make_unique<proto::Table>(client.take_fd().get(), proto::Layout{hello.events, hello.seats});
+}
+
+Daemon::~Daemon() {
+  stop();
+  if (testing::Test::HasFailure()) std::cerr << "cuevd's log:\n" << program_.err();
+  std::error_code ignored;
+  for (const auto& file : driver_files_of(pid())) std::filesystem::remove(file, ignored);
+}
+
+int Daemon::stop() {
+  program_.process().signal(SIGTERM);
+  program_.process().signal(SIGCONT);
+  return program_.finish();
+}
+
+// Seats are handed out from the start, so the first unused one ends the search.
+int Daemon::count_seats(const std::function<bool(const proto::Seat&)>& wanted) const {
+  int count = 0;
+  for (std::uint32_t index = 0; index < table_->layout().seats && table_->seat(index).generation != 0;
+       ++index) {
+    const proto::Seat& seat = table_->seat(index);
+    if (seat.client != 0 && wanted(seat)) ++count;
+  }
+  return count;
+}
+
+int Daemon::holds() const {
+  return count_seats([](const proto::Seat& /*seat*/) { return true; });
+}
+
+void Daemon::await_sleepers(int count) const {
+  wait_until("waiters to sleep", [&] {
+    return count_seats([](const proto::Seat& seat) { return seat.waiting_for != 0; }) == count;
+  });
+}
+
+}  // namespace cuev::test

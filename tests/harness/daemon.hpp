@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cuev/cuev.hpp>
+
+#include "proto/messages.hpp"
+#include "proto/table.hpp"
+#include "proto/wire.hpp"
+#include "tests/harness/processes.hpp"
+
+namespace cuev::test {
+
+// A connection that speaks the protocol by hand.
+class RawClient {
+ public:
+  explicit RawClient(const std::string& path);
+
+  void send(std::string_view bytes) const;
+
+  // None once the daemon has hung up.
+  std::optional<proto::Reply> receive();
+
+  support::UniqueFd take_fd();
+
+ private:
+  support::UniqueFd socket_;
+  proto::LineBuffer lines_;
+  std::deque<support::UniqueFd> fds_;
+};
+
+// The pid of the process that listens on `path`, if one does.
+std::optional<pid_t> listener_of(const std::string& path);
+
+// Ends a process that detached from one of this test's, and waits for it.
+void end_adopted(pid_t pid, int signal);
+
+// The files that the driver keeps for a process under /dev/shm.
+std::vector<std::filesystem::path> driver_files_of(pid_t pid);
+
+// A real cuevd on a private socket.
+class Daemon {
+ public:
+  explicit Daemon(const std::vector<std::string>& flags = {}, const Environment& environment = {});
+  Daemon(const Daemon&) = delete;
+  Daemon& operator=(const Daemon&) = delete;
+  ~Daemon();
+
+  [[nodiscard]] std::string socket() const { return folder_ / "run/cuevd.sock"; }
+  [[nodiscard]] const TempFolder& folder() const { return folder_; }
+  [[nodiscard]] Client connect() const { return Client::connect({.socket = socket(), .timeout = kPatience}); }
+  Program& program() { return program_; }
+  pid_t pid() { return program_.process().pid(); }
+
+  // Sends SIGTERM, and returns the exit code.
+  int stop();
+
+  // What the table shows.
+  [[nodiscard]] int holds() const;
+  void await_sleepers(int count) const;
+
+ private:
+  [[nodiscard]] int count_seats(const std::function<bool(const proto::Seat&)>& wanted) const;
+
+  TempFolder folder_;
+  Program program_;
+  std::unique_ptr<proto::Table> table_;
+};
+
+}  // namespace cuev::test

@@ -1,0 +1,54 @@
+// Tests whose names end in /Counter or /Ipc, or start with Cuda, need a driver. CMake registers them twice:
+// over the simulated driver, and over a real GPU.
+#pragma once
+
+#include "tests/harness/daemon.hpp"
+#include "tests/harness/lane.hpp"
+
+namespace cuev::test {
+
+class DaemonTest : public testing::Test {
+ protected:
+  Daemon daemon;
+  Client client = daemon.connect();
+};
+
+class CudaTest : public DaemonTest {
+ protected:
+  void SetUp() override {
+    if (Device::count() == 0) GTEST_SKIP() << "there is no GPU";
+  }
+};
+
+enum class Mode { Host, Counter, Ipc };
+
+inline std::string mode_name(const testing::TestParamInfo<Mode>& info) {
+  return info.param == Mode::Host ? "Host" : info.param == Mode::Counter ? "Counter" : "Ipc";
+}
+
+class ModeTest : public DaemonTest, public testing::WithParamInterface<Mode> {
+ protected:
+  void SetUp() override {
+    if (on_gpu() && Device::count() == 0) GTEST_SKIP() << "there is no GPU";
+  }
+
+  static bool on_gpu() { return GetParam() != Mode::Host; }
+  static Lane make_lane() { return Lane(on_gpu() ? std::optional(0) : std::nullopt); }
+
+  SharedEvent create(OptionalName name, EventOptions options = {}) {
+    return GetParam() == Mode::Ipc ? client.create_event(name, Device::ordinal(0), options)
+                                   : client.create_counter(name, options);
+  }
+
+  SharedBuffer create_memory(std::size_t bytes = 4096) {
+    return on_gpu() ? client.create_buffer("memory", bytes, Device::ordinal(0))
+                    : client.create_buffer("memory", bytes, host);
+  }
+};
+
+#define CUEV_IN_EVERY_MODE(Suite) \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(Mode::Host, Mode::Counter, Mode::Ipc), mode_name)
+#define CUEV_ON_STREAMS(Suite) \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(Mode::Counter, Mode::Ipc), mode_name)
+
+}  // namespace cuev::test

@@ -1,0 +1,81 @@
+#include "tests/harness/lane.hpp"
+
+#include <cstring>
+#include <thread>
+
+#include "driver/gpus.hpp"
+
+namespace cuev::test {
+namespace {
+
+using driver::cuda;
+
+constexpr std::size_t kStagingWords = std::size_t{1} << 17;
+
+// Never undone: unregistering would wait for streams that a test leaves stuck on purpose.
+CUdeviceptr register_for_good(void* memory, std::size_t bytes) {
+  CUdeviceptr address = 0;
+  if (cuda().host_get_device_pointer.unchecked(&address, memory, 0) == CUDA_SUCCESS) return address;
+  return (new driver::HostRegistration(memory, bytes))->address();
+}
+
+}  // namespace
+
+Lane::Lane(std::optional<int> gpu)
+    : staging_(static_cast<std::uint64_t*>(
+          (new support::Mapping(support::map_anonymous(kStagingWords * sizeof *staging_)))->get_address())) {
+  if (!gpu) return;
+  stream_.emplace(driver::find_gpu(driver::visible_gpus().at(static_cast<std::size_t>(*gpu))));
+  register_for_good(staging_, kStagingWords * sizeof *staging_);
+}
+
+Ticket Lane::record(const SharedEvent& event) const {
+  return stream_ ? event.record(stream()) : event.record(host);
+}
+
+void Lane::block(const SharedEvent& event, Ticket ticket) const {
+  if (stream_) return event.block(stream(), ticket, kPatience);
+  event.synchronize(ticket, kPatience);
+}
+
+void Lane::hold_until(const Signal& signal) {
+  if (!stream_) return signal.await();
+  const CUdeviceptr word = register_for_good(signal.address(), sizeof(std::uint64_t));
+  cuda().stream_wait_value(stream(), word, 1, CU_STREAM_WAIT_VALUE_GEQ);
+}
+
+std::uint64_t& Lane::next_word() {
+  if (used_ == kStagingWords) throw std::length_error("the lane's staging memory is used up");
+  return staging_[used_++];
+}
+
+void Lane::store(void* cell, std::uint64_t value) {
+  const std::uint64_t& word = next_word() = value;
+  if (stream_) return stream_->upload(cell, &word, sizeof word);
+  std::memcpy(cell, &word, sizeof word);
+}
+
+const std::uint64_t& Lane::load(const void* cell) {
+  std::uint64_t& word = next_word() = UINT64_MAX;
+  if (stream_) {
+    stream_->download(&word, cell, sizeof word);
+  } else {
+    std::memcpy(&word, cell, sizeof word);
+  }
+  return word;
+}
+
+void Lane::finish() const {
+  if (stream_)
+    wait_until("a stream to finish",
+               [&] { return cuda().stream_query.unchecked(stream()) != CUDA_ERROR_NOT_READY; });
+  if (stream_) stream_->synchronize();
+}
+
+// That something does not happen is no state to wait for, so this alone goes by time.
+bool Lane::is_held_up() const {
+  std::this_thread::sleep_for(100ms);
+  return cuda().stream_query.unchecked(stream()) == CUDA_ERROR_NOT_READY;
+}
+
+}  // namespace cuev::test

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cuev/cuev.hpp>
+
+#include "driver/memory.hpp"
+#include "driver/work_stream.hpp"
+#include "tests/harness/processes.hpp"
+
+namespace cuev::test {
+
+// Where a process does its work in order: a stream on a GPU, or with no GPU the calling thread.
+// A test's own process never makes a GPU lane, since it could then fork no more CUDA children.
+class Lane {
+ public:
+  explicit Lane(std::optional<int> gpu);
+
+  [[nodiscard]] CUstream stream() const { return stream_ ? stream_->get() : nullptr; }
+
+  Ticket record(const SharedEvent& event) const;
+  void block(const SharedEvent& event, Ticket ticket) const;
+
+  // Later work waits for the signal.
+  void hold_until(const Signal& signal);
+
+  void store(void* cell, std::uint64_t value);
+
+  // The result is there once `finish` has returned.
+  const std::uint64_t& load(const void* cell);
+
+  void finish() const;
+
+  // Whether the queued work is still unfinished after ample time for it.
+  [[nodiscard]] bool is_held_up() const;
+
+ private:
+  std::uint64_t& next_word();
+
+  std::optional<driver::WorkStream> stream_;
+  std::uint64_t* staging_;
+  std::size_t used_ = 0;
+};
+
+}  // namespace cuev::test

@@ -1,0 +1,64 @@
+#include "tests/harness/processes.hpp"
+
+#include <fcntl.h>
+
+#include <fstream>
+#include <thread>
+
+namespace cuev::test {
+namespace {
+
+void redirect(int fd, const std::string& path) {
+  const support::UniqueFd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  ::dup2(file.get(), fd);
+}
+
+}  // namespace
+
+void wait_until(const std::string& what, const std::function<bool()>& condition) {
+  for (const support::Deadline deadline(kPatience); !condition(); std::this_thread::sleep_for(500us)) {
+    if (deadline.passed()) throw std::runtime_error("gave up waiting for " + what);
+  }
+}
+
+Child::Child(const std::function<void()>& body)
+    : ChildProcess([&] {
+        body();
+        return testing::Test::HasFailure() ? 1 : 0;
+      }) {}
+
+void Child::expect_success() {
+  EXPECT_EQ(wait(support::Deadline(2 * kPatience)), 0) << "in process " << pid();
+}
+
+void exit_now() { std::exit(testing::Test::HasFailure() ? 1 : 0); }
+
+void wait_to_be_killed() {
+  for (;;) ::pause();
+}
+
+std::string read_file(const std::string& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
+}
+
+void apply(const Environment& environment) {
+  for (const auto& [name, value] : environment) {
+    if (value) {
+      ::setenv(name.c_str(), value->c_str(), 1);
+    } else {
+      ::unsetenv(name.c_str());
+    }
+  }
+}
+
+Program::Program(std::vector<std::string> command, const Environment& environment)
+    : process_([&]() -> int {
+        test::apply(environment);
+        redirect(STDOUT_FILENO, folder_ / "out");
+        redirect(STDERR_FILENO, folder_ / "err");
+        support::exec(command);
+      }) {}
+
+}  // namespace cuev::test

@@ -1,0 +1,134 @@
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <map>
+
+#include "tests/sim/sim.hpp"
+
+namespace sim {
+namespace {
+
+constexpr std::size_t kGranularity = std::size_t{2} << 20;
+constexpr std::size_t kLargestAllocation = std::size_t{1} << 30;
+
+// Start to length.
+std::map<CUdeviceptr, std::size_t>& registered() {
+  static auto* ranges = new std::map<CUdeviceptr, std::size_t>;
+  return *ranges;
+}
+
+void* pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
+
+// An allocation's handle is its descriptor.
+int descriptor(CUmemGenericAllocationHandle handle) { return static_cast<int>(handle); }
+
+CUresult checked(bool succeeded) { return succeeded ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE; }
+
+}  // namespace
+
+bool is_registered(CUdeviceptr address) {
+  const std::lock_guard lock(state_mutex());
+  auto range = registered().upper_bound(address);
+  if (range == registered().begin()) return false;
+  --range;
+  return address < range->first + range->second;
+}
+
+CUresult host_register(void* memory, std::size_t bytes, unsigned /*flags*/) {
+  SIM_REQUIRE_CONTEXT();
+  const auto address = reinterpret_cast<CUdeviceptr>(memory);
+  const std::lock_guard lock(state_mutex());
+  SIM_REQUIRE(!is_registered(address), CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
+  registered()[address] = bytes;
+  return CUDA_SUCCESS;
+}
+
+CUresult host_unregister(void* memory) {
+  SIM_REQUIRE_CONTEXT();
+  drain(current());
+  const std::lock_guard lock(state_mutex());
+  return checked(registered().erase(reinterpret_cast<CUdeviceptr>(memory)) == 1);
+}
+
+CUresult host_get_device_pointer(CUdeviceptr* address, void* memory, unsigned /*flags*/) {
+  SIM_REQUIRE_CONTEXT();
+  *address = reinterpret_cast<CUdeviceptr>(memory);
+  return checked(is_registered(*address));
+}
+
+CUresult mem_get_info(std::size_t* free, std::size_t* total) {
+  *free = *total = kLargestAllocation;
+  return CUDA_SUCCESS;
+}
+
+CUresult mem_get_granularity(std::size_t* bytes, const CUmemAllocationProp* /*properties*/,
+                             CUmemAllocationGranularity_flags /*option*/) {
+  *bytes = kGranularity;
+  return CUDA_SUCCESS;
+}
+
+// New memory is dirty.
+CUresult mem_create(CUmemGenericAllocationHandle* handle, std::size_t bytes,
+                    const CUmemAllocationProp* /*properties*/, unsigned long long /*flags*/) {
+  SIM_REQUIRE_STARTED();
+  SIM_REQUIRE(bytes % kGranularity == 0, CUDA_ERROR_INVALID_VALUE);
+  SIM_REQUIRE(bytes <= kLargestAllocation, CUDA_ERROR_OUT_OF_MEMORY);
+  const int fd = ::memfd_create("simulated-gpu-memory", MFD_CLOEXEC);
+  *handle = static_cast<CUmemGenericAllocationHandle>(fd);
+  const std::vector<char> dirt(bytes, 'x');
+  return checked(::write(fd, dirt.data(), bytes) == static_cast<ssize_t>(bytes));
+}
+
+CUresult mem_release(CUmemGenericAllocationHandle handle) {
+  return checked(::close(descriptor(handle)) == 0);
+}
+
+CUresult mem_export(void* fd, CUmemGenericAllocationHandle handle, CUmemAllocationHandleType /*type*/,
+                    unsigned long long /*flags*/) {
+  *static_cast<int*>(fd) = ::fcntl(descriptor(handle), F_DUPFD_CLOEXEC, 0);
+  return checked(*static_cast<int*>(fd) >= 0);
+}
+
+CUresult mem_import(CUmemGenericAllocationHandle* handle, void* fd, CUmemAllocationHandleType /*type*/) {
+  SIM_REQUIRE_STARTED();
+  const int copy = ::fcntl(static_cast<int>(reinterpret_cast<std::uintptr_t>(fd)), F_DUPFD_CLOEXEC, 0);
+  *handle = static_cast<CUmemGenericAllocationHandle>(copy);
+  return checked(copy >= 0);
+}
+
+CUresult mem_address_reserve(CUdeviceptr* address, std::size_t bytes, std::size_t /*alignment*/,
+                             CUdeviceptr /*wanted*/, unsigned long long /*flags*/) {
+  void* memory = ::mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  *address = reinterpret_cast<CUdeviceptr>(memory);
+  return checked(memory != MAP_FAILED);
+}
+
+CUresult mem_address_free(CUdeviceptr address, std::size_t bytes) {
+  return checked(::munmap(pointer(address), bytes) == 0);
+}
+
+CUresult mem_map(CUdeviceptr address, std::size_t bytes, std::size_t /*offset*/,
+                 CUmemGenericAllocationHandle handle, unsigned long long /*flags*/) {
+  return checked(::mmap(pointer(address), bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, descriptor(handle), 0) !=
+                 MAP_FAILED);
+}
+
+// Does not wait for queued work, which then faults.
+CUresult mem_unmap(CUdeviceptr address, std::size_t bytes) {
+  return checked(::mprotect(pointer(address), bytes, PROT_NONE) == 0);
+}
+
+CUresult mem_set_access(CUdeviceptr address, std::size_t bytes, const CUmemAccessDesc* /*access*/,
+                        std::size_t /*count*/) {
+  return checked(::mprotect(pointer(address), bytes, PROT_READ | PROT_WRITE) == 0);
+}
+
+CUresult memset(CUdeviceptr address, unsigned char value, std::size_t bytes) {
+  SIM_REQUIRE_CONTEXT();
+  std::memset(pointer(address), value, bytes);
+  return CUDA_SUCCESS;
+}
+
+}  // namespace sim

@@ -1,0 +1,85 @@
+// A stand-in for libcuda.so.1 with two GPUs, so that the CUDA paths run where there is no GPU. Streams are
+// threads and GPU memory is host memory. Where the real driver's behaviour is undefined, this one is unkind.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "driver/api.hpp"
+
+namespace sim {
+
+// One place in an exporter's file under /dev/shm.
+struct EventPlace {
+  std::atomic<std::uint64_t> recorded;
+  std::atomic<std::uint64_t> completed;
+};
+
+struct Operation {
+  enum class Kind { nothing, copy, wait, write, complete } kind = Kind::nothing;
+  void* target = nullptr;
+  const void* source = nullptr;
+  std::uint64_t value = 0;
+};
+
+}  // namespace sim
+
+struct CUstream_st {
+  explicit CUstream_st(CUcontext owner);
+
+  // Blocks while the queue is full, and allocates nothing.
+  void push(const sim::Operation& operation);
+  bool idle();
+  void drain();
+
+  CUcontext context;
+  unsigned long long id;
+  std::atomic<bool> capturing{false};
+
+ private:
+  [[noreturn]] void run();
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::array<sim::Operation, 1020> queue_;
+  std::uint64_t pushed_ = 0;
+  std::uint64_t done_ = 0;
+};
+
+struct CUctx_st {
+  CUdevice device = 0;
+  std::atomic<unsigned long long> id{0};  // 0 while inactive
+  int references = 0;
+  std::vector<CUstream> streams;
+  CUstream legacy = nullptr;
+};
+
+namespace sim {
+
+#define SIM_DECLARE(member, symbol, version) std::remove_pointer_t<PFN_##symbol##_v##version> member;
+CUEV_DRIVER_FUNCTIONS(SIM_DECLARE)
+#undef SIM_DECLARE
+
+#define SIM_REQUIRE(condition, error) \
+  if (!(condition)) return (error)
+#define SIM_REQUIRE_STARTED() SIM_REQUIRE(sim::started(), CUDA_ERROR_NOT_INITIALIZED)
+#define SIM_REQUIRE_CONTEXT() \
+  SIM_REQUIRE_STARTED();      \
+  SIM_REQUIRE(sim::current() != nullptr && sim::current()->id != 0, CUDA_ERROR_INVALID_CONTEXT)
+
+std::recursive_mutex& state_mutex();
+bool started();
+unsigned long long next_id();
+CUcontext current();
+int physical_gpu(CUdevice device);
+CUstream resolve(CUstream stream);
+void drain(CUcontext context);
+bool is_registered(CUdeviceptr address);
+void forget_events_of(CUcontext context);
+
+}  // namespace sim

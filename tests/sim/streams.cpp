@@ -1,0 +1,180 @@
+#include <cstring>
+#include <thread>
+
+#include "tests/sim/sim.hpp"
+
+namespace {
+
+using Kind = sim::Operation::Kind;
+
+// The comparison is cyclic, as the driver's is.
+void await(const std::atomic<std::uint64_t>& word, std::uint64_t value) {
+  for (int looks = 0; static_cast<std::int64_t>(word - value) < 0; looks += looks < 100 ? 1 : 0) {
+    if (looks < 100) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+  }
+}
+
+void execute(const sim::Operation& operation) {
+  auto* word = static_cast<std::atomic<std::uint64_t>*>(operation.target);
+  if (operation.kind == Kind::copy) std::memcpy(operation.target, operation.source, operation.value);
+  if (operation.kind == Kind::wait) await(*word, operation.value);
+  // An event's records complete in order, so one whose recorder died holds up all later ones.
+  if (operation.kind == Kind::complete) await(*word, operation.value - 1);
+  if (operation.kind == Kind::write || operation.kind == Kind::complete) word->store(operation.value);
+}
+
+}  // namespace
+
+CUstream_st::CUstream_st(CUcontext owner) : context(owner), id(sim::next_id()) {
+  const std::lock_guard lock(sim::state_mutex());
+  owner->streams.push_back(this);
+  std::thread([this] { run(); }).detach();
+}
+
+void CUstream_st::push(const sim::Operation& operation) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return pushed_ - done_ < queue_.size(); });
+  queue_.at(pushed_++ % queue_.size()) = operation;
+  changed_.notify_all();
+}
+
+bool CUstream_st::idle() {
+  const std::lock_guard lock(mutex_);
+  return done_ == pushed_;
+}
+
+void CUstream_st::drain() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&, wanted = pushed_] { return done_ >= wanted; });
+}
+
+void CUstream_st::run() {
+  std::unique_lock lock(mutex_);
+  for (;;) {
+    changed_.wait(lock, [&] { return done_ < pushed_; });
+    const sim::Operation next = queue_.at(done_ % queue_.size());
+    lock.unlock();
+    execute(next);
+    lock.lock();
+    ++done_;
+    changed_.notify_all();
+  }
+}
+
+namespace sim {
+namespace {
+
+CUresult enqueue(CUstream stream, const Operation& operation) {
+  SIM_REQUIRE_CONTEXT();
+  SIM_REQUIRE(resolve(stream)->context == current(), CUDA_ERROR_INVALID_CONTEXT);
+  resolve(stream)->push(operation);
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+CUstream resolve(CUstream stream) {
+  if (stream != nullptr && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD) return stream;
+  const std::lock_guard lock(state_mutex());
+  if (current()->legacy == nullptr) current()->legacy = new CUstream_st(current());
+  return current()->legacy;
+}
+
+void drain(CUcontext context) {
+  std::unique_lock lock(state_mutex());
+  const auto streams = context->streams;
+  lock.unlock();
+  for (CUstream stream : streams) stream->drain();
+}
+
+CUresult stream_create(CUstream* stream, unsigned /*flags*/) {
+  SIM_REQUIRE_CONTEXT();
+  *stream = new CUstream_st(current());
+  return CUDA_SUCCESS;
+}
+
+// Queued work still runs, so the thread stays.
+CUresult stream_destroy(CUstream /*stream*/) { return CUDA_SUCCESS; }
+
+CUresult stream_query(CUstream stream) {
+  SIM_REQUIRE_CONTEXT();
+  return resolve(stream)->idle() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
+CUresult stream_synchronize(CUstream stream) {
+  SIM_REQUIRE_CONTEXT();
+  resolve(stream)->drain();
+  return CUDA_SUCCESS;
+}
+
+CUresult stream_get_ctx(CUstream stream, CUcontext* context) {
+  SIM_REQUIRE_STARTED();
+  *context = resolve(stream)->context;
+  return CUDA_SUCCESS;
+}
+
+CUresult stream_get_id(CUstream stream, unsigned long long* id) {
+  SIM_REQUIRE_CONTEXT();
+  *id = resolve(stream)->id;
+  return CUDA_SUCCESS;
+}
+
+CUresult stream_begin_capture(CUstream stream, CUstreamCaptureMode /*mode*/) {
+  SIM_REQUIRE_CONTEXT();
+  resolve(stream)->capturing = true;
+  return CUDA_SUCCESS;
+}
+
+CUresult stream_end_capture(CUstream stream, CUgraph* graph) {
+  SIM_REQUIRE_CONTEXT();
+  SIM_REQUIRE(resolve(stream)->capturing.exchange(false), CUDA_ERROR_ILLEGAL_STATE);
+  *graph = nullptr;
+  return CUDA_SUCCESS;
+}
+
+CUresult stream_is_capturing(CUstream stream, CUstreamCaptureStatus* status) {
+  SIM_REQUIRE_CONTEXT();
+  *status = resolve(stream)->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  return CUDA_SUCCESS;
+}
+
+CUresult exchange_capture_mode(CUstreamCaptureMode* mode) {
+  thread_local CUstreamCaptureMode now = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  std::swap(now, *mode);
+  return CUDA_SUCCESS;
+}
+
+CUresult stream_wait_value(CUstream stream, CUdeviceptr address, cuuint64_t value, unsigned flags) {
+  SIM_REQUIRE(is_registered(address) && flags == CU_STREAM_WAIT_VALUE_GEQ, CUDA_ERROR_INVALID_VALUE);
+  return enqueue(stream, {.kind = Kind::wait, .target = reinterpret_cast<void*>(address), .value = value});
+}
+
+CUresult stream_write_value(CUstream stream, CUdeviceptr address, cuuint64_t value, unsigned /*flags*/) {
+  SIM_REQUIRE(is_registered(address), CUDA_ERROR_INVALID_VALUE);
+  return enqueue(stream, {.kind = Kind::write, .target = reinterpret_cast<void*>(address), .value = value});
+}
+
+CUresult upload(CUdeviceptr to, const void* from, std::size_t bytes, CUstream stream) {
+  return enqueue(stream, {Kind::copy, reinterpret_cast<void*>(to), from, bytes});
+}
+
+CUresult download(void* to, CUdeviceptr from, std::size_t bytes, CUstream stream) {
+  return enqueue(stream, {Kind::copy, to, reinterpret_cast<const void*>(from), bytes});
+}
+
+// Every kernel is an empty one.
+CUresult module_load(CUmodule* /*module*/, const void* /*image*/) { return CUDA_SUCCESS; }
+CUresult module_get_function(CUfunction* /*kernel*/, CUmodule /*module*/, const char* /*name*/) {
+  return CUDA_SUCCESS;
+}
+CUresult launch_kernel(CUfunction /*kernel*/, unsigned /*grid_x*/, unsigned /*grid_y*/, unsigned /*grid_z*/,
+                       unsigned /*block_x*/, unsigned /*block_y*/, unsigned /*block_z*/, unsigned /*shared*/,
+                       CUstream stream, void** /*parameters*/, void** /*extra*/) {
+  return enqueue(stream, {});
+}
+
+}  // namespace sim

@@ -1,0 +1,204 @@
+#include <grp.h>
+#include <sys/stat.h>
+
+#include <csignal>
+#include <fstream>
+
+#include "tests/harness/fixtures.hpp"
+
+namespace cuev::test {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::HasSubstr;
+
+TEST(CommandLineTest, HelpAndVersion) {
+  Program help({built("cuevd"), "--help"});
+  EXPECT_EQ(help.finish(), 0);
+  for (const char* flag : {"--socket", "--idle-exit", "--max-events", "65536", "--log-level", "--version"}) {
+    EXPECT_THAT(help.out(), HasSubstr(flag));
+  }
+  Program version({built("cuevd"), "--version"});
+  EXPECT_EQ(version.finish(), 0);
+  EXPECT_EQ(version.out(), "cuevd " CUEV_VERSION "\n");
+}
+
+TEST(CommandLineTest, BadValuesAreNamed) {
+  const TempFolder folder;
+  for (const auto& [flag, value] : std::vector<std::pair<std::string, std::string>>{
+           {"--max-events", "0"}, {"--idle-exit", "-1"}, {"--idle-exit", "soon"}, {"--log-level", "loud"}}) {
+    Program daemon({built("cuevd"), "--socket", folder / "socket", flag, value});
+    EXPECT_GT(daemon.finish(), 0);
+    EXPECT_THAT(daemon.err(), HasSubstr(flag));
+  }
+}
+
+TEST(CommandLineTest, FileInPlaceOfTheSocketIsLeftAlone) {
+  const TempFolder folder;
+  std::ofstream(folder / "notes") << "precious";
+  Program daemon({built("cuevd"), "--socket", folder / "notes"});
+  EXPECT_EQ(daemon.finish(), 1);
+  EXPECT_THAT(daemon.err(), HasSubstr("not a socket"));
+  EXPECT_EQ(read_file(folder / "notes"), "precious");
+  EXPECT_FALSE(fs::exists(folder / "notes.lock"));
+}
+
+TEST(CommandLineTest, MaxEventsLimitsLiveEvents) {
+  const Daemon daemon({"--max-events", "1"});
+  const auto client = daemon.connect();
+  auto event = client.create_counter();
+  event.record(host);
+  EXPECT_THAT([&] { return client.create_counter(); }, fails_with<LimitExceeded>("--max-events"));
+  event.close();
+  EXPECT_FALSE(client.create_counter().query());
+}
+
+TEST(CommandLineTest, IdleExitWaitsUntilNothingIsHeld) {
+  Daemon daemon({"--idle-exit", "2"});
+  auto event = daemon.connect().create_counter();
+  EXPECT_EQ(daemon.program().process().wait(support::Deadline(2500ms)), std::nullopt);
+  event.close();
+  EXPECT_EQ(daemon.program().finish(), 0);
+}
+
+TEST(CommandLineTest, LogShowsNamesAsText) {
+  Daemon daemon({"--log-level", "debug"});
+  const auto event = daemon.connect().create_counter("{}%s\"\u2028");
+  EXPECT_THAT(daemon.program().err(), HasSubstr(R"("{}%s\"\xe2\x80\xa8")"));
+}
+
+TEST_F(DaemonTest, SecondDaemonSaysSoAndLeavesTheFirstAlone) {
+  Program second({built("cuevd"), "--socket", daemon.socket()});
+  EXPECT_EQ(second.finish(), 1);
+  EXPECT_THAT(second.err(), HasSubstr("already running"));
+  EXPECT_EQ(listener_of(daemon.socket()), daemon.pid());
+  EXPECT_TRUE(fs::exists(daemon.socket() + ".lock"));
+}
+
+TEST_F(DaemonTest, AfterAKillWaitsEndAndTheNextCreateReachesANewDaemon) {
+  const auto old = client.create_counter("event");
+  old.record(host);
+  auto waiter = fork_process([&] { EXPECT_THROW(old.synchronize(Ticket{2}, kPatience), DaemonLost); });
+  daemon.await_sleepers(1);
+  daemon.program().process().kill();
+  waiter.expect_success();
+
+  Program successor({built("cuevd"), "--socket", daemon.socket()});
+  EXPECT_EQ(client.create_counter("event").issued(), Ticket{0});
+  EXPECT_TRUE(old.query(Ticket{1}));
+  EXPECT_THROW(static_cast<void>(old.share()), DaemonLost);
+}
+
+TEST_F(DaemonTest, StoppedDaemonDelaysRequestsButNotRecords) {
+  const auto event = client.create_counter("event");
+  const auto hasty = Client::connect({.socket = daemon.socket(), .timeout = 50ms});
+  daemon.program().process().signal(SIGSTOP);
+  wait_until("the stop", [&] {
+    return read_file("/proc/" + std::to_string(daemon.pid()) + "/status").find("(stopped)") !=
+           std::string::npos;
+  });
+  EXPECT_THAT([&] { return hasty.create_counter("late"); }, fails_with<TimeoutError>(daemon.socket()));
+  event.synchronize(event.record(host));
+  daemon.program().process().signal(SIGCONT);
+  EXPECT_EQ(client.create_counter("late").name(), "late");
+}
+
+TEST_F(DaemonTest, ClosesDoNotBlockOnAStoppedDaemon) {
+  std::vector<SharedEvent> events;
+  while (events.size() < 10'000) events.push_back(client.create_counter());
+  daemon.program().process().signal(SIGSTOP);
+  events.clear();
+  daemon.program().process().signal(SIGCONT);
+  wait_until("every close to arrive", [&] { return daemon.holds() == 0; });
+}
+
+TEST_F(DaemonTest, ClientOfAnotherUserIsRefusedNamingBoth) {
+  if (::geteuid() != 0) GTEST_SKIP() << "only root can become another user";
+  constexpr uid_t other = 65534;
+  const auto as_other_user = [&](const std::function<void()>& body) {
+    in_process([&] {
+      ASSERT_TRUE(::setgroups(0, nullptr) == 0 && ::setgid(other) == 0 && ::setuid(other) == 0);
+      body();
+    });
+  };
+  const auto expect_refusal = [&] {
+    EXPECT_THAT([&] { return daemon.connect(); }, fails_with<InvalidArgument>("root (uid 0)", "uid 65534"));
+  };
+  fs::permissions(daemon.folder().path(), fs::perms::all);
+  as_other_user(expect_refusal);  // by the folder's mode
+
+  fs::permissions(fs::path(daemon.socket()).parent_path(), fs::perms::all);
+  EXPECT_EQ(fs::status(daemon.socket()).permissions(), fs::perms::owner_read | fs::perms::owner_write);
+  fs::permissions(daemon.socket(), fs::perms::all);
+  as_other_user(expect_refusal);  // by the client's own check
+  as_other_user([&] {             // by the daemon's
+    RawClient raw(daemon.socket());
+    raw.send(proto::encode(proto::Request{.id = 1, .op = proto::Op::hello}));
+    const proto::Reply reply = raw.receive().value_or(proto::Reply{});
+    EXPECT_THAT(reply.message, testing::AllOf(HasSubstr("uid 0"), HasSubstr("uid 65534")));
+    EXPECT_FALSE(reply.has_fd);
+    EXPECT_FALSE(raw.receive());
+  });
+}
+
+class ProtocolTest : public DaemonTest {
+ protected:
+  ProtocolTest() {
+    raw.send("{\"v\":7,\"id\":1,\"op\":\"hello\",\"from_the_future\":[1]}\n");
+    EXPECT_TRUE(reply().has_fd);
+  }
+  proto::Reply reply() { return raw.receive().value_or(proto::Reply{.error = "hung up"}); }
+
+  RawClient raw{daemon.socket()};
+};
+
+TEST_F(ProtocolTest, UnknownRequestIsAnsweredAndTheConnectionGoesOn) {
+  raw.send("{\"v\":7,\"id\":2,\"op\":\"teleport\"}\n");
+  EXPECT_THAT(reply().message, HasSubstr("does not know this request"));
+  raw.send(R"({"v":1,"id":3,"op":"create","kind":"counter","name":"a\nb"})"
+           "\n");
+  EXPECT_EQ(reply().error, "invalid_argument");
+}
+
+TEST_F(ProtocolTest, GarbageEndsOnlyThatConnection) {
+  raw.send("not json\n");
+  EXPECT_EQ(reply().error, "invalid_argument");
+  EXPECT_EQ(reply().error, "hung up");
+  EXPECT_EQ(client.create_counter().record(host), Ticket{1});
+}
+
+TEST_F(ProtocolTest, OversizedMessageEndsOnlyThatConnection) {
+  raw.send(std::string(proto::kMaxMessageBytes + 1, ' '));
+  EXPECT_EQ(reply().error, "limit_exceeded");
+  EXPECT_EQ(client.create_counter().record(host), Ticket{1});
+}
+
+class StopTest : public ModeTest {};
+CUEV_IN_EVERY_MODE(StopTest);
+
+TEST_P(StopTest, SigtermTellsHoldersAndLeavesNoFile) {
+  const auto event = create("event");
+  const Signal stopped;
+  auto holder = fork_process([&] {
+    const auto lane = make_lane();
+    event.synchronize(lane.record(event), kPatience);
+    EXPECT_THROW(event.synchronize(Ticket{2}, kPatience), DaemonLost);
+    stopped.await();
+    EXPECT_TRUE(event.query(Ticket{1}));
+    if (GetParam() != Mode::Ipc) return;
+    EXPECT_THAT([&] { lane.record(event); }, fails_with<DaemonLost>("\"event\""));
+    EXPECT_THROW(lane.block(event, Ticket{1}), DaemonLost);
+  });
+  event.synchronize(Ticket{1}, kPatience);
+  daemon.await_sleepers(1);
+  EXPECT_EQ(driver_files_of(daemon.pid()).empty(), GetParam() != Mode::Ipc);
+
+  EXPECT_EQ(daemon.stop(), 0);
+  stopped.raise();
+  holder.expect_success();
+  EXPECT_THAT(driver_files_of(daemon.pid()), testing::IsEmpty());
+  EXPECT_TRUE(fs::is_empty(daemon.folder().path()));
+}
+
+}  // namespace
+}  // namespace cuev::test

@@ -1,0 +1,264 @@
+// What happens when a process closes, exits or dies.
+#include <csignal>
+#include <future>
+
+#include "tests/harness/fixtures.hpp"
+
+namespace cuev::test {
+namespace {
+
+class DepartureTest : public ModeTest {
+ protected:
+  // A recorder that completes one ticket and then does nothing.
+  Child idle_recorder(const SharedEvent& event) {
+    const Signal recorded;
+    auto recorder = fork_process([&] {
+      const auto lane = make_lane();
+      lane.record(event);
+      lane.finish();
+      recorded.raise();
+      wait_to_be_killed();
+    });
+    recorded.await();
+    return recorder;
+  }
+
+  void record_and_close(const std::string& name) {
+    in_process([&] { make_lane().record(client.open_event(name)); });
+  }
+};
+CUEV_IN_EVERY_MODE(DepartureTest);
+
+TEST_P(DepartureTest, LastRecorderClosingEndsLaterWaitsUntilANewOneComes) {
+  const auto event = create("event");
+  auto waiter = fork_process([&] {
+    EXPECT_THAT([&] { event.synchronize(Ticket{2}, kPatience); }, fails_with<Closed>("ticket 2 ", "closed"));
+  });
+  daemon.await_sleepers(1);
+  record_and_close("event");
+  waiter.expect_success();
+  EXPECT_TRUE(event.query(Ticket{1}));
+  EXPECT_THROW(static_cast<void>(event.query(Ticket{2})), Closed);
+
+  const auto recorder = idle_recorder(event);
+  EXPECT_EQ(event.completed(), Ticket{2});
+  EXPECT_FALSE(event.query(Ticket{3}));
+}
+
+TEST_P(DepartureTest, LastRecorderDyingIdleEndsLaterWaitsUntilANewOneComes) {
+  const auto event = create("event");
+  auto recorder = idle_recorder(event);
+  recorder.kill();
+  EXPECT_THAT(
+      [&] { event.synchronize(Ticket{2}, kPatience); },
+      fails_with<PeerLost>("ticket 2 ", "\"event\"", "pid " + std::to_string(recorder.pid()), "cuev-tests"));
+  EXPECT_TRUE(event.query(Ticket{1}));
+
+  const auto successor = idle_recorder(event);
+  EXPECT_EQ(event.completed(), Ticket{2});
+}
+
+TEST_P(DepartureTest, AnotherRecorderKeepsTheEventOpen) {
+  const auto event = create("event", {.recorder = true});
+  idle_recorder(event).kill();
+  wait_until("the death to be noticed", [&] { return daemon.holds() == 1; });
+  EXPECT_FALSE(event.query(Ticket{2}));
+}
+
+TEST_P(DepartureTest, KeptEventGivesPeerLostButNeverClosed) {
+  const auto event = create("event", {.keep = true});
+  record_and_close("event");
+  wait_until("the close", [&] { return daemon.holds() == 1; });
+  EXPECT_FALSE(event.query(Ticket{2}));
+  idle_recorder(event).kill();
+  EXPECT_THROW(event.synchronize(Ticket{3}, kPatience), PeerLost);
+}
+
+using HostDepartureTest = DaemonTest;
+
+TEST_F(HostDepartureTest, DeclaredRecorderIsMissedBeforeItsFirstRecord) {
+  const auto event = client.create_counter("event");
+  auto recorder = fork_process([&] {
+    const auto same = client.open_event("event", {.recorder = true});
+    wait_to_be_killed();
+  });
+  wait_until("the open", [&] { return daemon.holds() == 2; });
+  recorder.kill();
+  EXPECT_THROW(event.synchronize(kPatience), PeerLost);
+}
+
+TEST_F(HostDepartureTest, NobodyNoticesAWaiterDying) {
+  const auto event = client.create_counter("event");
+  auto waiter = fork_process([&] { event.synchronize(); });
+  daemon.await_sleepers(1);
+  waiter.kill();
+  wait_until("the death to be noticed", [&] { return daemon.holds() == 1; });
+  EXPECT_FALSE(event.query());
+  EXPECT_EQ(event.record(host), Ticket{1});
+}
+
+TEST_F(HostDepartureTest, StoppedRecorderIsAlive) {
+  const auto event = client.create_counter("event");
+  auto recorder = fork_process([&] {
+    event.record(host);
+    std::raise(SIGSTOP);
+    event.record(host);
+  });
+  wait_until("the stop", [&] {
+    return read_file("/proc/" + std::to_string(recorder.pid()) + "/status").find("(stopped)") !=
+           std::string::npos;
+  });
+  EXPECT_THROW(event.synchronize(Ticket{2}, 200ms), TimeoutError);
+  recorder.signal(SIGCONT);
+  event.synchronize(Ticket{2}, kPatience);
+  recorder.expect_success();
+}
+
+TEST_F(HostDepartureTest, RecorderThatExecsIsGone) {
+  const auto event = client.create_counter("event");
+  auto recorder = fork_process([&] {
+    event.record(host);
+    ::execlp("sleep", "sleep", "600", nullptr);
+  });
+  EXPECT_THROW(event.synchronize(Ticket{2}, kPatience), PeerLost);
+  EXPECT_EQ(recorder.wait(support::Deadline(0s)), std::nullopt);
+}
+
+// `_Fork` runs no fork handlers, so the child keeps the parent's socket open.
+TEST_F(HostDepartureTest, ChildDoesNotKeepItsParentAlive) {
+  for (const auto fork_function : {::fork, ::_Fork}) {
+    const auto event = client.create_counter();
+    const Shared<std::atomic<pid_t>> grandchild;
+    auto recorder = fork_process([&] {
+      event.record(host);
+      if (const pid_t pid = fork_function(); pid != 0) *grandchild = pid;
+      ::alarm(120);
+      wait_to_be_killed();
+    });
+    wait_until("the fork", [&] { return *grandchild != 0; });
+    recorder.kill();
+    EXPECT_THROW(event.synchronize(Ticket{2}, kPatience), PeerLost);
+    end_adopted(*grandchild, SIGKILL);
+  }
+}
+
+// Most of these kills land inside `record`.
+TEST_F(HostDepartureTest, RecorderKilledAtAnyMomentNeverHangsAWaiter) {
+  for (int round = 0; round < 50; ++round) {
+    const auto event = client.create_counter();
+    auto recorder = fork_process([&] {
+      for (;;) event.record(host);
+    });
+    const Ticket seen = event.wait_next(Ticket{100}, kPatience);
+    recorder.kill();
+    EXPECT_THROW(event.synchronize(Ticket{UINT64_MAX}, kPatience), PeerLost);
+    EXPECT_GE(event.completed(), seen);
+    EXPECT_LE(event.issued().value() - event.completed().value(), 1);
+    EXPECT_THROW(static_cast<void>(event.query(event.completed().next())), PeerLost);
+  }
+}
+
+class PendingRecordTest : public ModeTest {
+ protected:
+  // Completes ticket 1, and leaves ticket 2 pending until `gate`.
+  Child pending_recorder(const SharedEvent& event, const std::function<void()>& then = wait_to_be_killed) {
+    const Signal recorded;
+    auto recorder = fork_process([&] {
+      auto lane = make_lane();
+      lane.record(event);
+      lane.finish();
+      lane.hold_until(gate);
+      lane.record(event);
+      recorded.raise();
+      then();
+    });
+    recorded.await();
+    return recorder;
+  }
+
+  Signal gate;
+};
+CUEV_ON_STREAMS(PendingRecordTest);
+
+TEST_P(PendingRecordTest, KilledRecorderBreaksTheEventForGood) {
+  const auto event = create("event");
+  auto recorder = pending_recorder(event);
+  auto waiter = fork_process([&] {
+    EXPECT_THAT([&] { event.synchronize(Ticket{2}, kPatience); },
+                fails_with<PeerLost>("ticket 2 ", "\"event\"", "pid " + std::to_string(recorder.pid()),
+                                     "cuev-tests", "broken"));
+  });
+  daemon.await_sleepers(1);
+  recorder.kill();
+  waiter.expect_success();
+
+  EXPECT_TRUE(event.query(Ticket{1}));
+  EXPECT_EQ(event.completed(), Ticket{1});
+  EXPECT_THROW(static_cast<void>(event.query()), PeerLost);
+  const auto fresh = create("event");
+  in_process([&] {
+    const auto lane = make_lane();
+    EXPECT_THROW(lane.record(event), PeerLost);
+    EXPECT_THROW(lane.block(event, Ticket{2}), PeerLost);
+    lane.block(event, Ticket{1});
+    fresh.synchronize(lane.record(fresh), kPatience);
+  });
+}
+
+TEST_P(PendingRecordTest, NormalExitWaitsForThePendingRecord) {
+  const auto event = create("event");
+  auto recorder = pending_recorder(event, exit_now);
+  EXPECT_THROW(event.synchronize(Ticket{2}, 300ms), TimeoutError);
+  gate.raise();
+  event.synchronize(Ticket{2}, kPatience);
+  recorder.expect_success();
+  EXPECT_THROW(event.synchronize(Ticket{3}, kPatience), Closed);
+}
+
+TEST_P(PendingRecordTest, NormalExitGivesUpOnARecordThatNeverCompletes) {
+  const auto event = create("event");
+  auto recorder = pending_recorder(event, exit_now);
+  EXPECT_THROW(event.synchronize(Ticket{2}, kPatience), PeerLost);
+  recorder.expect_success();
+}
+
+TEST_P(PendingRecordTest, BlockedStreamIsReleasedOnACounterAndItsProcessIsTold) {
+  const auto event = create("event");
+  auto recorder = pending_recorder(event);
+  const Signal blocked;
+  auto waiter = fork_process([&] {
+    const auto lane = make_lane();
+    const auto told = std::make_shared<std::promise<std::string>>();
+    const auto subscription = event.on_broken([told](const Error& error) { told->set_value(error.what()); });
+    auto cancelled =
+        event.on_broken([](const Error& /*error*/) { ADD_FAILURE() << "a cancelled callback ran"; });
+    cancelled.cancel();
+    auto pinned = client.create_buffer({}, 4096, host);
+    pinned.pin();
+    lane.block(event, Ticket{2});
+    EXPECT_TRUE(lane.is_held_up());
+    pinned.close();  // unpinning now blocks behind the stream, and must not hold up the callback
+    blocked.raise();
+
+    EXPECT_THAT(told->get_future().get(), testing::HasSubstr("ticket 2 "));
+    if (GetParam() == Mode::Counter) lane.finish();
+    EXPECT_EQ(lane.is_held_up(), GetParam() == Mode::Ipc);
+    ::_exit(HasFailure() ? 1 : 0);
+  });
+  blocked.await();
+  recorder.kill();
+  waiter.expect_success();
+}
+
+TEST_P(PendingRecordTest, LateSubscriberIsToldAndCanReplaceTheEventFromItsCallback) {
+  const auto event = create("event");
+  pending_recorder(event).kill();
+  EXPECT_THROW(event.synchronize(kPatience), PeerLost);
+  const auto fresh = std::make_shared<std::promise<SharedEvent>>();
+  const auto subscription =
+      event.on_broken([this, fresh](const PeerLost& /*error*/) { fresh->set_value(create("event")); });
+  EXPECT_EQ(fresh->get_future().get().issued(), Ticket{0});
+}
+
+}  // namespace
+}  // namespace cuev::test

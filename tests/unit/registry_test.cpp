@@ -1,0 +1,145 @@
+#include "daemon/registry.hpp"
+
+#include <cuev/errors.hpp>
+#include <set>
+
+#include "tests/harness/processes.hpp"
+
+namespace cuev::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+using proto::EventState;
+using proto::Health;
+
+constexpr ClientId kRecorder = 1;
+constexpr ClientId kWaiter = 2;
+
+class RegistryTest : public testing::Test {
+ protected:
+  RegistryTest() {
+    registry.add_client(kRecorder, {100, "recorder"});
+    registry.add_client(kWaiter, {200, "waiter"});
+  }
+
+  proto::Reply create(ClientId client, const std::string& name) {
+    return registry.create(client, {.id = ++last_id, .name = name, .kind = proto::Kind::counter}, nullptr)
+        .reply;
+  }
+  proto::Reply open(ClientId client, const std::string& name) {
+    return registry.open(client, {.id = ++last_id, .name = name}).value_or(Answer{}).reply;
+  }
+  EventState state(const proto::Reply& hold) { return {table.table(), {hold.slot, hold.object, hold.base}}; }
+  std::uint64_t word(const proto::Reply& hold) { return table.table().completed(hold.slot).word; }
+
+  // What `record` does on a stream, short of the GPU's write.
+  void issue(const proto::Reply& hold, std::uint64_t ticket) {
+    ASSERT_TRUE(state(hold).try_own(hold.seat));
+    state(hold).join(table.table().seat(hold.seat));
+    table.table().seat(hold.seat).last_ticket = ticket;
+    state(hold).issue(ticket);
+    state(hold).disown();
+  }
+
+  TableOwner table{3};
+  std::set<ClientId> still_writing;
+  Registry registry{table, [this](ClientId client) { return still_writing.contains(client); }};
+  std::uint64_t last_id = 0;
+  Clock::time_point now = Clock::now();
+};
+
+TEST_F(RegistryTest, SlotsAreReusedOldestFirstAndTheirWordNeverGoesBack) {
+  const auto first = create(kRecorder, "a");
+  const auto second = create(kRecorder, "b");
+  state(second).complete(7);
+  registry.close(kRecorder, second.id, false);
+  registry.close(kRecorder, first.id, false);
+  EXPECT_EQ(create(kRecorder, "never used").slot, 2);
+  const auto reused = create(kRecorder, "c");
+  EXPECT_EQ(reused.slot, second.slot);
+  EXPECT_EQ(word(reused), 7);
+  EXPECT_EQ(state(reused).observe().completed, 0);
+}
+
+TEST_F(RegistryTest, DyingInsideRecordBreaksTheEvent) {
+  const auto hold = create(kRecorder, "event");
+  const auto waiter = open(kWaiter, "event");
+  ASSERT_TRUE(state(hold).try_own(hold.seat));
+  registry.remove_client(kRecorder);
+  EXPECT_EQ(state(waiter).observe().health, Health::broken);
+  EXPECT_EQ(state(waiter).culprit().program, "recorder");
+}
+
+TEST_F(RegistryTest, DyingWhileOnlyAnotherRecordersTicketIsPendingBreaksNothing) {
+  const auto dying = create(kRecorder, "event");
+  const auto other = open(kWaiter, "event");
+  issue(dying, 1);
+  state(dying).complete(1);
+  issue(other, 2);
+  registry.remove_client(kRecorder);
+  EXPECT_EQ(state(other).observe().health, Health::open);
+}
+
+TEST_F(RegistryTest, LateWriteNeitherCompletesATicketNorStrandsAStream) {
+  const auto hold = create(kRecorder, "event");
+  const auto waiter = open(kWaiter, "event");
+  issue(hold, 1);
+  state(hold).complete(1);
+  issue(hold, 2);
+  registry.remove_client(kRecorder);
+  EXPECT_EQ(word(waiter), EventState::kReleaseTicket);
+
+  state(hold).complete(2);
+  EXPECT_EQ(state(waiter).observe().completed, 1);
+  registry.tick(now);
+  EXPECT_EQ(word(waiter), EventState::kReleaseTicket);
+  EXPECT_EQ(state(waiter).observe().completed, 1);
+}
+
+TEST_F(RegistryTest, BrokenSlotIsNotReusedWhileALateWriteCanCome) {
+  const auto hold = create(kRecorder, "event");
+  issue(hold, 1);
+  still_writing = {kRecorder};
+  registry.remove_client(kRecorder);
+  create(kWaiter, "event");
+  create(kWaiter, "third");
+  registry.tick(now);
+  registry.tick(now += 1h);
+  EXPECT_THROW(create(kWaiter, "fourth"), LimitExceeded);
+
+  still_writing.clear();
+  registry.tick(now);
+  EXPECT_THROW(create(kWaiter, "fourth"), LimitExceeded);
+  registry.tick(now + Registry::kTeardownGrace);
+  const auto reused = create(kWaiter, "fourth");
+  EXPECT_EQ(reused.slot, hold.slot);
+  EXPECT_EQ(state(reused).observe().completed, 0);
+  EXPECT_EQ(state(reused).observe().health, Health::open);
+}
+
+TEST_F(RegistryTest, UnopenedTokenExpires) {
+  const auto hold = create(kRecorder, "event");
+  registry.share(kRecorder, hold.id, now);
+  registry.remove_client(kRecorder);
+  registry.tick(now + 10min - 1s);
+  EXPECT_EQ(registry.object_count(), 1);
+  registry.tick(now + 10min);
+  EXPECT_EQ(registry.object_count(), 0);
+}
+
+TEST_F(RegistryTest, LimitsOnHoldsAndTokensChangeNothing) {
+  const auto hold = create(kRecorder, "event");
+  for (std::uint32_t i = 1; i < table.table().layout().seats; ++i) open(kWaiter, "event");
+  EXPECT_THROW(open(kWaiter, "event"), LimitExceeded);
+  EXPECT_THROW(create(kWaiter, "other"), LimitExceeded);
+  for (std::size_t i = 0; i < Registry::kMaxTokens; ++i) registry.share(kRecorder, hold.id, now);
+  EXPECT_THROW(registry.share(kRecorder, hold.id, now), LimitExceeded);
+
+  registry.remove_client(kWaiter);
+  registry.remove_client(kRecorder);
+  registry.tick(now + Registry::kTokenLife);
+  EXPECT_EQ(registry.object_count(), 0);
+}
+
+}  // namespace
+}  // namespace cuev::daemon

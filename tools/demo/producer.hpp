@@ -1,0 +1,15 @@
+#pragma once
+
+#include <atomic>
+
+#include "tools/demo/route.hpp"
+#include "tools/demo/sources.hpp"
+
+namespace cuev::demo {
+
+// Sends files until none is left. `next_file` is in memory that all producers share.
+// With `crash`, the process kills itself straight after recording its first piece.
+void produce(const Settings& settings, int producer, const std::vector<Source>& sources,
+             std::atomic<std::size_t>& next_file, bool crash);
+
+}  // namespace cuev::demo
