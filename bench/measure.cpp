@@ -4,6 +4,8 @@
 #include <cmath>
 #include <csignal>
 
+#include "driver/files.hpp"
+
 namespace cuev::bench {
 
 Stats summarise(std::vector<double> values, double cpu) {
@@ -23,7 +25,10 @@ double cpu_microseconds(pid_t process) {
 }
 
 void require_success(support::ChildProcess& process) {
-  if (process.wait(support::Deadline(2min)) != 0) throw Error("a measuring process failed or hung");
+  const auto result = process.wait(support::Deadline(2min));
+  process.kill();
+  driver::remove_files_of(process.pid());  // of the baselines' raw events
+  if (result != 0) throw Error("a measuring process failed or hung");
 }
 
 PrivateDaemon::PrivateDaemon()

@@ -59,6 +59,8 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
 
   // The newest completed ticket if `ticket` has reached `stage`; none if it still may; else throws.
   [[nodiscard]] std::optional<std::uint64_t> look(std::uint64_t ticket, Stage stage) const;
+  [[nodiscard]] std::optional<std::uint64_t> spin(std::uint64_t ticket, Stage stage,
+                                                  const Pacer& pacer) const;
   std::uint64_t wait(std::uint64_t ticket, Stage stage, Pacer& pacer);
   void sleep_until_issued(std::uint64_t ticket, const Pacer& pacer) const;
   void take_ownership(Pacer& pacer);
@@ -74,6 +76,7 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   proto::Seat& seat_;
   IpcHandle handle_;
   std::atomic<std::uint32_t> calls_{0};
+  std::atomic<std::uint64_t> last_host_ticket_{0};
 
   // Guarded by the event's owner word.
   struct {

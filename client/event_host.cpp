@@ -54,17 +54,24 @@ std::optional<std::uint64_t> EventHold::look(std::uint64_t ticket, Stage stage) 
 }
 
 std::uint64_t EventHold::synchronize(std::optional<Ticket> ticket, Pacer pacer) {
+  const std::uint64_t wanted = resolve(ticket);
+  if (const auto completed = spin(wanted, Stage::completed, pacer)) return *completed;  // only reads
   const Call call(*this);
-  return wait(resolve(ticket), Stage::completed, pacer);
+  return wait(wanted, Stage::completed, pacer);
+}
+
+std::optional<std::uint64_t> EventHold::spin(std::uint64_t ticket, Stage stage, const Pacer& pacer) const {
+  for (int looks = pacer.looks_this_round(); looks > 0; --looks) {
+    if (const auto completed = look(ticket, stage)) return completed;
+    relax_cpu();
+  }
+  return std::nullopt;
 }
 
 std::uint64_t EventHold::wait(std::uint64_t ticket, Stage stage, Pacer& pacer) {
   WaitNote note(seat_);
   for (;;) {
-    for (int looks = pacer.may_wait() ? Pacer::kLooksPerRound : 0; looks > 0; --looks) {
-      if (const auto completed = look(ticket, stage)) return *completed;
-      relax_cpu();
-    }
+    if (const auto completed = spin(ticket, stage, pacer)) return *completed;
     // One more look follows these, so that neither hides a ticket that came before it.
     const bool lost = session().lost();
     const bool in_time = pacer.advance();
@@ -102,7 +109,7 @@ void EventHold::take_ownership(Pacer& pacer) {
                                          "stopped, or allow longer"));
     }
     pacer.nap();
-    for (int pauses = 0; pauses < Pacer::kLooksPerRound; ++pauses) relax_cpu();
+    for (int pauses = 0; pauses < pacer.looks_this_round(); ++pauses) relax_cpu();
   }
   if (!std::exchange(recorder_.joined, true)) state_.join(seat_);
 }
@@ -118,7 +125,9 @@ std::uint64_t EventHold::record_from_host(Pacer pacer) {
   // death break it. The second wait is only for records that slipped in between.
   const auto wait_for_earlier = [&] {
     const std::uint64_t newest = state_.issued();
-    if (state_.observe().completed < newest) wait(newest, Stage::completed, pacer);
+    // Knowing it saves fetching the word from the core of whoever is spinning on it.
+    const bool known_complete = newest == last_host_ticket_.load(std::memory_order_relaxed);
+    if (!known_complete && state_.observe().completed < newest) wait(newest, Stage::completed, pacer);
     return newest;
   };
   wait_for_earlier();
@@ -126,6 +135,7 @@ std::uint64_t EventHold::record_from_host(Pacer pacer) {
   const std::uint64_t ticket = wait_for_earlier() + 1;
   state_.issue(ticket);
   state_.complete(ticket);
+  last_host_ticket_.store(ticket, std::memory_order_relaxed);
   return ticket;
 }
 

@@ -13,7 +13,7 @@ constexpr auto kFirstSpin = 25us;
 // third to that.
 constexpr auto kPendingSpin = 400us;
 // With the slack and the wake-up, just under 1 ms.
-constexpr auto kLongestNap = 850us;
+constexpr auto kLongestNap = 800us;
 // Only a backstop: every change wakes the sleepers.
 constexpr auto kLongestSleep = 1s;
 
@@ -35,6 +35,7 @@ void Pacer::nap() {
   if (!first_nap_) first_nap_ = now_;
   const std::chrono::nanoseconds waited = now_ - *first_nap_;
   if (waited < kPendingSpin) return;
+  napped_ = true;
   std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>({waited / 8, kLongestNap, longest_sleep()}));
 }
 

@@ -19,12 +19,11 @@ inline void relax_cpu() {
 // It reads the clock only once a wait has outlasted the first few looks.
 class Pacer {
  public:
-  // How many times to look at the state between two calls to `advance`.
-  static constexpr int kLooksPerRound = 32;
-
   Pacer(Timeout timeout, WaitPolicy policy) : timeout_(timeout.duration()), policy_(policy) {}
 
-  [[nodiscard]] bool may_wait() const { return timeout_.count() > 0; }
+  // How often to look at the state before the next `advance`. After a nap, more looks only burn CPU.
+  [[nodiscard]] int looks_this_round() const { return timeout_.count() > 0 && !napped_ ? 32 : 0; }
+
   [[nodiscard]] std::chrono::nanoseconds timeout() const { return timeout_; }
   [[nodiscard]] support::Clock::time_point started() const { return start_.value_or(now_); }
 
@@ -43,6 +42,7 @@ class Pacer {
  private:
   std::chrono::nanoseconds timeout_;
   WaitPolicy policy_;
+  bool napped_ = false;
   support::Clock::time_point now_;
   std::optional<support::Clock::time_point> start_;
   std::optional<support::Clock::time_point> first_nap_;

@@ -51,7 +51,12 @@ void TableOwner::require_seat() const {
 
 proto::EventRef TableOwner::take_slot(std::uint64_t generation) {
   require_slot();
-  if (slots_ever_used_ < table_.layout().events) free_slots_.push_front(slots_ever_used_++);
+  if (const std::uint32_t count = table_.layout().events; slots_ever_used_ < count) {
+    // Even slots first. CPUs fetch cache lines in pairs, and events made together are used together.
+    const std::uint32_t evens = (count + 1) / 2;
+    const std::uint32_t nth = slots_ever_used_++;
+    free_slots_.push_front(nth < evens ? 2 * nth : 2 * (nth - evens) + 1);
+  }
   const std::uint32_t slot = free_slots_.front();
   free_slots_.pop_front();
   return proto::EventState::begin(table_, slot, generation);

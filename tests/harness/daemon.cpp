@@ -57,15 +57,6 @@ void end_adopted(pid_t pid, int signal) {
   wait_until("an adopted process to end", [&] { return ::waitpid(pid, nullptr, WNOHANG) == pid; });
 }
 
-std::vector<std::filesystem::path> driver_files_of(pid_t pid) {
-  const std::string prefix = support::concat("cuda.shm.", std::hex, ::geteuid(), '.', pid, '.');
-  std::vector<std::filesystem::path> files;
-  for (const auto& entry : std::filesystem::directory_iterator("/dev/shm")) {
-    if (entry.path().filename().native().starts_with(prefix)) files.push_back(entry.path());
-  }
-  return files;
-}
-
 // The table's descriptor is closed here, before this process has a lock that closing it would drop.
 Daemon::Daemon(const std::vector<std::string>& flags, const Environment& environment)
     : program_(command(socket(), flags), environment) {
@@ -79,8 +70,7 @@ Daemon::Daemon(const std::vector<std::string>& flags, const Environment& environ
 Daemon::~Daemon() {
   stop();
   if (testing::Test::HasFailure()) std::cerr << "cuevd's log:\n" << program_.err();
-  std::error_code ignored;
-  for (const auto& file : driver_files_of(pid())) std::filesystem::remove(file, ignored);
+  driver::remove_files_of(pid());
 }
 
 int Daemon::stop() {

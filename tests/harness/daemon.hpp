@@ -2,6 +2,7 @@
 
 #include <cuev/cuev.hpp>
 
+#include "driver/files.hpp"
 #include "proto/messages.hpp"
 #include "proto/table.hpp"
 #include "proto/wire.hpp"
@@ -32,9 +33,6 @@ std::optional<pid_t> listener_of(const std::string& path);
 
 // Ends a process that detached from one of this test's, and waits for it.
 void end_adopted(pid_t pid, int signal);
-
-// The files that the driver keeps for a process under /dev/shm.
-std::vector<std::filesystem::path> driver_files_of(pid_t pid);
 
 // A real cuevd on a private socket.
 class Daemon {

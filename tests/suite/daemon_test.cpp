@@ -191,12 +191,12 @@ TEST_P(StopTest, SigtermTellsHoldersAndLeavesNoFile) {
   });
   event.synchronize(Ticket{1}, kPatience);
   daemon.await_sleepers(1);
-  EXPECT_EQ(driver_files_of(daemon.pid()).empty(), GetParam() != Mode::Ipc);
+  EXPECT_EQ(driver::files_of(daemon.pid()).empty(), GetParam() != Mode::Ipc);
 
   EXPECT_EQ(daemon.stop(), 0);
   stopped.raise();
   holder.expect_success();
-  EXPECT_THAT(driver_files_of(daemon.pid()), testing::IsEmpty());
+  EXPECT_THAT(driver::files_of(daemon.pid()), testing::IsEmpty());
   EXPECT_TRUE(fs::is_empty(daemon.folder().path()));
 }
 

@@ -29,7 +29,7 @@ TEST(CudaWorkerTest, ContextLivesFromTheFirstEventUntilSomeTimeAfterTheLast) {
       EXPECT_TRUE(driver::primary_is_active(0));
       event.reset();
       wait_until("the release",
-                 [] { return !driver::primary_is_active(0) && driver_files_of(::getpid()).empty(); });
+                 [] { return !driver::primary_is_active(0) && driver::files_of(::getpid()).empty(); });
     }
   });
 }

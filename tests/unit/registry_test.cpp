@@ -54,7 +54,7 @@ TEST_F(RegistryTest, SlotsAreReusedOldestFirstAndTheirWordNeverGoesBack) {
   state(second).complete(7);
   registry.close(kRecorder, second.id, false);
   registry.close(kRecorder, first.id, false);
-  EXPECT_EQ(create(kRecorder, "never used").slot, 2);
+  EXPECT_THAT(create(kRecorder, "never used").slot, testing::Not(testing::AnyOf(first.slot, second.slot)));
   const auto reused = create(kRecorder, "c");
   EXPECT_EQ(reused.slot, second.slot);
   EXPECT_EQ(word(reused), 7);
