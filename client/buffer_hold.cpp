@@ -64,12 +64,12 @@ void BufferHold::pin() {
 void BufferHold::close() noexcept {
   if (!mark_closed()) return;
   try {
-    session().send_close(id(), false);
     const std::lock_guard lock(mapping_);
     data_ = nullptr;
     fd_.reset();
     host_memory_ = {};
     Process::get().janitor().dispose(std::move(cuda_memory_));
+    session().send_close(id(), false);  // last, so that freeing the pages falls to the daemon
   } catch (const std::exception&) {
     return;  // out of memory: everything goes back when this process ends
   }

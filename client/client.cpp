@@ -9,7 +9,6 @@
 namespace cuev {
 namespace {
 
-using namespace std::chrono_literals;
 using detail::BufferHold;
 using detail::EventHold;
 using proto::Kind;
@@ -19,8 +18,6 @@ using support::concat;
 using EndpointPtr = std::shared_ptr<const detail::Endpoint>;
 
 constexpr int kAttempts = 5;
-// Even an open that does not wait for the name must give the daemon time to answer.
-constexpr auto kLeastPatience = 1s;
 
 std::string describe(const Request& request) {
   const char* verb = request.op == Op::create ? "create" : request.op == Op::open ? "open" : "remove";
@@ -32,11 +29,12 @@ std::string describe(const Request& request) {
 // Runs `action` with a session. What a daemon that has gone was asked has gone with it, so a new one is
 // asked.
 template <class Action>
-auto with_session(const EndpointPtr& endpoint, const Request& request, Action action) {
+auto with_session(const EndpointPtr& endpoint, const Request& request, Action action,
+                  support::Deadline deadline = support::Deadline(Timeout{}.duration())) {
   if (request.name) proto::check_name(*request.name);
   try {
     for (int attempt = 1;; ++attempt) {
-      const auto session = detail::Process::get().session(*endpoint);
+      const auto session = detail::Process::get().session(endpoint->within(deadline.left()));
       try {
         return action(session);
       } catch (const DaemonLost&) {
@@ -57,10 +55,9 @@ std::shared_ptr<Hold> request_hold(const EndpointPtr& endpoint, const Request& r
 
 // It asks without waiting first, which tells a missing name from a daemon that does not answer.
 detail::Response await_name(detail::Session& session, Request request, support::Deadline deadline,
-                            Timeout request_timeout) {
+                            const detail::Endpoint& endpoint) {
   try {
-    const auto patience = std::max<std::chrono::nanoseconds>(deadline.left(), kLeastPatience);
-    return session.call(request, std::min(patience, request_timeout.duration()));
+    return session.call(request, endpoint.within(deadline.left()).timeout);
   } catch (const NotFound&) {
     request.wait = true;
   }
@@ -73,9 +70,12 @@ detail::Response await_name(detail::Session& session, Request request, support::
 template <class Hold>
 std::shared_ptr<Hold> open_by_name(const EndpointPtr& endpoint, const Request& request, Timeout timeout) {
   const support::Deadline deadline(timeout.duration());
-  return with_session(endpoint, request, [&](const auto& session) {
-    return Hold::make({endpoint, session, await_name(*session, request, deadline, endpoint->timeout)});
-  });
+  return with_session(
+      endpoint, request,
+      [&](const auto& session) {
+        return Hold::make({endpoint, session, await_name(*session, request, deadline, *endpoint)});
+      },
+      deadline);
 }
 
 template <class Hold>

@@ -8,6 +8,7 @@
 #include "client/launcher.hpp"
 #include "proto/rendezvous.hpp"
 #include "proto/wire.hpp"
+#include "support/standard_fds.hpp"
 #include "support/system_error.hpp"
 
 namespace cuev::detail {
@@ -54,6 +55,7 @@ UniqueFd start_daemon(const std::string& path, support::Deadline deadline) {
 UniqueFd try_dial(const std::string& path) {
   const sockaddr_un address = proto::socket_address(path);
   proto::check_default_folder(path);
+  const support::StandardFdsFilled filled;
   UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (!socket) support::throw_errno("create a socket");
   if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0) {

@@ -11,6 +11,12 @@ namespace cuev::detail {
 struct Endpoint {
   std::string socket;
   Timeout timeout;
+
+  // The same, for a call with only `left` to spend. Even one that does not wait must let the daemon answer.
+  [[nodiscard]] Endpoint within(Timeout left) const {
+    const auto patience = std::max<std::chrono::nanoseconds>(left.duration(), std::chrono::seconds(1));
+    return {socket, std::min(patience, timeout.duration())};
+  }
 };
 
 // A connection to the user's own daemon; invalid if nobody listens.

@@ -32,6 +32,7 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   void close_inherited() noexcept { mark_closed(); }
 
   // For the watcher.
+  [[nodiscard]] bool is_inside_record() const { return state_.is_owned_by(granted().seat); }
   [[nodiscard]] bool has_pending_record() const;
   [[nodiscard]] bool retired() const;
   [[nodiscard]] std::optional<PeerLost> broken_error() const;
@@ -63,6 +64,7 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
                                                   const Pacer& pacer) const;
   std::uint64_t wait(std::uint64_t ticket, Stage stage, Pacer& pacer);
   void sleep_until_issued(std::uint64_t ticket, const Pacer& pacer) const;
+  [[nodiscard]] bool try_own() const;
   void take_ownership(Pacer& pacer);
   void require_recordable() const;
   CUevent imported_event(const StreamScope& scope);

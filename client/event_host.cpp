@@ -1,5 +1,6 @@
 // What threads do with an event: look, wait and record. None of it needs CUDA.
 #include "client/event_hold.hpp"
+#include "client/exit_gate.hpp"
 #include "support/text.hpp"
 
 namespace cuev::detail {
@@ -98,9 +99,17 @@ void EventHold::require_recordable() const {
   if (state_.broken()) throw peer_lost(state_.issued() + 1, Health::broken);
 }
 
+// The second look closes the race: either an exiting thread sees the owner word, or this sees the gate.
+bool EventHold::try_own() const {
+  if (exit_gate.holds_this_thread() || !state_.try_own(granted().seat)) return false;
+  if (!exit_gate.holds_this_thread()) return true;
+  state_.disown();
+  return false;
+}
+
 // An owner that dies never lets go, but its death breaks the event.
 void EventHold::take_ownership(Pacer& pacer) {
-  for (require_recordable(); !state_.try_own(granted().seat); require_recordable()) {
+  for (require_recordable(); !try_own(); require_recordable()) {
     require_open();
     if (session().lost()) throw_daemon_lost();
     if (!pacer.advance()) {

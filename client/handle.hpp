@@ -28,9 +28,9 @@ class Handle {
     return *handle;
   }
 
-  Hold& usable() {
+  Hold& usable(Timeout timeout = {}) {
     Entry* entry = newest_.load(std::memory_order_acquire);
-    return entry->is_ours() ? *entry->hold : reopen(entry);
+    return entry->is_ours() ? *entry->hold : reopen(entry, timeout);
   }
 
   // Good only for what never changes, such as the name.
@@ -57,8 +57,9 @@ class Handle {
     [[nodiscard]] bool is_ours() const { return depth == fork_depth.load(std::memory_order_relaxed); }
   };
 
-  Hold& reopen(Entry* inherited) {
-    auto fresh = std::make_unique<Entry>(Entry{Hold::make(inherited->hold->reopen()), fork_depth, inherited});
+  Hold& reopen(Entry* inherited, Timeout timeout) {
+    auto fresh =
+        std::make_unique<Entry>(Entry{Hold::make(inherited->hold->reopen(timeout)), fork_depth, inherited});
     if (Entry* winner = inherited; !newest_.compare_exchange_strong(winner, fresh.get())) {
       fresh->hold->close();
       return *winner->hold;

@@ -63,15 +63,16 @@ Token Hold::share() const {
   }
 }
 
-Grant Hold::reopen() const {
+Grant Hold::reopen(Timeout timeout) const {
   require_open();
+  const Endpoint bounded = endpoint_->within(timeout);
   try {
-    if (const auto session = Process::get().existing_session(*endpoint_)) {
+    if (const auto session = Process::get().existing_session(bounded)) {
       const proto::Request request{.op = proto::Op::open,
                                    .kind = granted_.kind,
                                    .table = session_->table_id(),
                                    .object = granted_.object};
-      return {endpoint_, session, session->call(request, endpoint_->timeout)};
+      return {endpoint_, session, session->call(request, bounded.timeout)};
     }
   } catch (const Error& error) {
     const bool gone = dynamic_cast<const NotFound*>(&error) != nullptr ||

@@ -36,7 +36,7 @@ class Hold {
   bool mark_closed() { return !closed_.exchange(true); }
 
   // Opens the same object for this process, which has inherited the hold through a fork.
-  [[nodiscard]] Grant reopen() const;
+  [[nodiscard]] Grant reopen(Timeout timeout) const;
 
  protected:
   [[nodiscard]] const proto::Reply& granted() const { return granted_; }

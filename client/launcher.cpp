@@ -10,6 +10,7 @@
 #include <csignal>
 #include <filesystem>
 
+#include "support/standard_fds.hpp"
 #include "support/system_error.hpp"
 
 namespace cuev::detail {
@@ -76,6 +77,7 @@ DaemonRun::DaemonRun(std::vector<std::string> arguments, const std::vector<std::
   std::transform(arguments.begin(), arguments.end(), pointers.begin(),
                  [](auto& text) { return text.data(); });
 
+  const support::StandardFdsFilled filled;
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) support::throw_errno("create a pipe");
   pipe_.reset(ends[0]);

@@ -4,6 +4,8 @@
 
 #include <cuev/errors.hpp>
 
+#include "support/standard_fds.hpp"
+
 namespace cuev::detail {
 namespace {
 
@@ -29,7 +31,7 @@ std::optional<Response> Link::call(proto::Request request, support::Deadline dea
   if (!response && ended_) throw DaemonLost("the daemon has gone; open the object again through a new one");
   if (response) proto::throw_if_failed(response->reply);
   if (!response || (response->reply.has_fd && !response->fd)) {
-    send_locked({.op = proto::Op::close, .hold = request.id});
+    send_locked({.op = proto::Op::close, .token = request.token, .hold = request.id, .cancel = true});
     if (response) throw LimitExceeded("this process is out of descriptors; close some, or raise `ulimit -n`");
   }
   return response;
@@ -66,6 +68,7 @@ void Link::read_locked(std::unique_lock<std::mutex>& lock, support::Deadline dea
   reading_ = false;
   changed_.notify_all();
 
+  const support::StandardFdsFilled filled;
   ended_ = !proto::receive_some(fd(), lines_, fds_);
   try {
     while (const auto line = lines_.take_line()) deliver_locked(proto::decode_reply(*line));

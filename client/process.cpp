@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "client/exit_gate.hpp"
 #include "client/session.hpp"
 
 namespace cuev::detail {
@@ -13,16 +14,20 @@ using namespace std::chrono_literals;
 
 constexpr auto kExitPatience = 10s;
 constexpr auto kJanitorPatience = 1s;
+constexpr auto kRestOfExit = 1s;
 
 Process* current = nullptr;
+
+// The library's destructor runs after the program's own, which may still record.
+__attribute__((destructor)) void finish_last() { Process::at_exit(); }
 
 }  // namespace
 
 Process& Process::get() {
   [[maybe_unused]] static const bool installed = [] {
     current = new Process;
-    ::pthread_atfork([] { current->mutex_.lock(); }, [] { current->mutex_.unlock(); }, after_fork_in_child);
-    return std::atexit(at_exit) == 0;
+    return ::pthread_atfork([] { current->mutex_.lock(); }, [] { current->mutex_.unlock(); },
+                            after_fork_in_child) == 0;
   }();
   return *current;
 }
@@ -36,10 +41,13 @@ void Process::after_fork_in_child() {
   for (const auto& session : current->sessions_) session->close_inherited_descriptors();
   current = new Process;
   ++fork_depth;
+  exit_gate.reset();
 }
 
 void Process::at_exit() {
-  Process& process = get();
+  if (current == nullptr) return;
+  Process& process = *current;
+  exit_gate.close_until(support::Clock::time_point::max());
   std::unique_lock lock(process.mutex_);
   const auto sessions = process.sessions_;
   lock.unlock();
@@ -48,6 +56,7 @@ void Process::at_exit() {
   const support::Deadline deadline = *process.exit_deadline_;
   for (const auto& session : sessions) session->prepare_for_exit(deadline);
   process.janitor_.stop(support::Deadline(kJanitorPatience));
+  exit_gate.close_until(support::Clock::now() + kRestOfExit);
 }
 
 std::shared_ptr<Session> Process::session(const Endpoint& endpoint) {

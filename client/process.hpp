@@ -39,13 +39,13 @@ class Process {
 
   // Call once CUDA has started. Exit handlers run newest first, and ours must run before the driver's.
   static void finish_before_cuda_exits();
+  static void at_exit();
 
  private:
   std::shared_ptr<Session> find(const std::string& socket);
   std::shared_ptr<Session> greet(const Endpoint& endpoint, support::UniqueFd socket,
                                  support::Deadline deadline);
   static void after_fork_in_child();
-  static void at_exit();
 
   std::mutex mutex_;
   std::vector<std::shared_ptr<Session>> sessions_;  // with lost ones that are still in use

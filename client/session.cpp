@@ -39,7 +39,9 @@ Session::Session(std::string path, std::unique_ptr<Link> link, Response hello)
 
 std::optional<Response> Session::try_call(const proto::Request& request, support::Deadline deadline) {
   try {
-    return link_->call(request, deadline);
+    auto response = link_->call(request, deadline);
+    if (!response) watcher_.wake();  // the cancel may be waiting for room in the socket
+    return response;
   } catch (const DaemonLost&) {
     mark_lost();
     throw;

@@ -14,20 +14,20 @@ SharedEvent& SharedEvent::operator=(SharedEvent&& other) noexcept = default;
 SharedEvent::~SharedEvent() = default;
 
 Ticket SharedEvent::record(Stream stream, Timeout timeout) const {
-  return Ticket{Handle::of(handle_).usable().record(stream.get(), {timeout, WaitPolicy::sleep})};
+  return Ticket{Handle::of(handle_).usable(timeout).record(stream.get(), {timeout, WaitPolicy::sleep})};
 }
 
 Ticket SharedEvent::record(Host /*host*/, Timeout timeout) const {
-  return Ticket{Handle::of(handle_).usable().record_from_host({timeout, WaitPolicy::sleep})};
+  return Ticket{Handle::of(handle_).usable(timeout).record_from_host({timeout, WaitPolicy::sleep})};
 }
 
 void SharedEvent::block(Stream stream, std::optional<Ticket> ticket, Timeout timeout,
                         WaitPolicy policy) const {
-  Handle::of(handle_).usable().block(stream.get(), ticket, {timeout, policy});
+  Handle::of(handle_).usable(timeout).block(stream.get(), ticket, {timeout, policy});
 }
 
 void SharedEvent::synchronize(std::optional<Ticket> ticket, Timeout timeout, WaitPolicy policy) const {
-  Handle::of(handle_).usable().synchronize(ticket, {timeout, policy});
+  Handle::of(handle_).usable(timeout).synchronize(ticket, {timeout, policy});
 }
 
 bool SharedEvent::query(std::optional<Ticket> ticket) const {
@@ -35,7 +35,7 @@ bool SharedEvent::query(std::optional<Ticket> ticket) const {
 }
 
 Ticket SharedEvent::wait_next(Ticket after, Timeout timeout, WaitPolicy policy) const {
-  return Ticket{Handle::of(handle_).usable().synchronize(after.next(), {timeout, policy})};
+  return Ticket{Handle::of(handle_).usable(timeout).synchronize(after.next(), {timeout, policy})};
 }
 
 Subscription SharedEvent::on_broken(std::function<void(const PeerLost&)> callback) const {

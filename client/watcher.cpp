@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "client/event_hold.hpp"
+#include "support/standard_fds.hpp"
 #include "support/system_error.hpp"
 
 namespace cuev::detail {
@@ -20,7 +21,9 @@ constexpr auto kLongestPause = 20ms;
 
 }  // namespace
 
-Watcher::Watcher(Session& session) : session_(session), wake_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+Watcher::Watcher(Session& session) : session_(session) {
+  const support::StandardFdsFilled filled;
+  wake_.reset(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!wake_) support::throw_errno("create an eventfd");
 }
 
@@ -59,7 +62,9 @@ void Watcher::subscribe(std::shared_ptr<EventHold> hold, std::weak_ptr<BrokenCal
 }
 
 void Watcher::prepare_for_exit(support::Deadline deadline) {
-  const auto pending = [](const auto& hold) { return hold->has_pending_record(); };
+  const auto pending = [](const auto& hold) {
+    return hold->is_inside_record() || hold->has_pending_record();
+  };
   std::unique_lock lock(mutex_);
   while (std::any_of(holds_.begin(), holds_.end(), pending) && !deadline.passed()) {
     lock.unlock();
@@ -124,6 +129,8 @@ void Watcher::notify_subscribers() {
     } catch (const std::exception& thrown) {
       std::cerr << support::concat("cuev: an on_broken callback threw: ", support::printable(thrown.what()),
                                    '\n');
+    } catch (...) {
+      std::cerr << "cuev: an on_broken callback threw\n";
     }
   }
 }

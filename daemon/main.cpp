@@ -12,6 +12,7 @@
 #include "daemon/systemd.hpp"
 #include "driver/gpus.hpp"
 #include "proto/rendezvous.hpp"
+#include "support/standard_fds.hpp"
 
 namespace {
 
@@ -73,6 +74,7 @@ void raise_descriptor_limit() {
 }
 
 int serve(const Arguments& arguments) {
+  const support::StandardFdsFilled filled;
   std::signal(SIGPIPE, SIG_IGN);
   std::string path = proto::socket_path(arguments.socket);
   if (arguments.detach) detach();

@@ -8,6 +8,7 @@
 namespace cuev::daemon {
 namespace {
 
+using proto::Health;
 using proto::Kind;
 using support::concat;
 using support::quote;
@@ -27,8 +28,7 @@ bool matches(const proto::Request& request, Kind kind, const Backing* backing) {
 
 }  // namespace
 
-Registry::Registry(TableOwner& table, std::function<bool(ClientId)> may_still_write)
-    : table_(table), may_still_write_(std::move(may_still_write)) {}
+Registry::Registry(TableOwner& table, Liveness alive) : table_(table), alive_(std::move(alive)) {}
 
 void Registry::add_client(ClientId client, proto::Culprit who) { clients_[client].who = std::move(who); }
 
@@ -41,7 +41,7 @@ void Registry::remove_client(ClientId client) {
   std::partition(holds.begin(), holds.end(), [&](const Hold* hold) {
     return hold->object->is_event() && table_.table().seat(hold->seat).leaving != 0;
   });
-  for (Hold* hold : holds) release(client, *hold, false);
+  for (Hold* hold : holds) release(*hold, Leaving::gone);
   clients_.erase(found);
 }
 
@@ -54,7 +54,7 @@ std::optional<Answer> Registry::create_existing(ClientId client, const proto::Re
                                                 : "; open it, set exist_ok, or choose another name"));
   }
   check_can_hold(client, request);
-  object->keep = object->keep || request.keep;
+
   return add_hold(client, request, *object);
 }
 
@@ -70,7 +70,7 @@ Answer Registry::create(ClientId client, const proto::Request& request, BackingP
   object.name = request.name ? *request.name : make_up_name(id);
   object.backing = std::move(backing);
   object.kind = request.kind;
-  object.keep = request.keep;
+
   names_.emplace(object.name, &object);
   if (log::enabled(log::Level::debug)) {
     log::debug("created ", quote(object.name), ", ", describe(object.kind, object.backing.get()));
@@ -90,7 +90,8 @@ std::optional<Answer> Registry::open(ClientId client, const proto::Request& requ
   if (const auto token = tokens_.find(request.token);
       token != tokens_.end() && token->second.object == object) {
     tokens_.erase(token);
-    drop_reference(*object);
+    --object->tokens;
+    object->holds.back()->used_token = true;
   }
   return answer;
 }
@@ -100,8 +101,17 @@ void Registry::close(ClientId client, std::uint64_t hold, bool linger) {
   const auto found = holds.find(hold);
   if (found == holds.end()) return;
   if (linger) return give_up_name(found->second);
-  release(client, found->second, true);
+  release(found->second, Leaving::closed);
   holds.erase(found);
+}
+
+void Registry::cancel(ClientId client, const proto::Request& request, Clock::time_point now) {
+  auto node = clients_.at(client).holds.extract(request.hold);
+  if (!node) return;
+  Hold& hold = node.mapped();
+  if (hold.set_keep) set_keep(*hold.object, false);
+  if (hold.used_token) add_token(request.token, *hold.object, now);
+  release(hold, Leaving::cancelled);
 }
 
 std::uint64_t Registry::share(ClientId client, std::uint64_t hold, Clock::time_point now) {
@@ -112,27 +122,32 @@ std::uint64_t Registry::share(ClientId client, std::uint64_t hold, Clock::time_p
     throw LimitExceeded(
         concat(kMaxTokens, " tokens are waiting to be opened; open them, or let them expire"));
   }
-  Object* object = found->second.object;
-  ++object->references;
-  tokens_.emplace(++last_id_, Token{object, now + kTokenLife});
+  add_token(++last_id_, *found->second.object, now);
   return last_id_;
+}
+
+void Registry::add_token(std::uint64_t id, Object& object, Clock::time_point now) {
+  if (tokens_.emplace(id, Token{&object, now + kTokenLife}).second) ++object.tokens;
 }
 
 void Registry::remove(std::string_view name) {
   Object* object = find_by_name(name);
   if (object == nullptr) throw NotFound("nothing has that name");
+  set_keep(*object, false);
   drop_name(*object);
   free_if_unused(*object);
 }
 
 void Registry::tick(Clock::time_point now) {
   while (!tokens_.empty() && tokens_.begin()->second.expires <= now) {
-    drop_reference(*tokens_.extract(tokens_.begin()).mapped().object);
+    Object& object = *tokens_.extract(tokens_.begin()).mapped().object;
+    --object.tokens;
+    free_if_unused(object);
   }
   for (auto entry = broken_.begin(); entry != broken_.end();) {
     Object& object = *entry->first;
     state_of(object).release_streams();
-    if (quarantine_is_over(entry->second, now) && object.references == 0) {
+    if (quarantine_is_over(entry->second, now) && !object.in_use()) {
       entry = broken_.erase(entry);
       free_if_unused(object);
     } else {
@@ -142,7 +157,7 @@ void Registry::tick(Clock::time_point now) {
 }
 
 bool Registry::quarantine_is_over(Quarantine& quarantine, Clock::time_point now) const {
-  std::erase_if(quarantine.late_writers, [&](ClientId writer) { return !may_still_write_(writer); });
+  std::erase_if(quarantine.late_writers, [&](ClientId writer) { return !alive_.family(writer); });
   if (!quarantine.late_writers.empty()) return false;
   if (!quarantine.safe_from) quarantine.safe_from = now + kTeardownGrace;
   return now >= *quarantine.safe_from;
@@ -151,14 +166,26 @@ bool Registry::quarantine_is_over(Quarantine& quarantine, Clock::time_point now)
 Registry::Object* Registry::find_by_name(std::string_view name) {
   proto::check_name(name);
   const auto found = names_.find(name);
-  return found != names_.end() ? found->second : nullptr;
+  if (found == names_.end()) return nullptr;
+  // News of a close or a death may still be on its way, and a new run must never be given an old run's
+  // object.
+  Object& object = *found->second;
+  const auto holds_name = [&](const Hold* hold) { return hold->holds_name && !has_left(*hold); };
+  if (object.keep || std::any_of(object.holds.begin(), object.holds.end(), holds_name)) return &object;
+  drop_name(object);
+  return nullptr;
+}
+
+bool Registry::has_left(const Hold& hold) const {
+  return (hold.object->is_event() && table_.table().seat(hold.seat).leaving != 0) ||
+         !alive_.process(hold.client);
 }
 
 Registry::Object* Registry::find_by_id(const proto::Request& request) {
   const auto found = objects_.find(request.object);
   if (request.table != table_.id() || found == objects_.end()) return nullptr;
   Object& object = found->second;
-  return object.references > 0 || object.named ? &object : nullptr;
+  return object.in_use() || object.named ? &object : nullptr;
 }
 
 std::string Registry::make_up_name(std::uint64_t id) const {
@@ -180,49 +207,72 @@ Answer Registry::add_hold(ClientId client, const proto::Request& request, Object
     reply.slot = object.ref.slot;
     reply.base = object.ref.base;
     reply.seat = table_.take_seat(client, object.ref);
-    object.seats.push_back(reply.seat);
+
     if (request.recorder) state_of(object).join(table_.table().seat(reply.seat));
   } else {
     reply.bytes = object.backing->bytes;
     answer.fd = {object.backing, &object.backing->memory};
   }
-  ++object.references;
-  ++object.name_holders;
-  clients_.at(client).holds.emplace(request.id, Hold{&object, reply.seat, true});
+  Hold& hold = clients_.at(client).holds.emplace(request.id, Hold{&object, client, reply.seat}).first->second;
+  object.holds.push_back(&hold);
+  hold.set_keep = request.op == proto::Op::create && request.keep && !object.keep;
+  if (hold.set_keep) set_keep(object, true);
   return answer;
 }
 
+void Registry::set_keep(Object& object, bool keep) {
+  object.keep = keep;
+  if (object.ending == Health::closed) update_health(object);
+}
+
+void Registry::update_health(const Object& object) {
+  const auto records = [&](const Hold* hold) { return table_.table().seat(hold->seat).recorder != 0; };
+  state_of(object).end_without_recorder(
+      object.keep && object.ending == Health::closed ? Health::open : object.ending,
+      [&] { return std::any_of(object.holds.begin(), object.holds.end(), records); });
+}
+
 void Registry::give_up_name(Hold& hold) {
+  hold.holds_name = false;
   Object& object = *hold.object;
-  if (std::exchange(hold.holds_name, false) && --object.name_holders == 0 && !object.keep) drop_name(object);
+  const auto holds_name = [](const Hold* other) { return other->holds_name; };
+  if (!object.keep && std::none_of(object.holds.begin(), object.holds.end(), holds_name)) drop_name(object);
 }
 
-void Registry::release(ClientId client, Hold& hold, bool closed) {
-  if (hold.object->is_event()) leave_event(client, hold, closed);
+void Registry::release(Hold& hold, Leaving how) {
+  Object& object = *hold.object;
   give_up_name(hold);
-  drop_reference(*hold.object);
+  object.holds.erase(std::find(object.holds.begin(), object.holds.end(), &hold));
+  if (object.is_event()) leave_event(hold, how);
+  free_if_unused(object);
 }
 
-void Registry::leave_event(ClientId client, const Hold& hold, bool closed) {
+void Registry::leave_event(const Hold& hold, Leaving how) {
   Object& object = *hold.object;
-  const proto::Culprit& who = clients_.at(client).who;
-  object.seats.erase(std::find(object.seats.begin(), object.seats.end(), hold.seat));
-  const bool unfinished =
-      state_of(object).depart(table_.table(), {.seat = hold.seat,
-                                               .other_seats = {object.seats.data(), object.seats.size()},
-                                               .clean = closed || table_.table().seat(hold.seat).leaving != 0,
-                                               .keep = object.keep,
-                                               .who = who});
+  const proto::Culprit& who = clients_.at(hold.client).who;
+  const proto::Seat& seat = table_.table().seat(hold.seat);
+  if (state_of(object).break_if_unfinished(table_.table(), hold.seat, who)) {
+    quarantine(hold);
+  } else if (seat.recorder != 0) {
+    if (how != Leaving::cancelled) {
+      object.ending = how == Leaving::closed || seat.leaving != 0 ? Health::closed : Health::lost;
+      state_of(object).blame(who);
+    }
+    update_health(object);
+  }
   table_.free_seat(hold.seat);
-  if (!unfinished) return;
+}
 
+void Registry::quarantine(const Hold& hold) {
+  Object& object = *hold.object;
   if (!broken_.contains(&object)) {
+    const proto::Culprit& who = clients_.at(hold.client).who;
     log::warn(quote(object.name), " is broken: pid ", who.pid, " (", support::printable(who.program),
               ") left with a record unfinished");
   }
-  Quarantine& quarantine = broken_[&object];
-  quarantine.late_writers.push_back(client);
-  quarantine.safe_from.reset();
+  Quarantine& entry = broken_[&object];
+  entry.late_writers.push_back(hold.client);
+  entry.safe_from.reset();
   drop_name(object);
 }
 
@@ -230,13 +280,8 @@ void Registry::drop_name(Object& object) {
   if (std::exchange(object.named, false)) names_.erase(object.name);
 }
 
-void Registry::drop_reference(Object& object) {
-  --object.references;
-  free_if_unused(object);
-}
-
 void Registry::free_if_unused(Object& object) {
-  if (object.references > 0 || object.named || broken_.contains(&object)) return;
+  if (object.in_use() || object.named || broken_.contains(&object)) return;
   if (object.is_event()) table_.free_slot(object.ref.slot);
   objects_.erase(object.id());
 }

@@ -31,7 +31,13 @@ class Registry {
   // The kernel drops a process's locks a moment before the driver stops its GPU work.
   static constexpr std::chrono::seconds kTeardownGrace{2};
 
-  Registry(TableOwner& table, std::function<bool(ClientId)> may_still_write);
+  // The two tests of proto/liveness.hpp.
+  struct Liveness {
+    std::function<bool(ClientId)> process;
+    std::function<bool(ClientId)> family;
+  };
+
+  Registry(TableOwner& table, Liveness alive);
 
   void add_client(ClientId client, proto::Culprit who);
   void remove_client(ClientId client);
@@ -44,6 +50,10 @@ class Registry {
   std::optional<Answer> open(ClientId client, const proto::Request& request);
 
   void close(ClientId client, std::uint64_t hold, bool linger);
+
+  // Undoes a create or an open whose answer the client never took.
+  void cancel(ClientId client, const proto::Request& request, Clock::time_point now);
+
   std::uint64_t share(ClientId client, std::uint64_t hold, Clock::time_point now);
   void remove(std::string_view name);
 
@@ -54,26 +64,34 @@ class Registry {
   [[nodiscard]] bool has_broken_events() const { return !broken_.empty(); }
 
  private:
+  struct Hold;
+
   struct Object {
     proto::EventRef ref;  // `generation` is the id of any object; the rest is for events
     std::string name;
     BackingPtr backing;
-    boost::container::small_vector<std::uint32_t, 2> seats;
-    std::uint32_t references = 0;  // holds and tokens
-    std::uint32_t name_holders = 0;
+    boost::container::small_vector<Hold*, 1> holds;
+    std::uint32_t tokens = 0;
     proto::Kind kind = proto::Kind::unknown;
+    proto::Health ending = proto::Health::open;  // how the latest recorder to leave did so
     bool named = true;
     bool keep = false;
 
     [[nodiscard]] std::uint64_t id() const { return ref.generation; }
+    [[nodiscard]] bool in_use() const { return !holds.empty() || tokens > 0; }
     [[nodiscard]] bool is_event() const { return kind != proto::Kind::buffer; }
   };
 
   struct Hold {
     Object* object;
+    ClientId client;
     std::uint32_t seat;
-    bool holds_name;
+    bool holds_name = true;
+    bool set_keep = false;
+    bool used_token = false;
   };
+
+  enum class Leaving { closed, gone, cancelled };
 
   struct Client {
     proto::Culprit who;
@@ -99,20 +117,25 @@ class Registry {
   void check_can_hold(ClientId client, const proto::Request& request) const;
   Answer add_hold(ClientId client, const proto::Request& request, Object& object);
   void give_up_name(Hold& hold);
-  void release(ClientId client, Hold& hold, bool closed);
-  void leave_event(ClientId client, const Hold& hold, bool closed);
+  void release(Hold& hold, Leaving how);
+  void leave_event(const Hold& hold, Leaving how);
+  void quarantine(const Hold& hold);
+  void set_keep(Object& object, bool keep);
+  void update_health(const Object& object);
+  [[nodiscard]] bool has_left(const Hold& hold) const;
+  void add_token(std::uint64_t id, Object& object, Clock::time_point now);
   void drop_name(Object& object);
-  void drop_reference(Object& object);
+
   void free_if_unused(Object& object);
   bool quarantine_is_over(Quarantine& quarantine, Clock::time_point now) const;
 
   TableOwner& table_;
-  std::function<bool(ClientId)> may_still_write_;
+  Liveness alive_;
   std::uint64_t last_id_ = 0;
   std::unordered_map<std::uint64_t, Object> objects_;
   std::unordered_map<std::string_view, Object*> names_;
   std::unordered_map<ClientId, Client> clients_;
-  std::map<std::uint64_t, Token> tokens_;  // in order of expiry
+  std::map<std::uint64_t, Token> tokens_;  // oldest first
   std::unordered_map<Object*, Quarantine> broken_;
 };
 

@@ -16,7 +16,10 @@ using support::concat;
 Service::Service(boost::asio::io_context& io, TableOwner& table, Send send)
     : io_(io),
       send_(std::move(send)),
-      registry_(table, [&table](ClientId client) { return proto::family_is_alive(table.fd(), client); }) {}
+      registry_(
+          table,
+          {.process = [&table](ClientId client) { return proto::process_is_alive(table.fd(), client); },
+           .family = [&table](ClientId client) { return proto::family_is_alive(table.fd(), client); }}) {}
 
 template <class Action>
 void Service::reporting_errors(ClientId client, std::uint64_t id, Action action) {
@@ -39,6 +42,7 @@ void Service::dispatch(ClientId client, const Request& request) {
       return open(client, request);
     case Op::close:
       take_unanswered(client, request.hold);
+      if (request.cancel) return registry_.cancel(client, request, Clock::now());
       return registry_.close(client, request.hold, request.linger);
     case Op::share:
       return send_(client,
@@ -81,8 +85,17 @@ void Service::create_on_gpu(ClientId client, const Request& request) {
 }
 
 void Service::finish_create(ClientId client, const Request& request, BackingPtr backing) {
+  if (request.kind == Kind::buffer) backing = closed_in_background(std::move(backing));
   send_(client, registry_.create(client, request, std::move(backing)));
   if (request.name) answer_opens_of(*request.name);
+}
+
+// The last close of a descriptor frees its pages, which takes hundreds of milliseconds for a large buffer.
+BackingPtr Service::closed_in_background(BackingPtr buffer) {
+  const Backing* contents = buffer.get();
+  return {contents, [this, buffer = std::move(buffer)](const Backing* /*contents*/) mutable {
+            boost::asio::post(buffer_closer_, [last = std::move(buffer)] {});
+          }};
 }
 
 void Service::open(ClientId client, const Request& request) {

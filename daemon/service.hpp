@@ -1,6 +1,7 @@
 #pragma once
 
 #include <boost/asio/io_context.hpp>
+#include <boost/asio/thread_pool.hpp>
 #include <map>
 
 #include "daemon/gpu_worker.hpp"
@@ -38,6 +39,7 @@ class Service {
   void create(ClientId client, const proto::Request& request);
   void create_on_gpu(ClientId client, const proto::Request& request);
   void finish_create(ClientId client, const proto::Request& request, BackingPtr backing);
+  BackingPtr closed_in_background(BackingPtr buffer);
   void open(ClientId client, const proto::Request& request);
   void answer_opens_of(const std::string& name);
   void put_off(ClientId client, const proto::Request& request);
@@ -49,6 +51,7 @@ class Service {
   boost::asio::io_context& io_;
   Send send_;
   std::map<std::string, GpuWorker> workers_;  // before the registry, whose events go back to them
+  boost::asio::thread_pool buffer_closer_{1};
   Registry registry_;
   std::map<ClientId, std::map<std::uint64_t, proto::Request>> unanswered_;
 };

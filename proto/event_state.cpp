@@ -4,7 +4,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <climits>
 
 namespace cuev::proto {
@@ -12,6 +11,9 @@ namespace {
 
 // Differs in each life of a slot, so that a stalled reader of an old one cannot write `last_good`.
 constexpr std::uint64_t unsettled(std::uint64_t generation) { return generation | std::uint64_t{1} << 63; }
+
+// An owner word that no seat has.
+constexpr std::uint32_t kDeadOwner = UINT32_MAX;
 
 }  // namespace
 
@@ -30,9 +32,11 @@ EventRef EventState::begin(const Table& table, std::uint32_t slot, std::uint64_t
 Progress EventState::observe_ended() const {
   for (std::uint64_t before = status_->status.load();;) {
     if (health_of(before) >= Health::broken) return {settle_last_good(), Health::broken};
-    const std::uint64_t word = completed_->word.load();
+    const std::uint64_t ticket = completed_->word.load() - ref_.base;
     const std::uint64_t after = status_->status.load();
-    if (after == before) return {word - ref_.base, health_of(after)};
+    // No record writes a ticket this large, but a very late write from the slot's last life looks like one.
+    if (after == before)
+      return ticket < kReleaseTicket ? Progress{ticket, health_of(after)} : Progress{0, Health::broken};
     before = after;
   }
 }
@@ -42,7 +46,8 @@ Progress EventState::observe_ended() const {
 std::uint64_t EventState::settle_last_good() const {
   std::uint64_t settled = status_->last_good.load();
   if (settled != unsettled(ref_.generation)) return settled;
-  const std::uint64_t ticket = completed_->word.load() - ref_.base;
+  std::uint64_t ticket = completed_->word.load() - ref_.base;
+  if (ticket >= kReleaseTicket) ticket = 0;
   return status_->last_good.compare_exchange_strong(settled, ticket) ? ticket : settled;
 }
 
@@ -61,13 +66,14 @@ Culprit EventState::culprit() const {
 }
 
 void EventState::blame(const Culprit& who) const {
+  if (broken()) return;
   status_->culprit_pid = who.pid;
   for (std::size_t i = 0; i < status_->culprit_program.size(); ++i) {
     status_->culprit_program[i] = i < who.program.size() ? who.program[i] : '\0';
   }
 }
 
-// Counting the join makes a concurrent `end_if_last_recorder` that missed the seat fail its exchange.
+// Counting the join makes a concurrent `end_without_recorder` that missed the seat fail its exchange.
 void EventState::join(Seat& seat) const {
   seat.recorder = 1;
   std::uint64_t status = status_->status.load();
@@ -90,31 +96,24 @@ void EventState::wake() const {
   ::syscall(SYS_futex, &status_->epoch, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
-bool EventState::depart(const Table& table, const Departure& departure) const {
-  const Seat& seat = table.seat(departure.seat);
-  const bool unfinished =
-      issue_->owner.load() == departure.seat + 1 || seat.last_ticket > observe().completed;
-  if (unfinished && !broken()) {
-    blame(departure.who);
-    status_->status = static_cast<std::uint64_t>(Health::broken);
-    release_streams();
-  }
-  if (unfinished || seat.recorder != 0) {
-    end_if_last_recorder(table, departure);
-    wake();  // always: it may have died between a change and its wake
-  }
-  return unfinished;
+bool EventState::break_if_unfinished(const Table& table, std::uint32_t seat, const Culprit& who) const {
+  const bool inside_record = is_owned_by(seat);
+  if (!inside_record && table.seat(seat).last_ticket <= observe().completed) return false;
+  blame(who);
+  status_->status = static_cast<std::uint64_t>(Health::broken);
+  release_streams();
+  if (inside_record) issue_->owner = kDeadOwner;  // or the seat's next holder would seem to be inside
+  wake();
+  return true;
 }
 
-void EventState::end_if_last_recorder(const Table& table, const Departure& departure) const {
-  if (departure.clean && departure.keep) return;
-  const auto ended = static_cast<std::uint64_t>(departure.clean ? Health::closed : Health::lost);
-  const auto records = [&](std::uint32_t seat) { return table.seat(seat).recorder != 0; };
-  for (std::uint64_t status = status_->status.load(); health_of(status) != Health::broken;) {
-    if (std::any_of(departure.other_seats.begin(), departure.other_seats.end(), records)) return;
-    blame(departure.who);
-    if (status_->status.compare_exchange_strong(status, (status & ~kHealthMask) | ended)) return;
+void EventState::end_without_recorder(Health ending, const std::function<bool()>& has_recorder) const {
+  std::uint64_t status = status_->status.load();
+  while (health_of(status) != Health::broken && !has_recorder() &&
+         !status_->status.compare_exchange_strong(
+             status, (status & ~kHealthMask) | static_cast<std::uint64_t>(ending))) {
   }
+  wake();  // always: a recorder may have died between a change and its wake
 }
 
 }  // namespace cuev::proto

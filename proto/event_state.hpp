@@ -4,7 +4,7 @@
 
 #include <chrono>
 #include <cstdint>
-#include <span>
+#include <functional>
 #include <string>
 
 #include "proto/table.hpp"
@@ -54,8 +54,9 @@ class EventState {
   // The word comes before the status: a break changes the status before it stores the release value, so an
   // open status proves that the word was real.
   [[nodiscard]] Progress observe() const {
-    const std::uint64_t word = completed_->word.load();
-    if (health_of(status_->status.load()) == Health::open) return {word - ref_.base, Health::open};
+    const std::uint64_t ticket = completed_->word.load() - ref_.base;
+    if (health_of(status_->status.load()) == Health::open && ticket < kReleaseTicket)
+      return {ticket, Health::open};
     return observe_ended();
   }
 
@@ -69,6 +70,7 @@ class EventState {
     std::uint32_t nobody = 0;
     return issue_->owner.compare_exchange_strong(nobody, seat + 1);
   }
+  [[nodiscard]] bool is_owned_by(std::uint32_t seat) const { return issue_->owner.load() == seat + 1; }
   void join(Seat& seat) const;
   void issue(std::uint64_t ticket) const { issue_->issued.store(ticket, std::memory_order_release); }
   void complete(std::uint64_t ticket) const {
@@ -86,16 +88,14 @@ class EventState {
   void sleep(std::uint32_t epoch, std::chrono::nanoseconds most) const;
   void wake() const;
 
-  struct Departure {
-    std::uint32_t seat;
-    std::span<const std::uint32_t> other_seats;
-    bool clean;  // it closed, rather than died
-    bool keep;
-    const Culprit& who;
-  };
+  // A holder has left. Breaks the event, and returns true, if it left a record unfinished.
+  [[nodiscard]] bool break_if_unfinished(const Table& table, std::uint32_t seat, const Culprit& who) const;
 
-  // Settles what a holder's leaving means. Returns whether one of its GPU writes may still come.
-  [[nodiscard]] bool depart(const Table& table, const Departure& departure) const;
+  // Names who ended the event, unless it is broken.
+  void blame(const Culprit& who) const;
+
+  // Gives the event the health `ending`, unless it is broken or has a recorder.
+  void end_without_recorder(Health ending, const std::function<bool()>& has_recorder) const;
 
   // Frees the streams blocked on a broken event. Late GPU writes undo it, so it must be repeated.
   void release_streams() const;
@@ -106,8 +106,6 @@ class EventState {
 
   [[nodiscard]] Progress observe_ended() const;
   [[nodiscard]] std::uint64_t settle_last_good() const;
-  void blame(const Culprit& who) const;
-  void end_if_last_recorder(const Table& table, const Departure& departure) const;
 
   CompletedLine* completed_;
   StatusLine* status_;

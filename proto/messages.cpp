@@ -42,6 +42,7 @@ void each_field(Request& message, Visit visit) {
   visit("token", message.token);
   visit("hold", message.hold);
   visit("linger", message.linger);
+  visit("cancel", message.cancel);
 }
 
 template <class Visit>

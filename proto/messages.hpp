@@ -13,7 +13,7 @@ namespace cuev::proto {
 inline constexpr std::uint32_t kVersion = 1;
 
 enum class Op { unknown, hello, create, open, close, share, remove };
-enum class Kind { unknown, ipc, counter, buffer };
+enum class Kind : std::uint8_t { unknown, ipc, counter, buffer };
 
 struct Request {
   std::uint64_t id = 0;  // chosen by the client; also names the hold that a create or an open gives
@@ -33,8 +33,9 @@ struct Request {
   std::uint64_t object = 0;  // its id,
   std::uint64_t token = 0;   // and the token to use up, if any
 
-  std::uint64_t hold = 0;  // share; close, which has no reply and also cancels an unanswered request
+  std::uint64_t hold = 0;  // share; close, which has no reply
   bool linger = false;     // close: give up the name now; a second close follows when GPU work has retired
+  bool cancel = false;     // close: the client stopped waiting, so undo the request and put back its `token`
 };
 
 struct Reply {

@@ -62,6 +62,7 @@ class CUEV_API SharedEvent {
   Ticket wait_next(Ticket after, Timeout timeout = {}, WaitPolicy policy = WaitPolicy::sleep) const;
 
   /// Calls `callback` once, on the client's background thread, when the event is or becomes broken.
+  /// It may create and open objects, but must not wait for a ticket: that thread has other work.
   Subscription on_broken(std::function<void(const PeerLost&)> callback) const;
 
   /// The newest ticket that has been recorded.

@@ -75,9 +75,16 @@ Daemon::~Daemon() {
 
 int Daemon::stop() {
   program_.process().signal(SIGTERM);
-  program_.process().signal(SIGCONT);
+  resume();
   return program_.finish();
 }
+
+void Daemon::pause() {
+  program_.process().signal(SIGSTOP);
+  await_stopped(pid());
+}
+
+void Daemon::resume() { program_.process().signal(SIGCONT); }
 
 // Seats are handed out from the start, so the first unused one ends the search.
 int Daemon::count_seats(const std::function<bool(const proto::Seat&)>& wanted) const {

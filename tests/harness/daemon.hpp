@@ -51,6 +51,10 @@ class Daemon {
   // Sends SIGTERM, and returns the exit code.
   int stop();
 
+  // SIGSTOP and SIGCONT.
+  void pause();
+  void resume();
+
   // What the table shows.
   [[nodiscard]] int holds() const;
   void await_sleepers(int count) const;

@@ -43,6 +43,11 @@ std::string read_file(const std::string& path) {
   return text.str();
 }
 
+void await_stopped(pid_t pid) {
+  const std::string status = "/proc/" + std::to_string(pid) + "/status";
+  wait_until("a process to stop", [&] { return read_file(status).find("(stopped)") != std::string::npos; });
+}
+
 void apply(const Environment& environment) {
   for (const auto& [name, value] : environment) {
     if (value) {

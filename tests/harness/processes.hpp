@@ -57,6 +57,7 @@ inline void in_process(const std::function<void()>& body) { Child(body).expect_s
 using support::TempFolder;
 
 std::string read_file(const std::string& path);
+void await_stopped(pid_t pid);
 
 // Variables to set, or with no value to unset.
 using Environment = std::map<std::string, std::optional<std::string>>;

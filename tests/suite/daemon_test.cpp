@@ -1,7 +1,6 @@
+#include <fcntl.h>
 #include <grp.h>
-#include <sys/stat.h>
 
-#include <csignal>
 #include <fstream>
 
 #include "tests/harness/fixtures.hpp"
@@ -92,23 +91,48 @@ TEST_F(DaemonTest, AfterAKillWaitsEndAndTheNextCreateReachesANewDaemon) {
 TEST_F(DaemonTest, StoppedDaemonDelaysRequestsButNotRecords) {
   const auto event = client.create_counter("event");
   const auto hasty = Client::connect({.socket = daemon.socket(), .timeout = 50ms});
-  daemon.program().process().signal(SIGSTOP);
-  wait_until("the stop", [&] {
-    return read_file("/proc/" + std::to_string(daemon.pid()) + "/status").find("(stopped)") !=
-           std::string::npos;
-  });
+  daemon.pause();
   EXPECT_THAT([&] { return hasty.create_counter("late"); }, fails_with<TimeoutError>(daemon.socket()));
   event.synchronize(event.record(host));
-  daemon.program().process().signal(SIGCONT);
+  daemon.resume();
   EXPECT_EQ(client.create_counter("late").name(), "late");
+}
+
+TEST_F(DaemonTest, RequestThatTimedOutHasNoEffect) {
+  const auto event = client.create_counter("event");
+  const Token token = client.create_counter().share();
+  const auto hasty = Client::connect({.socket = daemon.socket(), .timeout = 20ms});
+  daemon.pause();
+  EXPECT_THROW(static_cast<void>(hasty.open_event("event", {.recorder = true})), TimeoutError);
+  EXPECT_THROW(static_cast<void>(hasty.open_event(token)), TimeoutError);
+  EXPECT_THROW(static_cast<void>(hasty.create_counter("kept", {.keep = true})), TimeoutError);
+  daemon.resume();
+  EXPECT_FALSE(client.create_counter("kept").query());
+  EXPECT_FALSE(client.open_event(token).query());
+  EXPECT_FALSE(event.query());
+}
+
+TEST_F(DaemonTest, CallsTimeoutCoversReopeningAfterAFork) {
+  const auto event = Client::connect({.socket = daemon.socket(), .timeout = {}}).create_counter();
+  daemon.pause();
+  in_process(
+      [&] { EXPECT_THAT([&] { event.synchronize(10ms); }, fails_with<TimeoutError>("did not answer")); });
+}
+
+TEST_F(DaemonTest, ClientWithItsStandardDescriptorsClosedKeepsThemFree) {
+  in_process([&] {
+    for (const int fd : {0, 1, 2}) ::close(fd);
+    const auto buffer = client.create_buffer({}, 8, host);
+    for (const int fd : {0, 1, 2}) EXPECT_EQ(::fcntl(fd, F_GETFD), -1);
+  });
 }
 
 TEST_F(DaemonTest, ClosesDoNotBlockOnAStoppedDaemon) {
   std::vector<SharedEvent> events;
   while (events.size() < 10'000) events.push_back(client.create_counter());
-  daemon.program().process().signal(SIGSTOP);
+  daemon.pause();
   events.clear();
-  daemon.program().process().signal(SIGCONT);
+  daemon.resume();
   wait_until("every close to arrive", [&] { return daemon.holds() == 0; });
 }
 

@@ -1,6 +1,7 @@
 // What happens when a process closes, exits or dies.
 #include <csignal>
 #include <future>
+#include <thread>
 
 #include "tests/harness/fixtures.hpp"
 
@@ -74,7 +75,43 @@ TEST_P(DepartureTest, KeptEventGivesPeerLostButNeverClosed) {
   EXPECT_THROW(event.synchronize(Ticket{3}, kPatience), PeerLost);
 }
 
+TEST_P(DepartureTest, NormalExitWhileAnotherThreadRecordsBreaksNothing) {
+  for (int round = 0; round < (on_gpu() ? 3 : 200); ++round) {
+    const auto event = create({});
+    in_process([&] {
+      std::thread([&] {
+        const auto lane = make_lane();
+        for (;;) lane.record(event);
+      }).detach();
+      event.synchronize(Ticket{100}, kPatience);
+      exit_now();
+    });
+    ASSERT_THROW(event.synchronize(Ticket{UINT64_MAX}, kPatience), Closed);
+  }
+}
+
 using HostDepartureTest = DaemonTest;
+
+TEST_F(HostDepartureTest, StaticDestructorCanStillRecordAndJoinARecorder) {
+  const auto event = client.create_counter("event");
+  in_process([&] {
+    static const std::jthread recorder([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) event.record(host);
+      event.record(host);
+    });
+    event.synchronize(Ticket{1}, kPatience);
+  });
+  EXPECT_THROW(event.synchronize(Ticket{UINT64_MAX}, kPatience), Closed);
+}
+
+TEST_F(HostDepartureTest, KeepDecidesClosedEvenAfterTheRecorderHasLeft) {
+  const auto event = client.create_counter("event");
+  client.open_event("event").record(host);
+  EXPECT_THROW(event.synchronize(Ticket{2}, kPatience), Closed);
+  EXPECT_FALSE(client.create_counter("event", {.keep = true, .exist_ok = true}).query(Ticket{2}));
+  client.remove("event");
+  EXPECT_THROW(static_cast<void>(event.query(Ticket{2})), Closed);
+}
 
 TEST_F(HostDepartureTest, DeclaredRecorderIsMissedBeforeItsFirstRecord) {
   const auto event = client.create_counter("event");
@@ -104,10 +141,7 @@ TEST_F(HostDepartureTest, StoppedRecorderIsAlive) {
     std::raise(SIGSTOP);
     event.record(host);
   });
-  wait_until("the stop", [&] {
-    return read_file("/proc/" + std::to_string(recorder.pid()) + "/status").find("(stopped)") !=
-           std::string::npos;
-  });
+  await_stopped(recorder.pid());
   EXPECT_THROW(event.synchronize(Ticket{2}, 200ms), TimeoutError);
   recorder.signal(SIGCONT);
   event.synchronize(Ticket{2}, kPatience);

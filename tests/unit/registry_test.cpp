@@ -43,7 +43,10 @@ class RegistryTest : public testing::Test {
 
   TableOwner table{3};
   std::set<ClientId> still_writing;
-  Registry registry{table, [this](ClientId client) { return still_writing.contains(client); }};
+  std::set<ClientId> dead;
+  Registry registry{table,
+                    {.process = [this](ClientId client) { return !dead.contains(client); },
+                     .family = [this](ClientId client) { return still_writing.contains(client); }}};
   std::uint64_t last_id = 0;
   Clock::time_point now = Clock::now();
 };
@@ -115,6 +118,40 @@ TEST_F(RegistryTest, BrokenSlotIsNotReusedWhileALateWriteCanCome) {
   EXPECT_EQ(reused.slot, hold.slot);
   EXPECT_EQ(state(reused).observe().completed, 0);
   EXPECT_EQ(state(reused).observe().health, Health::open);
+}
+
+TEST_F(RegistryTest, NextHolderOfADeadOwnersSeatDoesNotProlongTheQuarantine) {
+  const auto hold = create(kRecorder, "event");
+  const std::uint64_t token = registry.share(kRecorder, hold.id, now);
+  ASSERT_TRUE(state(hold).try_own(hold.seat));
+  registry.remove_client(kRecorder);
+  still_writing = {kWaiter};
+  const auto next =
+      registry.open(kWaiter, {.id = 9, .table = table.id(), .object = hold.object, .token = token});
+  ASSERT_EQ(next.value_or(Answer{}).reply.seat, hold.seat);
+  registry.close(kWaiter, 9, false);
+  registry.tick(now);
+  registry.tick(now + Registry::kTeardownGrace);
+  EXPECT_EQ(registry.object_count(), 0);
+}
+
+TEST_F(RegistryTest, WriteFromASlotsEarlierLifeCompletesNothing) {
+  const auto hold = create(kRecorder, "event");
+  table.table().completed(hold.slot).word = hold.base - EventState::kReleaseTicket + 2;
+  EXPECT_EQ(state(hold).observe().completed, 0);
+  EXPECT_EQ(state(hold).observe().health, Health::broken);
+}
+
+TEST_F(RegistryTest, NameIsFreeBeforeTheNewsOfItsHoldersEndArrives) {
+  const auto closed = create(kRecorder, "closed");
+  const auto died = create(kRecorder, "died");
+  table.table().seat(closed.seat).leaving = 1;
+  EXPECT_EQ(open(kWaiter, "closed").object, 0);
+  dead = {kRecorder};
+  const auto fresh = create(kWaiter, "died");
+  EXPECT_NE(fresh.object, died.object);
+  registry.remove_client(kRecorder);
+  EXPECT_EQ(open(kWaiter, "died").object, fresh.object);
 }
 
 TEST_F(RegistryTest, UnopenedTokenExpires) {

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <atomic>
+
+#include "support/deadline.hpp"
+
+namespace cuev::detail {
+
+// Keeps other threads out of `record` while the process exits, since ending inside it breaks the event.
+// It opens again by itself, because a static destructor may be waiting to join one of those threads.
+class ExitGate {
+ public:
+  void close_until(support::Clock::time_point time) {
+    this_thread_is_exiting = true;
+    opens_ = time;
+  }
+
+  [[nodiscard]] bool holds_this_thread() const {
+    const auto opens = opens_.load();
+    return opens != support::Clock::time_point{} && !this_thread_is_exiting && support::Clock::now() < opens;
+  }
+
+  void reset() { opens_ = support::Clock::time_point{}; }
+
+ private:
+  static inline thread_local bool this_thread_is_exiting = false;
+  std::atomic<support::Clock::time_point> opens_{};
+};
+
+inline constinit ExitGate exit_gate;
+
+}  // namespace cuev::detail
