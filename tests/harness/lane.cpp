@@ -1,6 +1,7 @@
 #include "tests/harness/lane.hpp"
 
 #include <cstring>
+#include <list>
 #include <thread>
 
 #include "driver/gpus.hpp"
@@ -12,18 +13,25 @@ using driver::cuda;
 
 constexpr std::size_t kStagingWords = std::size_t{1} << 17;
 
-// Never undone: unregistering would wait for streams that a test leaves stuck on purpose.
+// Never destroyed: unregistering would wait for streams that a test leaves stuck on purpose.
+template <class Object, class... Arguments>
+Object& make_for_good(Arguments&&... arguments) {
+  thread_local auto* kept = new std::list<Object>;
+  return kept->emplace_back(std::forward<Arguments>(arguments)...);
+}
+
 CUdeviceptr register_for_good(void* memory, std::size_t bytes) {
   CUdeviceptr address = 0;
   if (cuda().host_get_device_pointer.unchecked(&address, memory, 0) == CUDA_SUCCESS) return address;
-  return (new driver::HostRegistration(memory, bytes))->address();
+  return make_for_good<driver::HostRegistration>(memory, bytes).address();
 }
 
 }  // namespace
 
 Lane::Lane(std::optional<int> gpu)
     : staging_(static_cast<std::uint64_t*>(
-          (new support::Mapping(support::map_anonymous(kStagingWords * sizeof *staging_)))->get_address())) {
+          make_for_good<support::Mapping>(support::map_anonymous(kStagingWords * sizeof *staging_))
+              .get_address())) {
   if (!gpu) return;
   stream_.emplace(driver::find_gpu(driver::visible_gpus().at(static_cast<std::size_t>(*gpu))));
   register_for_good(staging_, kStagingWords * sizeof *staging_);

@@ -14,10 +14,7 @@ fail() { echo "FAILED: $*" >&2; exit 1; }
 # The process that has this test's private socket locked.
 daemon_pid() {
   [[ -e $CUEV_SOCKET.lock ]] || return 0
-  local file
-  for file in $(find /proc/[0-9]*/fd -lname "$CUEV_SOCKET.lock" -print -quit 2>/dev/null); do
-    cut -d/ -f3 <<<"$file"
-  done
+  { find /proc/[0-9]*/fd -lname "$CUEV_SOCKET.lock" -print -quit 2>/dev/null || true; } | cut -d/ -f3
 }
 
 stop_daemon() {
