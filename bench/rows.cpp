@@ -115,6 +115,13 @@ std::vector<Row> gpu_rows() {
   rows.insert(
       rows.end(),
       {{"wait-500ms/cpu", "event-sync", "%", at_most(2), [=] { return wait.get().cpu_percent; }},
+       {"wait-500ms/cpu",
+        "bare-naps",
+        "%",
+        {},
+        [=] {
+          return Comparison{wait.get().cpu_percent.cuev, wait.get().bare_naps_percent};
+        }},
        {"wait-500ms/lateness", "event-sync", "us", at_most(1000), [=] { return wait.get().lateness; }},
        {"query/ipc", "event-query", "ns", {}, [] { return measure_query(true); }},
        {"kill-until-told/gpu", "", "ms", at_most(100), [] { return measure_kill(true); }},

@@ -11,6 +11,9 @@ namespace {
 
 using driver::cuda;
 
+// With the timer slack and the wake-up, 1 ms.
+constexpr auto kLongestTimelyNap = 900us;
+
 CUdevice first_gpu() {
   driver::start();
   return 0;
@@ -24,6 +27,7 @@ class GatedStream {
     cuda().stream_wait_value(get(), pinned_.address(), *gate_ + 1, CU_STREAM_WAIT_VALUE_GEQ);
   }
   void release() const { ++*gate_; }
+  [[nodiscard]] std::uint64_t releases() const { return *gate_; }
 
  private:
   driver::WorkStream stream_{first_gpu()};
@@ -79,6 +83,7 @@ LongWait measure_long_wait() {
     CUevent raw = create_raw_event();
     WaitTally ours;
     WaitTally theirs;
+    WaitTally naps;
     for (int i = 0; i < samples(16); ++i) {
       // The extra spreads the ends over a whole nap.
       const auto length = (quick ? 10ms : 500ms) + i * 63us;
@@ -89,9 +94,13 @@ LongWait measure_long_wait() {
       stream.hold();
       cuda().event_record(raw, stream.get());
       theirs.add(stream, length, [&] { cuda().event_synchronize(raw); });
+      naps.add(stream, length, [&, before = stream.releases()] {
+        while (stream.releases() == before) std::this_thread::sleep_for(kLongestTimelyNap);
+      });
     }
     return LongWait{{summarise(ours.percents), summarise(theirs.percents)},
-                    {summarise(ours.lateness), summarise(theirs.lateness)}};
+                    {summarise(ours.lateness), summarise(theirs.lateness)},
+                    summarise(naps.percents)};
   });
 }
 

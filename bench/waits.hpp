@@ -7,6 +7,7 @@ namespace cuev::bench {
 struct LongWait {
   Comparison cpu_percent;
   Comparison lateness;
+  Stats bare_naps_percent;  // the least that any waiter which is never 1 ms late can use
 };
 
 // A 500 ms host wait for a pending record, against cuEventSynchronize.
