@@ -92,7 +92,8 @@ Link event_and_pipe_link() {
   };
 }
 
-struct alignas(64) Word {
+// CPUs fetch cache lines in pairs.
+struct alignas(128) Word {
   std::atomic<std::uint64_t> value;
 };
 
@@ -122,6 +123,16 @@ Link spin_link() {
   };
 }
 
+// A word for each direction, as two events have.
+Link two_word_spin_link() {
+  return [words = std::make_shared<support::Shared<Pair<Word>>>()](const Place& place) -> End {
+    return {[&out = mine(**words, place)](std::uint64_t round) {
+              out.value.store(round, std::memory_order_release);
+            },
+            [&in = theirs(**words, place)](std::uint64_t round) { spin_until(in, round); }};
+  };
+}
+
 }  // namespace
 
 Link make_link(Method method, const Client& client) {
@@ -136,6 +147,8 @@ Link make_link(Method method, const Client& client) {
       return stream_write_link();
     case Method::spin:
       return spin_link();
+    case Method::spin_on_two_words:
+      return two_word_spin_link();
     default:
       return pipe_link();
   }

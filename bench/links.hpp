@@ -10,7 +10,16 @@
 
 namespace cuev::bench {
 
-enum class Method { counter, ipc, event_and_pipe, stream_write, pipe, pipe_on_one_core, spin };
+enum class Method {
+  counter,
+  ipc,
+  event_and_pipe,
+  stream_write,
+  pipe,
+  pipe_on_one_core,
+  spin,
+  spin_on_two_words
+};
 
 // One process's end. Rounds count from 1.
 struct End {

@@ -37,6 +37,8 @@ const char* name_of(Method method) {
       return "pipe";
     case Method::pipe_on_one_core:
       return "one-core-pipe";
+    case Method::spin_on_two_words:
+      return "two-word-spin";
     default:
       return "bare-spin";
   }
@@ -84,7 +86,8 @@ std::vector<Row> host_rows() {
   add_round_trips(rows, "host-only", Work::host_only, false,
                   {{Method::counter, Method::pipe, faster(8)},
                    {Method::counter, Method::pipe_on_one_core, faster(8)},
-                   {Method::counter, Method::spin, within(2)}});
+                   {Method::counter, Method::spin, within(2)},
+                   {Method::counter, Method::spin_on_two_words}});
   const auto crowding = once(measure_crowding);
   rows.insert(
       rows.end(),
