@@ -124,6 +124,7 @@ void EventHold::take_ownership(Pacer& pacer) {
 }
 
 std::uint64_t EventHold::record_from_host(Pacer pacer) {
+  state_.prepare_to_complete();
   const Call call(*this);
   if (is_ipc()) {
     throw InvalidArgument(support::concat(
