@@ -86,4 +86,13 @@ bool Lane::is_held_up() const {
   return cuda().stream_query.unchecked(stream()) == CUDA_ERROR_NOT_READY;
 }
 
+Child fork_gated_recorder(const SharedEvent& event, const Signal& gate) {
+  return fork_process([&] {
+    Lane lane(0);
+    lane.hold_until(gate);
+    lane.record(event);
+    lane.finish();
+  });
+}
+
 }  // namespace cuev::test

@@ -40,4 +40,7 @@ class Lane {
   std::size_t used_ = 0;
 };
 
+// A process that records once on GPU 0. The record stays pending until `gate`, and then the process exits.
+Child fork_gated_recorder(const SharedEvent& event, const Signal& gate);
+
 }  // namespace cuev::test

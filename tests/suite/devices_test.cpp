@@ -49,12 +49,7 @@ TEST_P(DevicesTest, CallsLeaveTheThreadsContextAsItWas) {
 TEST_P(DevicesTest, StreamOfAnotherContextBlocksButRecordsOnlyCounters) {
   const auto event = create("event");
   const Signal gate;
-  auto recorder = fork_process([&] {
-    auto lane = make_lane();
-    lane.hold_until(gate);
-    lane.record(event);
-    lane.finish();
-  });
+  auto recorder = fork_gated_recorder(event, gate);
   in_process([&] {
     driver::start();
     CUcontext own = nullptr;
@@ -117,12 +112,7 @@ TEST_P(TwoGpuTest, ProcessWithTheGpuHiddenCanBlockButNotMapIt) {
   const auto memory = create_memory();
   const std::string hidden = Device::ordinal(0).uuid();
   const Signal gate;
-  auto producer = fork_process([&] {
-    auto lane = make_lane();
-    lane.hold_until(gate);
-    lane.record(event);
-    lane.finish();
-  });
+  auto producer = fork_gated_recorder(event, gate);
   in_process([&] {
     see_only("1");
     const Lane lane(0);

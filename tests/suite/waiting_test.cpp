@@ -197,12 +197,7 @@ using CudaWaitingTest = CudaTest;
 TEST_F(CudaWaitingTest, HostRecordWaitsForAnEarlierStreamRecord) {
   const auto event = client.create_counter("event", {.keep = true});
   const Signal gate;
-  auto slow = fork_process([&] {
-    Lane lane(0);
-    lane.hold_until(gate);
-    lane.record(event);
-    lane.finish();
-  });
+  auto slow = fork_gated_recorder(event, gate);
   wait_until("the first record", [&] { return event.issued() == Ticket{1}; });
   EXPECT_THROW(event.record(host, 10ms), TimeoutError);
   auto second = std::async(std::launch::async, [&] { return event.record(host, kPatience); });
@@ -223,12 +218,7 @@ TEST_F(CudaWaitingTest, IpcEventCannotBeRecordedFromTheHost) {
 TEST_F(CudaWaitingTest, RawHandleSeesARecord) {
   const auto event = client.create_event("event");
   const Signal gate;
-  auto recorder = fork_process([&] {
-    Lane lane(0);
-    lane.hold_until(gate);
-    lane.record(event);
-    lane.finish();
-  });
+  auto recorder = fork_gated_recorder(event, gate);
   wait_until("the record", [&] { return event.issued() == Ticket{1}; });
   in_process([&] {
     const Lane lane(0);
