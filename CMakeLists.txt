@@ -1,9 +1,17 @@
 cmake_minimum_required(VERSION 3.22)
-project(cuev VERSION 0.1.0 LANGUAGES CXX
+project(cuev VERSION 0.1.0 LANGUAGES NONE
   DESCRIPTION "Makes GPU work in one process wait for work in another")
+
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_CXX_COMPILER)
+  message(FATAL_ERROR "cuev needs a C++20 compiler. Install g++.")
+endif()
+enable_language(CXX)
 
 option(CUEV_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(CUEV_BUILD_BENCH "Build cuev-bench, if Google Benchmark is installed" ${PROJECT_IS_TOP_LEVEL})
+option(CUEV_BUILD_PYTHON "Build the Python package" OFF)
 option(CUEV_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -38,6 +46,9 @@ add_subdirectory(proto)
 add_subdirectory(daemon)
 add_subdirectory(client)
 add_subdirectory(tools/demo)
+if(CUEV_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 if(CUEV_BUILD_BENCH)
   add_subdirectory(bench)
 endif()
@@ -46,4 +57,6 @@ if(CUEV_BUILD_TESTS)
   add_subdirectory(tests)
 endif()
 
-include(cmake/Install.cmake)
+if(NOT SKBUILD)
+  include(cmake/Install.cmake)
+endif()

@@ -5,5 +5,12 @@ if(NOT benchmark_FOUND)
 endif()
 
 add_executable(cuev-bench
-  daemon_costs.cpp links.cpp main.cpp measure.cpp round_trips.cpp rows.cpp table_reporter.cpp waits.cpp)
+  daemon_costs.cpp links.cpp local_costs.cpp main.cpp measure.cpp python_trips.cpp round_trips.cpp rows.cpp
+  table_reporter.cpp waits.cpp)
 target_link_libraries(cuev-bench PRIVATE cuev::cuev cuev_driver benchmark::benchmark)
+
+if(CUEV_BUILD_PYTHON)
+  add_dependencies(cuev-bench _native)
+  target_compile_definitions(cuev-bench PRIVATE CUEV_PYTHON="${Python_EXECUTABLE}"
+    CUEV_PYTHON_PATH="${PROJECT_BINARY_DIR}/python" CUEV_PYTHON_TRIPS="${CMAKE_CURRENT_SOURCE_DIR}/python_trips.py")
+endif()

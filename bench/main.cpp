@@ -34,7 +34,9 @@ void run_row(benchmark::State& state, const Row& row) {
     if (std::isfinite(value)) state.counters[name] = value;
   }
   std::string label = row.unit;
-  if (row.goal.type != Goal::Type::none && !quick) {
+  if (std::isnan(result.cuev.p50)) {
+    label = "SKIPPED: it needs the Python package, and PyTorch with CUDA";
+  } else if (row.goal.type != Goal::Type::none && !quick) {
     state.counters["goal_met"] = row.goal.met_by(result) ? 1 : 0;
     label += support::concat("; ", row.goal.text(), row.goal.met_by(result) ? ": met" : ": MISSED");
   }
@@ -69,7 +71,9 @@ int run(const std::vector<std::string_view>& arguments) {
 
   register_rows(host_rows());
   const bool has_gpu = Device::count() > 0;
-  if (has_gpu) register_rows(gpu_rows());
+  if (has_gpu) {
+    for (const auto& rows : {gpu_rows(), local_rows(), python_rows()}) register_rows(rows);
+  }
   benchmark::AddCustomContext("gpu", has_gpu ? gpu_model() : "none, so the GPU rows are skipped");
   if (json) {
     benchmark::RunSpecifiedBenchmarks(std::make_unique<benchmark::JSONReporter>().get());

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <csignal>
 
+#include "driver/api.hpp"
 #include "driver/files.hpp"
 
 namespace cuev::bench {
@@ -22,6 +23,11 @@ double cpu_microseconds(pid_t process) {
   timespec time{};
   ::clock_gettime(clock, &time);
   return microseconds(std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec));
+}
+
+int first_gpu() {
+  driver::start();
+  return 0;
 }
 
 void require_success(support::ChildProcess& process) {

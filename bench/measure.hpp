@@ -36,6 +36,20 @@ Stats summarise(std::vector<double> values, double cpu = kNotMeasured);
 inline double microseconds(std::chrono::nanoseconds length) { return support::seconds(length) * 1e6; }
 double cpu_microseconds(pid_t process = 0);
 
+template <class Call>
+double nanoseconds_per_call(int calls, Call call) {
+  const auto start = Clock::now();
+  for (int i = 0; i < calls; ++i) call();
+  return microseconds(Clock::now() - start) * 1000 / calls;
+}
+
+inline void require_complete(bool answer) {
+  if (!answer) throw Error("a query of a completed record said no");
+}
+
+// Starts CUDA.
+int first_gpu();
+
 void require_success(support::ChildProcess& process);
 
 // Runs `measure` in a fresh process, and returns its result, which must be plain data.

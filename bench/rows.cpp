@@ -3,6 +3,8 @@
 #include <future>
 
 #include "bench/daemon_costs.hpp"
+#include "bench/local_costs.hpp"
+#include "bench/python_trips.hpp"
 #include "bench/round_trips.hpp"
 #include "bench/waits.hpp"
 #include "support/text.hpp"
@@ -131,6 +133,28 @@ std::vector<Row> gpu_rows() {
        {"daemon/gpu-memory/counter", "", "MiB", at_most(0), [=] { return single(footprint.get().counter); }},
        {"daemon/gpu-memory/ipc", "", "MiB", at_most(300), [=] { return single(footprint.get().ipc); }}});
   return rows;
+}
+
+std::vector<Row> local_rows() {
+  const auto costs = once(measure_local_costs);
+  return {
+      {"local/record", "event-record", "ns", within(1.2), [=] { return costs.get().record; }},
+      {"local/record/timing", "event-record", "ns", within(1.2), [=] { return costs.get().timed_record; }},
+      {"local/query", "event-query", "ns", within(1.2), [=] { return costs.get().query; }},
+      {"local/pool", "create+destroy", "ns", faster(3), [=] { return costs.get().pool; }},
+      {"local/pinned/4MiB", "host-alloc+free", "ns", faster(100), [=] { return costs.get().large_pinned; }},
+      {"local/pinned/4KiB", "host-alloc+free", "ns", faster(100), [=] { return costs.get().small_pinned; }}};
+}
+
+std::vector<Row> python_rows() {
+  const auto trips = once(measure_python_trips);
+  const auto row = [=](const std::string& name, Goal goal) {
+    return Row{"python/" + name, "torch+pipe", "us", goal, [=] {
+                 return trips.get().empty() ? Comparison{}
+                                            : Comparison{trips.get().at(name), trips.get().at("torch+pipe")};
+               }};
+  };
+  return {row("counter", faster(15)), row("counter-current-stream", faster(15)), row("ipc", within(1))};
 }
 
 }  // namespace cuev::bench

@@ -26,5 +26,7 @@ struct Row {
 
 std::vector<Row> host_rows();
 std::vector<Row> gpu_rows();
+std::vector<Row> local_rows();
+std::vector<Row> python_rows();
 
 }  // namespace cuev::bench

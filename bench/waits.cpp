@@ -14,11 +14,6 @@ using driver::cuda;
 // With the timer slack and the wake-up, 1 ms.
 constexpr auto kLongestTimelyNap = 900us;
 
-CUdevice first_gpu() {
-  driver::start();
-  return 0;
-}
-
 // A stream whose work finishes exactly when the host says.
 class GatedStream {
  public:
@@ -65,12 +60,7 @@ struct WaitTally {
 
 template <class Query>
 void time_queries(std::vector<double>& times, Query query) {
-  constexpr int calls = 10'000;
-  int complete = 0;
-  const auto start = Clock::now();
-  for (int i = 0; i < calls; ++i) complete += query() ? 1 : 0;
-  times.push_back(microseconds(Clock::now() - start) * 1000 / calls);
-  if (complete != calls) throw Error("a query of a completed record said no");
+  times.push_back(nanoseconds_per_call(10'000, [&] { require_complete(query()); }));
 }
 
 }  // namespace

@@ -4,19 +4,6 @@
 #include "support/text.hpp"
 
 namespace cuev::detail {
-namespace {
-
-// Where a thread with no context should pin: a GPU that the process already uses, else GPU 0, as CUDA would.
-CUdevice gpu_in_use() {
-  const auto gpus = driver::visible_gpus();
-  if (gpus.empty()) throw InvalidArgument("this process can see no GPU; use the buffer unpinned");
-  const auto active = std::find_if(gpus.begin(), gpus.end(), [](const auto& gpu) {
-    return driver::primary_is_active(driver::find_gpu(gpu));
-  });
-  return driver::find_gpu(active != gpus.end() ? *active : gpus.front());
-}
-
-}  // namespace
 
 void* BufferHold::data() {
   if (void* mapped = data_) return mapped;
@@ -54,7 +41,8 @@ void BufferHold::pin() {
   try {
     std::optional<driver::PrimaryContext> primary;
     CUcontext context = driver::current_context();
-    const driver::ContextScope scope(context != nullptr ? context : primary.emplace(gpu_in_use()).get());
+    const driver::ContextScope scope(context != nullptr ? context
+                                                        : primary.emplace(driver::likeliest_gpu()).get());
     cuda_memory_ = std::make_shared<PinnedMapping>(host_memory_);
   } catch (const Error&) {
     rethrow_with("cannot pin " + describe());

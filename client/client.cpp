@@ -2,7 +2,6 @@
 
 #include "client/buffer_hold.hpp"
 #include "client/event_hold.hpp"
-#include "driver/gpus.hpp"
 #include "proto/rendezvous.hpp"
 #include "support/text.hpp"
 
@@ -101,13 +100,6 @@ Request creating_buffer(OptionalName name, std::size_t bytes, std::string gpu, B
   return request;
 }
 
-Device default_device() {
-  if (!driver::started() || driver::current_context() == nullptr) return Device::ordinal(0);
-  CUdevice device = 0;
-  driver::cuda().ctx_get_device(&device);
-  return Device::from_uuid(driver::uuid_of(device));
-}
-
 }  // namespace
 
 Client::Client(EndpointPtr endpoint) : endpoint_(std::move(endpoint)) {}
@@ -124,7 +116,7 @@ SharedEvent Client::create_event(OptionalName name, const Device& device, EventO
 }
 
 SharedEvent Client::create_event(OptionalName name, EventOptions options) const {
-  return create_event(name, default_device(), options);
+  return create_event(name, Device::current(), options);
 }
 
 SharedEvent Client::create_counter(OptionalName name, EventOptions options) const {

@@ -29,8 +29,7 @@ PinnedMapping::~PinnedMapping() {
 
 ContextView::ContextView(std::uint64_t context_id, int table_fd, const proto::Layout& layout)
     : context_id_(context_id) {
-  CUdevice device = 0;
-  cuda().ctx_get_device(&device);
+  const CUdevice device = driver::current_device();
   driver::require(device, driver::Capability::stream_values);
   gpu_ = driver::uuid_of(device);
 

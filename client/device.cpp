@@ -3,8 +3,9 @@
 #include <cuev/device.hpp>
 #include <cuev/errors.hpp>
 
+#include "client/interrupts.hpp"
 #include "client/launcher.hpp"
-
+#include "driver/context.hpp"
 #include "driver/gpus.hpp"
 #include "support/text.hpp"
 
@@ -29,10 +30,15 @@ bool is_uuid(std::string_view text) {
 std::vector<std::string> ask_helper() {
   detail::DaemonRun run({"--list-gpus"}, {});
   const support::Deadline deadline(kHelperPatience);
-  while (!run.read_output(100ms)) {
-    if (!deadline.passed()) continue;
+  try {
+    while (!run.read_output(100ms)) {
+      if (deadline.passed())
+        throw TimeoutError("the NVIDIA driver did not list the GPUs in time; check nvidia-smi");
+      detail::Interrupts::check();
+    }
+  } catch (...) {
     run.kill();
-    throw TimeoutError("the NVIDIA driver did not list the GPUs in time; check nvidia-smi");
+    throw;
   }
   auto lines = run.lines();
   const auto failure =
@@ -50,7 +56,7 @@ std::string setting(const char* variable) {
   return value != nullptr ? concat(variable, '=', value, '\n') : "";
 }
 
-std::vector<std::string> visible_gpus() {
+const std::vector<std::string>& visible_gpus() {
   if (driver::started()) return driver::visible_gpus();
 
   // A list that only grows needs no lock, so a forked child can use what its parent found.
@@ -73,7 +79,7 @@ std::vector<std::string> visible_gpus() {
 }  // namespace
 
 Device Device::ordinal(int ordinal) {
-  const auto gpus = visible_gpus();
+  const auto& gpus = visible_gpus();
   if (ordinal < 0 || static_cast<std::size_t>(ordinal) >= gpus.size()) {
     throw InvalidArgument(
         concat("there is no GPU ", ordinal, ": this process can see ", gpus.size(),
@@ -81,6 +87,11 @@ Device Device::ordinal(int ordinal) {
                "buffers"));
   }
   return Device(gpus[static_cast<std::size_t>(ordinal)]);
+}
+
+Device Device::current() {
+  if (!driver::started() || driver::current_context() == nullptr) return ordinal(0);
+  return Device(driver::uuid_of(driver::current_device()));
 }
 
 Device Device::from_uuid(std::string_view uuid) {
@@ -91,7 +102,7 @@ Device Device::from_uuid(std::string_view uuid) {
 int Device::count() { return static_cast<int>(visible_gpus().size()); }
 
 std::optional<int> Device::visible_ordinal() const {
-  const auto gpus = visible_gpus();
+  const auto& gpus = visible_gpus();
   const auto found = std::find(gpus.begin(), gpus.end(), uuid_);
   return found != gpus.end() ? std::optional(static_cast<int>(found - gpus.begin())) : std::nullopt;
 }

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <thread>
 
+#include "client/interrupts.hpp"
 #include "client/launcher.hpp"
 #include "proto/rendezvous.hpp"
 #include "proto/wire.hpp"
@@ -43,6 +44,7 @@ UniqueFd start_daemon(const std::string& path, support::Deadline deadline) {
   for (bool ended = false; !ended && !deadline.passed();) {
     ended = run.read_output(20ms);
     if (UniqueFd socket = try_dial(path)) return socket;
+    Interrupts::check();
   }
   if (const auto lines = run.lines(); !lines.empty()) {
     throw DaemonLost(concat("cannot start a daemon on ", quote(path), ": ", lines.back()));
@@ -81,6 +83,7 @@ UniqueFd dial(const std::string& path, support::Deadline deadline) {
                                         : "; start cuevd, or unset CUEV_AUTOSTART"));
     }
     std::this_thread::sleep_for(deadline.left(pause));
+    Interrupts::check();
   }
 }
 

@@ -17,6 +17,7 @@ std::string describe_process(const proto::Culprit& who) {
 std::shared_ptr<EventHold> EventHold::make(const Grant& grant) {
   auto hold = std::make_shared<EventHold>(grant);
   grant.session->watcher().add(hold);
+  hold->trace(TraceAction::create);
   return hold;
 }
 
@@ -45,6 +46,7 @@ std::shared_ptr<BrokenCallback> EventHold::subscribe(BrokenCallback callback) {
 
 void EventHold::close() noexcept {
   if (!mark_closed()) return;
+  trace(TraceAction::destroy);
   mark_leaving();
   wake_callers();
   try {

@@ -4,6 +4,7 @@
 
 #include "client/hold.hpp"
 #include "client/pacer.hpp"
+#include "client/tracing.hpp"
 #include "proto/event_state.hpp"
 
 namespace cuev::detail {
@@ -19,14 +20,24 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   [[nodiscard]] IpcHandle ipc_handle() const;
   std::shared_ptr<BrokenCallback> subscribe(BrokenCallback callback);
 
+  [[nodiscard]] std::uint64_t resolve(std::optional<Ticket> ticket) const {
+    return ticket ? ticket->value() : std::max<std::uint64_t>(state_.issued(), 1);
+  }
+
+  void trace(TraceAction action, std::optional<Stream> stream = {},
+             std::optional<Ticket> ticket = {}) const noexcept {
+    if (is_tracing())
+      emit({.action = action, .event = trace_id_, .name = name(), .stream = stream, .ticket = ticket});
+  }
+
   [[nodiscard]] std::uint64_t issued() const;
   [[nodiscard]] std::uint64_t completed() const { return observe().completed; }
   [[nodiscard]] bool query(std::optional<Ticket> ticket) const;
-  std::uint64_t synchronize(std::optional<Ticket> ticket, Pacer pacer);
+  std::uint64_t synchronize(std::uint64_t wanted, Pacer pacer);
   std::uint64_t record_from_host(Pacer pacer);
 
   std::uint64_t record(CUstream stream, Pacer pacer);
-  void block(CUstream stream, std::optional<Ticket> ticket, Pacer pacer);
+  void block(CUstream stream, std::uint64_t wanted, Pacer pacer);
 
   void close() noexcept;
   void close_inherited() noexcept { mark_closed(); }
@@ -54,10 +65,6 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
     return progress;
   }
 
-  [[nodiscard]] std::uint64_t resolve(std::optional<Ticket> ticket) const {
-    return ticket ? ticket->value() : std::max<std::uint64_t>(state_.issued(), 1);
-  }
-
   // The newest completed ticket if `ticket` has reached `stage`; none if it still may; else throws.
   [[nodiscard]] std::optional<std::uint64_t> look(std::uint64_t ticket, Stage stage) const;
   [[nodiscard]] std::optional<std::uint64_t> spin(std::uint64_t ticket, Stage stage,
@@ -77,6 +84,7 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   proto::EventState state_;
   proto::Seat& seat_;
   IpcHandle handle_;
+  std::uint64_t trace_id_ = next_event_id();
   std::atomic<std::uint32_t> calls_{0};
   std::atomic<std::uint64_t> last_host_ticket_{0};
 

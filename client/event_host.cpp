@@ -54,8 +54,7 @@ std::optional<std::uint64_t> EventHold::look(std::uint64_t ticket, Stage stage) 
   return std::nullopt;
 }
 
-std::uint64_t EventHold::synchronize(std::optional<Ticket> ticket, Pacer pacer) {
-  const std::uint64_t wanted = resolve(ticket);
+std::uint64_t EventHold::synchronize(std::uint64_t wanted, Pacer pacer) {
   if (const auto completed = spin(wanted, Stage::completed, pacer)) return *completed;  // only reads
   const Call call(*this);
   return wait(wanted, Stage::completed, pacer);

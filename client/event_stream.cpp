@@ -31,30 +31,18 @@ class EventHold::StreamScope {
 
  private:
   CUcontext find_context(const EventHold& hold, CUstream stream) {
-    CUcontext context = driver::current_context();
-    if (stream != nullptr && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD) {
-      cuda().stream_get_ctx(stream, &context);
-    } else if (context == nullptr && hold.is_ipc()) {
-      context = retained_.emplace(driver::find_gpu(hold.granted().gpu)).get();
-    } else if (context == nullptr) {
-      throw InvalidArgument(
-          "this thread has no CUDA context, and so no default stream; call cudaSetDevice, pass a stream, or "
-          "use "
-          "cuev::host");
-    }
-    return context;
+    if (CUcontext context = driver::context_of(stream)) return context;
+    if (hold.is_ipc()) return retained_.emplace(driver::find_gpu(hold.granted().gpu)).get();
+    throw InvalidArgument(
+        "this thread has no CUDA context, and so no default stream; call cudaSetDevice, pass a stream, or "
+        "record from the host");
   }
 
   static void refuse_capture(CUstream stream) {
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    const CUresult result = cuda().stream_is_capturing.unchecked(stream, &status);
-    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || status != CU_STREAM_CAPTURE_STATUS_NONE) {
-      throw InvalidArgument(
-          "it is capturing a graph, and a replay cannot be numbered; capture an external record or wait of "
-          "an ipc "
-          "event's ipc_handle() instead");
-    }
-    cuda().stream_is_capturing.check(result);
+    if (!driver::is_capturing(stream)) return;
+    throw InvalidArgument(
+        "it is capturing a graph, and a replay cannot be numbered; open an ipc event's ipc_handle() with "
+        "Event's from_ipc_handle, and capture that instead");
   }
 
   std::optional<driver::PrimaryContext> retained_;
@@ -69,7 +57,7 @@ class EventHold::Import {
   Import(const StreamScope& scope, const IpcHandle& handle)
       : context_(scope.context()), context_id_(scope.view().context_id()) {
     const driver::RelaxedCaptureScope relaxed;
-    cuda().ipc_open_event_handle(&event_, handle.as<CUipcEventHandle>());
+    cuda().ipc_open_event_handle(&event_, handle);
   }
   Import(const Import&) = delete;
   Import& operator=(const Import&) = delete;
@@ -148,10 +136,9 @@ std::uint64_t EventHold::record(CUstream stream, Pacer pacer) {
   return ticket;
 }
 
-void EventHold::block(CUstream stream, std::optional<Ticket> ticket, Pacer pacer) {
+void EventHold::block(CUstream stream, std::uint64_t wanted, Pacer pacer) {
   const Call call(*this);
   if (is_ipc() && session().lost()) throw_daemon_lost();
-  const std::uint64_t wanted = resolve(ticket);
   const StreamScope scope(*this, stream);
   ContextView& view = scope.view();
   // Opening the handle for a stream of any other context would create one that the process has no use for.

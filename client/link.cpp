@@ -4,6 +4,7 @@
 
 #include <cuev/errors.hpp>
 
+#include "client/interrupts.hpp"
 #include "support/standard_fds.hpp"
 
 namespace cuev::detail {
@@ -19,22 +20,40 @@ std::optional<Response> Link::call(proto::Request request, support::Deadline dea
   request.id = ++last_id_;
   const auto& awaited = awaited_[request.id];
   send_locked(request);
-  while (!awaited && !ended_ && !deadline.passed()) {
-    if (reading_) {
-      changed_.wait_for(lock, deadline.left(kLongestPoll));
-    } else {
-      read_locked(lock, deadline);
-    }
+  const proto::Request cancel{
+      .op = proto::Op::close, .token = request.token, .hold = request.id, .cancel = true};
+  try {
+    await_locked(lock, awaited, deadline);
+  } catch (...) {
+    if (!lock) lock.lock();
+    awaited_.erase(request.id);
+    send_locked(cancel);
+    throw;
   }
 
   auto response = std::move(awaited_.extract(request.id).mapped());
   if (!response && ended_) throw DaemonLost("the daemon has gone; open the object again through a new one");
   if (response) proto::throw_if_failed(response->reply);
   if (!response || (response->reply.has_fd && !response->fd)) {
-    send_locked({.op = proto::Op::close, .token = request.token, .hold = request.id, .cancel = true});
+    send_locked(cancel);
     if (response) throw LimitExceeded("this process is out of descriptors; close some, or raise `ulimit -n`");
   }
   return response;
+}
+
+void Link::await_locked(std::unique_lock<std::mutex>& lock, const std::optional<Response>& awaited,
+                        support::Deadline deadline) {
+  while (!awaited && !ended_ && !deadline.passed()) {
+    if (reading_) {
+      changed_.wait_for(lock, deadline.left(kLongestPoll));
+    } else {
+      read_locked(lock, deadline);
+    }
+    if (awaited || !Interrupts::wanted()) continue;
+    lock.unlock();  // the check may make requests of its own
+    Interrupts::check();
+    lock.lock();
+  }
 }
 
 void Link::post(const proto::Request& request) {

@@ -33,6 +33,8 @@ class Link {
   bool flush();
 
  private:
+  void await_locked(std::unique_lock<std::mutex>& lock, const std::optional<Response>& awaited,
+                    support::Deadline deadline);
   void send_locked(const proto::Request& request);
   bool flush_locked();
   void read_locked(std::unique_lock<std::mutex>& lock, support::Deadline deadline);

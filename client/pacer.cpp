@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include "client/interrupts.hpp"
+
 namespace cuev::detail {
 namespace {
 
@@ -22,13 +24,15 @@ constexpr auto kLongestSleep = 1s;
 bool Pacer::advance() {
   now_ = support::Clock::now();
   if (!start_) start_ = now_;
+  if (now_ - *start_ >= Interrupts::kInterval) Interrupts::check(now_);
   return now_ - *start_ < timeout_;
 }
 
 bool Pacer::spinning() const { return policy_ == WaitPolicy::spin || now_ - started() < kFirstSpin; }
 
 std::chrono::nanoseconds Pacer::longest_sleep() const {
-  return support::Deadline(timeout_, started()).left(kLongestSleep, now_);
+  return support::Deadline(timeout_, started())
+      .left(Interrupts::wanted() ? Interrupts::kInterval : kLongestSleep, now_);
 }
 
 void Pacer::nap() {

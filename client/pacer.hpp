@@ -27,7 +27,7 @@ class Pacer {
   [[nodiscard]] std::chrono::nanoseconds timeout() const { return timeout_; }
   [[nodiscard]] support::Clock::time_point started() const { return start_.value_or(now_); }
 
-  // Reads the clock. Returns false when the time is up.
+  // Reads the clock. Returns false when the time is up. Throws what an interrupt check throws.
   bool advance();
 
   // Whether the first, short spin is still on.

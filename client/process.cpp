@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <cuev/exit.hpp>
 #include <thread>
 
 #include "client/exit_gate.hpp"
@@ -115,3 +116,5 @@ void Process::forget(const Session& session) {
 }
 
 }  // namespace cuev::detail
+
+void cuev::prepare_for_exit() { detail::Process::at_exit(); }

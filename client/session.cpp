@@ -45,6 +45,9 @@ std::optional<Response> Session::try_call(const proto::Request& request, support
   } catch (const DaemonLost&) {
     mark_lost();
     throw;
+  } catch (...) {
+    if (link_->flush()) watcher_.wake();  // the same, after an interrupt
+    throw;
   }
 }
 

@@ -14,20 +14,32 @@ SharedEvent& SharedEvent::operator=(SharedEvent&& other) noexcept = default;
 SharedEvent::~SharedEvent() = default;
 
 Ticket SharedEvent::record(Stream stream, Timeout timeout) const {
-  return Ticket{Handle::of(handle_).usable(timeout).record(stream.get(), {timeout, WaitPolicy::sleep})};
+  auto& hold = Handle::of(handle_).usable(timeout);
+  const Ticket ticket{hold.record(stream.get(), {timeout, WaitPolicy::sleep})};
+  hold.trace(TraceAction::record, stream, ticket);
+  return ticket;
 }
 
 Ticket SharedEvent::record(Host /*host*/, Timeout timeout) const {
-  return Ticket{Handle::of(handle_).usable(timeout).record_from_host({timeout, WaitPolicy::sleep})};
+  auto& hold = Handle::of(handle_).usable(timeout);
+  const Ticket ticket{hold.record_from_host({timeout, WaitPolicy::sleep})};
+  hold.trace(TraceAction::record, std::nullopt, ticket);
+  return ticket;
 }
 
 void SharedEvent::block(Stream stream, std::optional<Ticket> ticket, Timeout timeout,
                         WaitPolicy policy) const {
-  Handle::of(handle_).usable(timeout).block(stream.get(), ticket, {timeout, policy});
+  auto& hold = Handle::of(handle_).usable(timeout);
+  const std::uint64_t wanted = hold.resolve(ticket);
+  hold.block(stream.get(), wanted, {timeout, policy});
+  hold.trace(TraceAction::wait, stream, Ticket{wanted});
 }
 
 void SharedEvent::synchronize(std::optional<Ticket> ticket, Timeout timeout, WaitPolicy policy) const {
-  Handle::of(handle_).usable(timeout).synchronize(ticket, {timeout, policy});
+  auto& hold = Handle::of(handle_).usable(timeout);
+  const std::uint64_t wanted = hold.resolve(ticket);
+  hold.synchronize(wanted, {timeout, policy});
+  hold.trace(TraceAction::synchronize, std::nullopt, Ticket{wanted});
 }
 
 bool SharedEvent::query(std::optional<Ticket> ticket) const {
@@ -35,7 +47,10 @@ bool SharedEvent::query(std::optional<Ticket> ticket) const {
 }
 
 Ticket SharedEvent::wait_next(Ticket after, Timeout timeout, WaitPolicy policy) const {
-  return Ticket{Handle::of(handle_).usable(timeout).synchronize(after.next(), {timeout, policy})};
+  auto& hold = Handle::of(handle_).usable(timeout);
+  const Ticket newest{hold.synchronize(after.next().value(), {timeout, policy})};
+  hold.trace(TraceAction::synchronize, std::nullopt, newest);
+  return newest;
 }
 
 Subscription SharedEvent::on_broken(std::function<void(const PeerLost&)> callback) const {

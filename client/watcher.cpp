@@ -4,9 +4,9 @@
 #include <sys/eventfd.h>
 
 #include <array>
-#include <iostream>
 #include <thread>
 
+#include "client/callback.hpp"
 #include "client/event_hold.hpp"
 #include "support/standard_fds.hpp"
 #include "support/system_error.hpp"
@@ -124,14 +124,7 @@ void Watcher::notify_subscribers() {
     });
   }
   for (const auto& [subscription, error] : due) {
-    try {
-      if (const auto callback = subscription.lock()) (*callback)(error);
-    } catch (const std::exception& thrown) {
-      std::cerr << support::concat("cuev: an on_broken callback threw: ", support::printable(thrown.what()),
-                                   '\n');
-    } catch (...) {
-      std::cerr << "cuev: an on_broken callback threw\n";
-    }
+    if (const auto callback = subscription.lock()) call_contained("an on_broken", *callback, error);
   }
 }
 

@@ -1,7 +1,9 @@
 #include "driver/api.hpp"
 
 #include <dlfcn.h>
+#include <link.h>
 
+#include <atomic>
 #include <cuev/errors.hpp>
 
 #include "support/text.hpp"
@@ -11,10 +13,10 @@ namespace {
 
 using support::concat;
 
+constexpr Api& api = resolved_api;
+
 constexpr const char* kLibrary = "libcuda.so.1";
 constexpr int kAbi = 12000;
-
-Api api;
 
 [[noreturn]] void throw_too_old(const char* symbol) {
   throw CudaError(concat("the NVIDIA driver lacks ", symbol, "; cuev needs a driver for CUDA 12.0 or later"),
@@ -46,13 +48,48 @@ const Api& load() {
   return api;
 }
 
+unsigned long long libraries_ever_loaded() {
+  unsigned long long count = 0;
+  ::dl_iterate_phdr(
+      [](dl_phdr_info* info, std::size_t /*size*/, void* result) {
+        *static_cast<unsigned long long*>(result) = info->dlpi_adds;
+        return 1;
+      },
+      &count);
+  return count;
+}
+
+// A miss searches the disk, so it is repeated only after some library has been loaded.
+bool is_loaded() {
+  static std::atomic<bool> found{false};
+  static std::atomic<unsigned long long> missed_at{0};
+  if (found) return true;
+  const auto loads = libraries_ever_loaded();
+  if (missed_at == loads) return false;
+  if (::dlopen(kLibrary, RTLD_NOW | RTLD_NOLOAD) != nullptr) {
+    found = true;
+  } else {
+    missed_at = loads;
+  }
+  return found;
+}
+
 }  // namespace
 
-void throw_error(CUresult result, const char* function) {
+std::string describe(CUresult result) {
   const char* name = nullptr;
   api.get_error_name.unchecked(result, &name);
-  throw CudaError(concat(function, " failed: ", name != nullptr ? name : "unknown error", " (", result, ")"),
-                  result);
+  return concat(name != nullptr ? name : "unknown error", " (", result, ")");
+}
+
+void throw_error(CUresult result, const char* function) {
+  if (result == CUDA_ERROR_NOT_INITIALIZED) {
+    throw CudaError(
+        "CUDA cannot start, as happens in a process forked after CUDA started in its parent; fork before the "
+        "first CUDA call, or start a new program. Host waits and host records still work here",
+        result);
+  }
+  throw CudaError(concat(function, " failed: ", describe(result)), result);
 }
 
 const Api& cuda() {
@@ -60,25 +97,11 @@ const Api& cuda() {
   return loaded;
 }
 
-const Api& loaded_cuda() noexcept { return api; }
-
-void start() {
-  const CUresult result = cuda().init.unchecked(0);
-  if (result == CUDA_ERROR_NOT_INITIALIZED) {
-    throw CudaError(
-        "CUDA cannot start, as happens in a process forked after CUDA started in its parent; fork before the "
-        "first CUDA call, or start a new program. Host waits and cuev::host records still work here",
-        result);
-  }
-  cuda().init.check(result);
-}
+void start() { cuda().init(0); }
 
 bool started() {
-  void* library = ::dlopen(kLibrary, RTLD_NOW | RTLD_NOLOAD);
-  if (library == nullptr) return false;
-  ::dlclose(library);
   CUcontext context = nullptr;
-  return cuda().ctx_get_current.unchecked(&context) == CUDA_SUCCESS;
+  return is_loaded() && cuda().ctx_get_current.unchecked(&context) == CUDA_SUCCESS;
 }
 
 }  // namespace cuev::driver

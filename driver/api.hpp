@@ -44,10 +44,14 @@ namespace cuev::driver {
   X(event_create, cuEventCreate, 2000)                               \
   X(event_destroy, cuEventDestroy, 4000)                             \
   X(event_record, cuEventRecord, 2000)                               \
+  X(event_record_with_flags, cuEventRecordWithFlags, 11010)          \
+  X(event_elapsed, cuEventElapsedTime, 2000)                         \
   X(event_query, cuEventQuery, 2000)                                 \
   X(event_synchronize, cuEventSynchronize, 2000)                     \
   X(ipc_get_event_handle, cuIpcGetEventHandle, 4010)                 \
   X(ipc_open_event_handle, cuIpcOpenEventHandle, 4010)               \
+  X(host_alloc, cuMemHostAlloc, 2020)                                \
+  X(host_free, cuMemFreeHost, 2000)                                  \
   X(host_register, cuMemHostRegister, 6050)                          \
   X(host_unregister, cuMemHostUnregister, 4000)                      \
   X(host_get_device_pointer, cuMemHostGetDevicePointer, 3020)        \
@@ -65,9 +69,14 @@ namespace cuev::driver {
   X(memset, cuMemsetD8, 3020)                                        \
   X(upload, cuMemcpyHtoDAsync, 3020)                                 \
   X(download, cuMemcpyDtoHAsync, 3020)                               \
+  X(graph_instantiate, cuGraphInstantiateWithFlags, 11040)           \
+  X(graph_launch, cuGraphLaunch, 10000)                              \
   X(module_load, cuModuleLoadData, 2000)                             \
   X(module_get_function, cuModuleGetFunction, 2000)                  \
   X(launch_kernel, cuLaunchKernel, 4000)
+
+// The name and the number of a result.
+std::string describe(CUresult result);
 
 [[noreturn]] void throw_error(CUresult result, const char* function);
 
@@ -95,8 +104,9 @@ struct Api {
 // Loads `libcuda.so.1`, without starting CUDA. Throws `CudaError` if it is missing or too old.
 const Api& cuda();
 
-// The same for clean-up code, which runs only after `cuda` has succeeded.
-const Api& loaded_cuda() noexcept;
+// The same for clean-up code and hot paths, which run only after `cuda` has succeeded.
+inline constinit Api resolved_api;
+inline const Api& loaded_cuda() noexcept { return resolved_api; }
 
 // Starts CUDA in this process.
 void start();

@@ -1,5 +1,8 @@
 #include "driver/context.hpp"
 
+#include <array>
+#include <atomic>
+
 namespace cuev::driver {
 
 CUcontext current_context() {
@@ -11,11 +14,53 @@ CUcontext current_context() {
   return context;
 }
 
+CUcontext context_of(CUstream stream) {
+  CUcontext context = current_context();
+  if (!is_default(stream)) cuda().stream_get_ctx(stream, &context);
+  return context;
+}
+
+bool is_capturing(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  const CUresult result = cuda().stream_is_capturing.unchecked(stream, &status);
+  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return true;
+  cuda().stream_is_capturing.check(result);
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+CUdevice current_device() {
+  CUdevice device = 0;
+  cuda().ctx_get_device(&device);
+  return device;
+}
+
 bool primary_is_active(CUdevice device) {
   unsigned flags = 0;
   int active = 0;
   cuda().primary_get_state(device, &flags, &active);
   return active != 0;
+}
+
+bool current_is_primary() {
+  const CUdevice device = current_device();
+  return primary_is_active(device) && PrimaryContext(device).get() == current_context();
+}
+
+CUcontext lasting_primary(CUdevice device) {
+  struct Held {
+    std::atomic<CUcontext> context{nullptr};
+    std::atomic<std::uint64_t> id{0};
+  };
+  static std::array<Held, 256> all;
+  Held& held = all.at(static_cast<std::size_t>(device));
+  CUcontext context = held.context;
+  if (context != nullptr && is_alive(context, held.id)) return context;
+  start();
+  const RelaxedCaptureScope relaxed;
+  cuda().primary_retain(&context, device);
+  held.id = id_of(context);
+  held.context = context;
+  return context;
 }
 
 PrimaryContext::PrimaryContext(CUdevice device) : device_(device) {
@@ -41,6 +86,11 @@ std::uint64_t id_of(CUcontext context) {
   unsigned long long id = 0;
   cuda().ctx_get_id(context, &id);
   return id;
+}
+
+bool is_alive(CUcontext context, std::uint64_t id) noexcept {
+  unsigned long long now = 0;
+  return loaded_cuda().ctx_get_id.unchecked(context, &now) == CUDA_SUCCESS && now == id;
 }
 
 }  // namespace cuev::driver

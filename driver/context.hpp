@@ -9,7 +9,27 @@ namespace cuev::driver {
 // The calling thread's context, or null. Starts CUDA.
 CUcontext current_context();
 
+// Whether `stream` stands for a default stream of whichever context is current.
+inline bool is_default(CUstream stream) {
+  return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
+// Null for a default stream on a thread with no context. Starts CUDA.
+CUcontext context_of(CUstream stream);
+
+// Whether work for `stream` would go into a graph, or spoil one. Its context must be current.
+bool is_capturing(CUstream stream);
+
+// The GPU of the current context.
+CUdevice current_device();
+
 bool primary_is_active(CUdevice device);
+
+// Whether the current context is its GPU's primary one. Creates none.
+bool current_is_primary();
+
+// A GPU's primary context, held until the process ends, as the CUDA runtime holds it.
+CUcontext lasting_primary(CUdevice device);
 
 // Holds a GPU's primary context, and creates it if nobody has.
 class PrimaryContext {
@@ -54,13 +74,15 @@ class RelaxedCaptureScope {
 // One life of a context: a handle comes back after a reset, but an id never does.
 std::uint64_t id_of(CUcontext context);
 
+// Whether `context` has not been reset since it had `id`. False too in a forked child, and once CUDA has shut
+// down.
+bool is_alive(CUcontext context, std::uint64_t id) noexcept;
+
 // Runs clean-up in `context`, unless the context has been reset since it had `id`, which frees everything.
 template <class CleanUp>
 void clean_up_in(CUcontext context, std::uint64_t id, CleanUp clean_up) noexcept {
   const Api& api = loaded_cuda();
-  unsigned long long now = 0;
-  if (api.ctx_get_id.unchecked(context, &now) != CUDA_SUCCESS || now != id) return;
-  if (api.ctx_push.unchecked(context) != CUDA_SUCCESS) return;
+  if (!is_alive(context, id) || api.ctx_push.unchecked(context) != CUDA_SUCCESS) return;
   const RelaxedCaptureScope relaxed;
   clean_up(api);
   api.ctx_pop.unchecked(&context);

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <boost/uuid/uuid.hpp>
 #include <boost/uuid/uuid_io.hpp>
 #include <cuev/errors.hpp>
+#include <memory>
 
+#include "driver/context.hpp"
 #include "support/text.hpp"
 
 namespace cuev::driver {
@@ -28,9 +31,7 @@ CUdevice device_at(int ordinal) {
   return device;
 }
 
-}  // namespace
-
-std::vector<std::string> visible_gpus() {
+std::vector<std::string> list_gpus() {
   if (cuda().init.unchecked(0) == CUDA_ERROR_NO_DEVICE) return {};
   start();
   int count = 0;
@@ -41,8 +42,20 @@ std::vector<std::string> visible_gpus() {
   return uuids;
 }
 
+}  // namespace
+
+// The list is fixed once CUDA has started. It is kept without a lock, which a fork could copy in its held
+// state.
+const std::vector<std::string>& visible_gpus() {
+  static std::atomic<const std::vector<std::string>*> kept{nullptr};
+  if (const auto* known = kept.load(); known != nullptr && (known->empty() || started())) return *known;
+  auto listed = std::make_unique<const std::vector<std::string>>(list_gpus());
+  const std::vector<std::string>* winner = nullptr;
+  return kept.compare_exchange_strong(winner, listed.get()) ? *listed.release() : *winner;
+}
+
 CUdevice find_gpu(const std::string& uuid) {
-  const auto uuids = visible_gpus();
+  const auto& uuids = visible_gpus();
   const auto found = std::find(uuids.begin(), uuids.end(), uuid);
   if (found == uuids.end()) {
     throw InvalidArgument(concat(support::printable(uuid), " is not visible to ",
@@ -50,6 +63,20 @@ CUdevice find_gpu(const std::string& uuid) {
                                  "; check its CUDA_VISIBLE_DEVICES against `nvidia-smi -L`"));
   }
   return device_at(static_cast<int>(found - uuids.begin()));
+}
+
+std::optional<CUdevice> gpu_in_use() {
+  for (int ordinal = 0; ordinal < static_cast<int>(visible_gpus().size()); ++ordinal) {
+    if (primary_is_active(device_at(ordinal))) return device_at(ordinal);
+  }
+  return std::nullopt;
+}
+
+CUdevice likeliest_gpu() {
+  if (visible_gpus().empty()) {
+    throw InvalidArgument("this process can see no GPU; check the NVIDIA driver and CUDA_VISIBLE_DEVICES");
+  }
+  return current_context() != nullptr ? current_device() : gpu_in_use().value_or(device_at(0));
 }
 
 std::string uuid_of(CUdevice device) {

@@ -1,6 +1,7 @@
 // Which GPUs there are, and what they can do. GPUs are named by UUID, as `nvidia-smi -L` prints it.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,10 +12,16 @@ namespace cuev::driver {
 enum class Capability { interprocess_events, stream_values, descriptor_export };
 
 // The UUIDs by ordinal. Starts CUDA.
-std::vector<std::string> visible_gpus();
+const std::vector<std::string>& visible_gpus();
 
 // Starts CUDA. Throws `InvalidArgument` if this process cannot see the GPU.
 CUdevice find_gpu(const std::string& uuid);
+
+// The first GPU on which this process has a primary context. Starts CUDA.
+std::optional<CUdevice> gpu_in_use();
+
+// The current context's GPU, else one in use, else GPU 0, as CUDA would choose. Starts CUDA.
+CUdevice likeliest_gpu();
 
 std::string uuid_of(CUdevice device);
 std::string model_of(CUdevice device);

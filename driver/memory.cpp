@@ -106,9 +106,7 @@ GpuMapping::~GpuMapping() {
 HostRegistration::HostRegistration(void* memory, std::size_t bytes)
     : memory_(memory), context_id_(id_of(current_context())) {
   const RelaxedCaptureScope relaxed;
-  CUdevice device = 0;
-  cuda().ctx_get_device(&device);
-  if (primary_is_active(device) && primary_.emplace(device).get() != current_context()) primary_.reset();
+  if (current_is_primary()) primary_.emplace(current_device());
 
   cuda().host_register(memory, bytes, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
   const CUresult result = cuda().host_get_device_pointer.unchecked(&address_, memory, 0);

@@ -1,5 +1,6 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 # Finds or installs what cuev needs. Expects $build; sets $cuda_headers, $clang_format and $clang_tidy.
+# Python modules that are missing go under $build, and onto the PYTHONPATH.
 # When nothing is missing, it uses no network and needs no privilege.
 
 # Formatting differs between releases, so one is preferred wherever the distribution has it.
@@ -8,6 +9,8 @@ clang_version=16
 cuda_wheel=nvidia-cuda-runtime==13.0.96
 
 missing=()
+# The modules that each group needs from pip. The checkers are pinned, since their findings differ between releases.
+declare -A python_modules=([test]="nanobind numpy pytest" [lint]="ruff==0.17.8 mypy==2.5.0" [ci]=build)
 
 have_program() { command -v "$1" >/dev/null; }
 
@@ -19,6 +22,8 @@ have_header() {
   done
   return 1
 }
+
+have_module() { python3 -c 'import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]).origin)' "$1" 2>/dev/null; }
 
 have_test_libraries() { have_header gtest/gtest.h && have_header gmock/gmock.h; }
 
@@ -43,13 +48,15 @@ want_build() {
   want_header nlohmann/json.hpp nlohmann-json3-dev
   want_header CLI/CLI.hpp libcli11-dev
   want_header spdlog/spdlog.h libspdlog-dev
-  find_cuda_headers || python3 -m pip --version &>/dev/null || missing+=(python3-pip)
+  find_cuda_headers || have_module pip || missing+=(python3-pip)
 }
 
 want_test() {
   want_header gtest/gtest.h libgtest-dev
   want_header gmock/gmock.h libgmock-dev
   want_program pkg-config pkg-config
+  python3 -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null ||
+    missing+=(python3-dev)
 }
 
 want_bench() { want_header benchmark/benchmark.h libbenchmark-dev; }
@@ -67,6 +74,7 @@ want_lint() {
 # Elsewhere the tests that need systemd say that they were skipped.
 want_ci() {
   want_program systemd-analyze systemd
+  have_module ensurepip || missing+=(python3-venv)
   want_program "clang++-$clang_version" "clang-$clang_version"
 }
 
@@ -89,10 +97,22 @@ install_packages() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${packages[@]}"
 }
 
+install_modules() {
+  local folder wanted absent=()
+  folder=$build/pip/$(python3 -c 'import sys; print(sys.implementation.cache_tag)')-$1
+  export PYTHONPATH=$folder${PYTHONPATH:+:$PYTHONPATH}
+  for wanted in ${python_modules[$1]}; do have_module "${wanted%==*}" || absent+=("$wanted"); done
+  [[ ${#absent[@]} -gt 0 ]] || return 0
+  have_module pip || { missing=(python3-pip) && install_packages; }
+  echo "Installing ${absent[*]} into $folder"
+  python3 -m pip install --quiet --disable-pip-version-check --upgrade --target "$folder" "${absent[@]}"
+}
+
 install_missing() {
   local group
   for group in "$@"; do "want_$group"; done
   [[ ${#missing[@]} -eq 0 ]] || install_packages >&2
+  for group in "$@"; do [[ -z ${python_modules[$group]:-} ]] || install_modules "$group" >&2; done
   find_cuda_headers && return 0
   echo "There is no CUDA toolkit: fetching its headers from $cuda_wheel" >&2
   python3 -m pip install --quiet --no-deps --only-binary :all: --target "$build/cuda" "$cuda_wheel" >&2

@@ -1,8 +1,7 @@
-cuev_find(GTest "libgtest-dev and libgmock-dev")
 include(GoogleTest)
 
 add_library(cuev_simulated_driver SHARED
-  sim/contexts.cpp sim/entry.cpp sim/events.cpp sim/memory.cpp sim/streams.cpp)
+  sim/contexts.cpp sim/entry.cpp sim/events.cpp sim/memory.cpp sim/places.cpp sim/streams.cpp)
 set_target_properties(cuev_simulated_driver PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/sim)
 target_link_libraries(cuev_simulated_driver PRIVATE cuev_driver)
@@ -10,14 +9,27 @@ target_link_libraries(cuev_simulated_driver PRIVATE cuev_driver)
 add_executable(cuev-tests
   harness/allocations.cpp harness/daemon.cpp harness/lane.cpp harness/main.cpp harness/processes.cpp
   suite/autostart_test.cpp suite/buffer_test.cpp suite/daemon_test.cpp suite/demo_test.cpp
-  suite/departure_test.cpp suite/devices_test.cpp suite/fork_test.cpp suite/names_test.cpp
-  suite/ordering_test.cpp suite/systemd_test.cpp suite/waiting_test.cpp
+  suite/departure_test.cpp suite/devices_test.cpp suite/event_pool_test.cpp suite/event_sharing_test.cpp
+  suite/event_test.cpp suite/fork_test.cpp suite/interrupt_test.cpp suite/names_test.cpp suite/ordering_test.cpp
+  suite/pinned_allocator_test.cpp suite/systemd_test.cpp suite/trace_test.cpp suite/waiting_test.cpp
   unit/gpu_worker_test.cpp unit/proto_test.cpp unit/registry_test.cpp)
 target_link_libraries(cuev-tests PRIVATE cuev::cuev cuev_daemon GTest::gmock GTest::gtest)
 # GoogleTest's macros hold an else of their own.
 target_compile_options(cuev-tests PRIVATE -O1 -Wno-dangling-else)
 add_dependencies(cuev-tests cuev-ipc-demo cuev_simulated_driver)
 
+find_package(CUDAToolkit 12 QUIET)
+if(CUDAToolkit_FOUND)
+  add_subdirectory(../examples examples)
+  target_sources(cuev-tests PRIVATE suite/runtime_test.cpp)
+  target_link_libraries(cuev-tests PRIVATE CUDA::cudart_static)
+  add_dependencies(cuev-tests cuev-example-hand-off)
+else()
+  add_test(NAME gpu.RuntimeTest COMMAND sh -c "echo 'skipped: there is no CUDA toolkit'; exit 77")
+  set_tests_properties(gpu.RuntimeTest PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)
+endif()
+
+set(needs_gpu "Runtime*")
 set(needs_driver "*/Counter:*/Ipc:Cuda*")
 set(needs_simulator "Simulated*")
 set(use_simulator LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/sim)
@@ -26,10 +38,22 @@ function(cuev_register label filter)
   gtest_discover_tests(cuev-tests TEST_PREFIX ${label}. TEST_FILTER ${filter} NO_PRETTY_VALUES
     DISCOVERY_TIMEOUT 60 PROPERTIES LABELS ${label} ${ARGN})
 endfunction()
-cuev_register(host "-${needs_driver}:${needs_simulator}")
+cuev_register(host "-${needs_driver}:${needs_simulator}:${needs_gpu}")
 cuev_register(sim "${needs_driver}:${needs_simulator}"
   ENVIRONMENT ${use_simulator} ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=unset:)
-cuev_register(gpu "${needs_driver}")
+cuev_register(gpu "${needs_driver}:${needs_gpu}")
+
+function(cuev_register_pytest label markers)
+  add_test(NAME ${label}.Python COMMAND ${Python_EXECUTABLE} -B -m pytest -m ${markers} ${CMAKE_CURRENT_SOURCE_DIR}/python)
+  set(paths ${PROJECT_BINARY_DIR}/python:$ENV{PYTHONPATH})
+  set_tests_properties(${label}.Python PROPERTIES LABELS ${label} TIMEOUT 900 COST 1000
+    ENVIRONMENT "PYTHONPATH=${paths};${ARGN}" ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)
+endfunction()
+if(CUEV_BUILD_PYTHON)
+  cuev_register_pytest(host "not (cuda or simulated or frameworks)")
+  cuev_register_pytest(sim "cuda or simulated" ${use_simulator} CUDA_VISIBLE_DEVICES=0,1)
+  cuev_register_pytest(gpu "cuda or frameworks")
+endif()
 
 foreach(part library units)
   add_test(NAME host.Install.${part} COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/install/check.sh

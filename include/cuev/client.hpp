@@ -61,7 +61,7 @@ class CUEV_API Client {
   [[nodiscard]] SharedEvent create_event(OptionalName name, const Device& device,
                                          EventOptions options = {}) const;
 
-  /// Creates an `ipc` event on the GPU of the thread's current context, else on GPU 0.
+  /// Creates an `ipc` event on `Device::current()`.
   [[nodiscard]] SharedEvent create_event(OptionalName name = {}, EventOptions options = {}) const;
 
   /// Creates a `counter` event. Needs no GPU.

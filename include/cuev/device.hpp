@@ -15,6 +15,9 @@ class CUEV_API Device {
   /// The GPU that this process's CUDA numbers `ordinal`. Throws `InvalidArgument` if there is none.
   static Device ordinal(int ordinal);
 
+  /// The GPU of the thread's current context, else GPU 0.
+  static Device current();
+
   /// The GPU with a UUID as `nvidia-smi -L` prints it. It need not be visible to this process.
   static Device from_uuid(std::string_view uuid);
 

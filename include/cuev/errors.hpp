@@ -61,6 +61,24 @@ class CUEV_API InvalidArgument : public Error {
   using Error::Error;
 };
 
+/// A time was asked of an event that was created without timing.
+class CUEV_API TimingDisabled : public InvalidArgument {
+ public:
+  using InvalidArgument::InvalidArgument;
+};
+
+/// A time was asked of an event that has not been recorded.
+class CUEV_API NotRecorded : public InvalidArgument {
+ public:
+  using InvalidArgument::InvalidArgument;
+};
+
+/// A time was asked of an event whose record has not completed yet.
+class CUEV_API NotComplete : public Error {
+ public:
+  using Error::Error;
+};
+
 /// The CUDA driver is missing, lacks a capability, or failed.
 class CUEV_API CudaError : public Error {
  public:

@@ -1,9 +1,14 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <utility>
 
+#include <cuev/export.hpp>
+
 namespace cuev {
+
+struct TraceEntry;
 
 /// Keeps a callback registered. Dropping it does not wait for a call that is already under way, so a
 /// callback should share ownership of what it uses.
@@ -18,6 +23,7 @@ class [[nodiscard]] Subscription {
 
  private:
   friend class SharedEvent;
+  friend CUEV_API Subscription on_trace(std::function<void(const TraceEntry&)> callback);
   explicit Subscription(std::shared_ptr<void> callback) : callback_(std::move(callback)) {}
 
   std::shared_ptr<void> callback_;

@@ -20,6 +20,21 @@ class CudaTest : public DaemonTest {
   }
 };
 
+// For what needs no daemon.
+class CudaLocalTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (Device::count() < gpus_needed()) GTEST_SKIP() << "this needs " << gpus_needed() << " GPU(s)";
+  }
+  [[nodiscard]] virtual int gpus_needed() const { return 1; }
+
+  static Device gpu(int ordinal = 0) { return Device::ordinal(ordinal); }
+};
+
+class CudaLocalTwoGpuTest : public CudaLocalTest {
+  [[nodiscard]] int gpus_needed() const override { return 2; }
+};
+
 enum class Mode { Host, Counter, Ipc };
 
 inline std::string mode_name(const testing::TestParamInfo<Mode>& info) {

@@ -1,7 +1,6 @@
 #include "tests/harness/lane.hpp"
 
 #include <cstring>
-#include <list>
 #include <thread>
 
 #include "driver/gpus.hpp"
@@ -13,13 +12,7 @@ using driver::cuda;
 
 constexpr std::size_t kStagingWords = std::size_t{1} << 17;
 
-// Never destroyed: unregistering would wait for streams that a test leaves stuck on purpose.
-template <class Object, class... Arguments>
-Object& make_for_good(Arguments&&... arguments) {
-  thread_local auto* kept = new std::list<Object>;
-  return kept->emplace_back(std::forward<Arguments>(arguments)...);
-}
-
+// Unregistering would wait for streams that a test leaves stuck on purpose.
 CUdeviceptr register_for_good(void* memory, std::size_t bytes) {
   CUdeviceptr address = 0;
   if (cuda().host_get_device_pointer.unchecked(&address, memory, 0) == CUDA_SUCCESS) return address;
@@ -85,6 +78,16 @@ bool Lane::is_held_up() const {
   std::this_thread::sleep_for(100ms);
   return cuda().stream_query.unchecked(stream()) == CUDA_ERROR_NOT_READY;
 }
+
+Graph::Graph(const Lane& lane, const std::function<void()>& work) : stream_(lane.stream()) {
+  cuda().stream_begin_capture(stream_, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  work();
+  CUgraph graph = nullptr;
+  cuda().stream_end_capture(stream_, &graph);
+  cuda().graph_instantiate(&executable_, graph, 0);
+}
+
+void Graph::replay() const { cuda().graph_launch(executable_, stream_); }
 
 Child fork_gated_recorder(const SharedEvent& event, const Signal& gate) {
   return fork_process([&] {

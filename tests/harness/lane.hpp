@@ -40,6 +40,17 @@ class Lane {
   std::size_t used_ = 0;
 };
 
+// Work captured from a lane, which can be replayed on it.
+class Graph {
+ public:
+  Graph(const Lane& lane, const std::function<void()>& work);
+  void replay() const;
+
+ private:
+  CUstream stream_;
+  CUgraphExec executable_ = nullptr;
+};
+
 // A process that records once on GPU 0. The record stays pending until `gate`, and then the process exits.
 Child fork_gated_recorder(const SharedEvent& event, const Signal& gate);
 

@@ -5,6 +5,8 @@
 #include <fstream>
 #include <thread>
 
+#include "driver/files.hpp"
+
 namespace cuev::test {
 namespace {
 
@@ -28,7 +30,9 @@ Child::Child(const std::function<void()>& body)
       }) {}
 
 void Child::expect_success() {
-  EXPECT_EQ(wait(support::Deadline(2 * kPatience)), 0) << "in process " << pid();
+  const auto result = wait(support::Deadline(2 * kPatience));
+  EXPECT_EQ(result, 0) << "in process " << pid();
+  if (result) driver::remove_files_of(pid());  // left by a child that exported events
 }
 
 void exit_now() { std::exit(testing::Test::HasFailure() ? 1 : 0); }

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <filesystem>
+#include <list>
 #include <map>
 #include <optional>
 #include <string>
@@ -26,6 +27,13 @@ void wait_until(const std::string& what, const std::function<bool()>& condition)
 
 using support::Shared;
 
+// An object that is never destroyed.
+template <class Object, class... Arguments>
+Object& make_for_good(Arguments&&... arguments) {
+  thread_local auto* kept = new std::list<Object>;
+  return kept->emplace_back(std::forward<Arguments>(arguments)...);
+}
+
 // Something that happens once, in any process. A stream can wait for it too.
 class Signal {
  public:
@@ -37,7 +45,8 @@ class Signal {
   [[nodiscard]] void* address() const { return &*word_; }
 
  private:
-  Shared<std::atomic<std::uint64_t>> word_;
+  // A stream may still be looking at it when the test is over.
+  const Shared<std::atomic<std::uint64_t>>& word_ = make_for_good<Shared<std::atomic<std::uint64_t>>>();
 };
 
 // Part of a test, run in a forked process. A failed expectation there makes it exit with 1.

@@ -1,158 +1,105 @@
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <cstring>
-#include <map>
 #include <thread>
 
-#include "support/text.hpp"
 #include "tests/sim/sim.hpp"
-
-struct CUevent_st {
-  CUcontext context;
-  sim::EventPlace* place = nullptr;
-  bool imported = false;
-};
 
 namespace sim {
 namespace {
 
 using Kind = Operation::Kind;
 
-constexpr std::size_t kPlaces = 4096;
-
-struct Handle {
-  pid_t pid;
-  int gpu;
-  std::ptrdiff_t index;
-};
-
-struct Pool {
-  EventPlace* places = nullptr;
-  std::vector<EventPlace*> free;
-  std::vector<EventPlace*> destroyed_while_pending;
-};
-
-std::map<CUcontext, Pool>& pools() {
-  static auto* all = new std::map<CUcontext, Pool>;
-  return *all;
+// A ring, so that a record allocates nothing.
+Stamp& stamp_of(std::uint64_t number) {
+  static std::array<Stamp, 1 << 18> stamps;
+  return stamps.at(number % stamps.size());
 }
 
-std::string file_of(pid_t pid, int gpu) {
-  return cuev::support::concat("/dev/shm/cuda.shm.", std::hex, ::geteuid(), '.', pid, '.', gpu + 1);
-}
-
-EventPlace* map_places(pid_t pid, int gpu, int flags) {
-  const int fd = ::open(file_of(pid, gpu).c_str(), flags | O_RDWR | O_CLOEXEC, 0600);
-  if (fd < 0) return nullptr;
-  constexpr std::size_t bytes = kPlaces * sizeof(EventPlace);
-  void* memory = ::ftruncate(fd, bytes) == 0
-                     ? ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
-                     : MAP_FAILED;
-  ::close(fd);
-  return memory != MAP_FAILED ? static_cast<EventPlace*>(memory) : nullptr;
-}
-
-bool pending(const EventPlace* place) { return place->completed < place->recorded; }
-
-void await(const EventPlace* place) {
-  for (const std::uint64_t wanted = place->recorded; place->completed < wanted;) std::this_thread::yield();
-}
-
-EventPlace* take_place(CUcontext context) {
-  const std::lock_guard lock(state_mutex());
-  Pool& pool = pools()[context];
-  if (pool.places == nullptr) {
-    pool.places = map_places(::getpid(), physical_gpu(context->device), O_CREAT);
-    for (std::size_t i = 0; pool.places != nullptr && i < kPlaces; ++i) pool.free.push_back(pool.places + i);
+// The wait for the event's latest record.
+Operation wait_for(CUevent event) {
+  if (event->place != nullptr) {
+    return {.kind = Kind::wait, .target = &event->place->completed, .value = event->place->recorded};
   }
-  if (pool.free.empty()) {
-    // The real driver waits here too, for ever if the recorder died.
-    std::for_each(pool.destroyed_while_pending.begin(), pool.destroyed_while_pending.end(), await);
-    pool.free.swap(pool.destroyed_while_pending);
+  const std::uint64_t number = event->latest_stamp;
+  return {.kind = Kind::wait, .target = &stamp_of(number).number, .value = number};
+}
+
+bool has_passed(const Operation& wait) {
+  return *static_cast<std::atomic<std::uint64_t>*>(wait.target) >= wait.value;
+}
+
+void queue_wait(CUevent event, CUstream stream) { stream->push(wait_for(event)); }
+
+void queue_record(CUevent event, CUstream stream) {
+  if (event->place != nullptr) {
+    return stream->push(
+        {.kind = Kind::complete, .target = &event->place->completed, .value = ++event->place->recorded});
   }
-  if (pool.free.empty()) return nullptr;
-  EventPlace* place = pool.free.back();
-  pool.free.pop_back();
-  // Strands any stream that has yet to reach its wait for the place's last event.
-  place->recorded = 0;
-  place->completed = 0;
-  return place;
+  const std::uint64_t number = next_id();
+  event->latest_stamp = number;
+  stream->push({.kind = Kind::stamp, .target = &stamp_of(number), .value = number});
+}
+
+// In a capture, only an external record or wait becomes a step of the graph.
+CUresult submit(void (*queue)(CUevent, CUstream), CUevent event, CUstream stream, bool external) {
+  CUgraph graph = stream->capturing;
+  SIM_REQUIRE(graph != nullptr || !external, CUDA_ERROR_ILLEGAL_STATE);
+  SIM_REQUIRE(graph == nullptr || external || event->place == nullptr, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  if (graph == nullptr) queue(event, stream);
+  if (external) graph->steps.emplace_back([=](CUstream replaying) { queue(event, replaying); });
+  return CUDA_SUCCESS;
 }
 
 }  // namespace
 
-void forget_events_of(CUcontext context) {
-  if (pools().erase(context) > 0) ::unlink(file_of(::getpid(), physical_gpu(context->device)).c_str());
-}
-
 CUresult event_create(CUevent* event, unsigned flags) {
   SIM_REQUIRE_CONTEXT();
-  SIM_REQUIRE(flags == (CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING), CUDA_ERROR_NOT_SUPPORTED);
-  EventPlace* place = take_place(current());
-  SIM_REQUIRE(place != nullptr, CUDA_ERROR_OUT_OF_MEMORY);
-  *event = new CUevent_st{current(), place};
+  EventPlace* place = nullptr;
+  if ((flags & CU_EVENT_INTERPROCESS) != 0) {
+    SIM_REQUIRE((flags & CU_EVENT_DISABLE_TIMING) != 0, CUDA_ERROR_INVALID_VALUE);
+    place = take_place(current());
+    SIM_REQUIRE(place != nullptr, CUDA_ERROR_OUT_OF_MEMORY);
+  }
+  *event = new CUevent_st{current(), flags, place};
   return CUDA_SUCCESS;
 }
 
 CUresult event_destroy(CUevent event) {
   SIM_REQUIRE_STARTED();
-  const std::lock_guard lock(state_mutex());
-  if (!event->imported) {
-    Pool& pool = pools()[event->context];
-    (pending(event->place) ? pool.destroyed_while_pending : pool.free).push_back(event->place);
-  }
+  if (event->place != nullptr && !event->imported) give_back(event->context, event->place);
   delete event;
   return CUDA_SUCCESS;
 }
 
-CUresult event_record(CUevent event, CUstream stream) {
+CUresult event_record_with_flags(CUevent event, CUstream stream, unsigned flags) {
   SIM_REQUIRE_CONTEXT();
   SIM_REQUIRE(resolve(stream)->context == event->context, CUDA_ERROR_INVALID_HANDLE);
-  resolve(stream)->push(
-      {.kind = Kind::complete, .target = &event->place->completed, .value = ++event->place->recorded});
-  return CUDA_SUCCESS;
+  return submit(queue_record, event, resolve(stream), flags == CU_EVENT_RECORD_EXTERNAL);
 }
 
-CUresult stream_wait_event(CUstream stream, CUevent event, unsigned /*flags*/) {
+CUresult event_record(CUevent event, CUstream stream) { return event_record_with_flags(event, stream, 0); }
+
+CUresult stream_wait_event(CUstream stream, CUevent event, unsigned flags) {
   SIM_REQUIRE_CONTEXT();
-  resolve(stream)->push(
-      {.kind = Kind::wait, .target = &event->place->completed, .value = event->place->recorded});
-  return CUDA_SUCCESS;
+  return submit(queue_wait, event, resolve(stream), flags == CU_EVENT_WAIT_EXTERNAL);
 }
 
 CUresult event_query(CUevent event) {
   SIM_REQUIRE_STARTED();
-  return pending(event->place) ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+  return has_passed(wait_for(event)) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 CUresult event_synchronize(CUevent event) {
   SIM_REQUIRE_STARTED();
-  await(event->place);
+  for (const Operation wait = wait_for(event); !has_passed(wait);) std::this_thread::yield();
   return CUDA_SUCCESS;
 }
 
-CUresult ipc_get_event_handle(CUipcEventHandle* handle, CUevent event) {
-  SIM_REQUIRE(!event->imported, CUDA_ERROR_INVALID_VALUE);
-  const std::lock_guard lock(state_mutex());
-  const Handle contents{::getpid(), physical_gpu(event->context->device),
-                        event->place - pools()[event->context].places};
-  *handle = {};
-  std::memcpy(handle, &contents, sizeof contents);
-  return CUDA_SUCCESS;
-}
-
-CUresult ipc_open_event_handle(CUevent* event, CUipcEventHandle handle) {
-  SIM_REQUIRE_CONTEXT();
-  Handle contents{};
-  std::memcpy(&contents, &handle, sizeof contents);
-  SIM_REQUIRE(contents.pid != ::getpid(), CUDA_ERROR_INVALID_CONTEXT);
-  SIM_REQUIRE(contents.gpu == physical_gpu(current()->device), CUDA_ERROR_INVALID_DEVICE);
-  EventPlace* places = map_places(contents.pid, contents.gpu, 0);
-  SIM_REQUIRE(places != nullptr, CUDA_ERROR_MAP_FAILED);
-  *event = new CUevent_st{current(), places + contents.index, true};
+CUresult event_elapsed(float* milliseconds, CUevent start, CUevent end) {
+  SIM_REQUIRE_STARTED();
+  SIM_REQUIRE(((start->flags | end->flags) & CU_EVENT_DISABLE_TIMING) == 0, CUDA_ERROR_INVALID_HANDLE);
+  SIM_REQUIRE(start->latest_stamp != 0 && end->latest_stamp != 0, CUDA_ERROR_INVALID_HANDLE);
+  SIM_REQUIRE(has_passed(wait_for(start)) && has_passed(wait_for(end)), CUDA_ERROR_NOT_READY);
+  const auto length = stamp_of(end->latest_stamp).time - stamp_of(start->latest_stamp).time;
+  *milliseconds = std::chrono::duration<float, std::milli>(length).count();
   return CUDA_SUCCESS;
 }
 

@@ -52,6 +52,21 @@ CUresult host_unregister(void* memory) {
   return checked(registered().erase(reinterpret_cast<CUdeviceptr>(memory)) == 1);
 }
 
+CUresult host_alloc(void** memory, std::size_t bytes, unsigned flags) {
+  SIM_REQUIRE_CONTEXT();
+  SIM_REQUIRE(bytes <= kLargestAllocation, CUDA_ERROR_OUT_OF_MEMORY);
+  *memory = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return host_register(*memory, bytes, flags);
+}
+
+// Does not wait for queued work, which then faults.
+CUresult host_free(void* memory) {
+  SIM_REQUIRE_CONTEXT();
+  const std::lock_guard lock(state_mutex());
+  const auto range = registered().extract(reinterpret_cast<CUdeviceptr>(memory));
+  return checked(!range.empty() && ::munmap(memory, range.mapped()) == 0);
+}
+
 CUresult host_get_device_pointer(CUdeviceptr* address, void* memory, unsigned /*flags*/) {
   SIM_REQUIRE_CONTEXT();
   *address = reinterpret_cast<CUdeviceptr>(memory);

@@ -4,8 +4,10 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -21,13 +23,24 @@ struct EventPlace {
 };
 
 struct Operation {
-  enum class Kind { nothing, copy, wait, write, complete } kind = Kind::nothing;
+  enum class Kind { nothing, copy, wait, write, complete, stamp } kind = Kind::nothing;
   void* target = nullptr;
   const void* source = nullptr;
   std::uint64_t value = 0;
 };
 
+// Where one record of a process's own event lands: first the time, then the record's number.
+struct Stamp {
+  std::atomic<std::uint64_t> number;
+  std::chrono::steady_clock::time_point time;
+};
+
 }  // namespace sim
+
+// What was captured, as steps that each queue something on a stream. It is its own executable form.
+struct CUgraph_st {
+  std::vector<std::function<void(CUstream)>> steps;
+};
 
 struct CUstream_st {
   explicit CUstream_st(CUcontext owner);
@@ -39,7 +52,7 @@ struct CUstream_st {
 
   CUcontext context;
   unsigned long long id;
-  std::atomic<bool> capturing{false};
+  std::atomic<CUgraph> capturing{nullptr};
 
  private:
   [[noreturn]] void run();
@@ -49,6 +62,14 @@ struct CUstream_st {
   std::array<sim::Operation, 1020> queue_;
   std::uint64_t pushed_ = 0;
   std::uint64_t done_ = 0;
+};
+
+struct CUevent_st {
+  CUcontext context;
+  unsigned flags;
+  sim::EventPlace* place = nullptr;  // of an interprocess event
+  bool imported = false;
+  std::atomic<std::uint64_t> latest_stamp{0};  // of any other
 };
 
 struct CUctx_st {
@@ -80,6 +101,8 @@ int physical_gpu(CUdevice device);
 CUstream resolve(CUstream stream);
 void drain(CUcontext context);
 bool is_registered(CUdeviceptr address);
+EventPlace* take_place(CUcontext context);
+void give_back(CUcontext context, EventPlace* place);
 void forget_events_of(CUcontext context);
 
 }  // namespace sim

@@ -19,6 +19,11 @@ void await(const std::atomic<std::uint64_t>& word, std::uint64_t value) {
 }
 
 void execute(const sim::Operation& operation) {
+  if (operation.kind == Kind::stamp) {
+    auto* stamp = static_cast<sim::Stamp*>(operation.target);
+    stamp->time = std::chrono::steady_clock::now();
+    stamp->number = operation.value;
+  }
   auto* word = static_cast<std::atomic<std::uint64_t>*>(operation.target);
   if (operation.kind == Kind::copy) std::memcpy(operation.target, operation.source, operation.value);
   if (operation.kind == Kind::wait) await(*word, operation.value);
@@ -71,7 +76,11 @@ namespace {
 CUresult enqueue(CUstream stream, const Operation& operation) {
   SIM_REQUIRE_CONTEXT();
   SIM_REQUIRE(resolve(stream)->context == current(), CUDA_ERROR_INVALID_CONTEXT);
-  resolve(stream)->push(operation);
+  if (CUgraph graph = resolve(stream)->capturing) {
+    graph->steps.emplace_back([operation](CUstream replaying) { replaying->push(operation); });
+  } else {
+    resolve(stream)->push(operation);
+  }
   return CUDA_SUCCESS;
 }
 
@@ -125,20 +134,31 @@ CUresult stream_get_id(CUstream stream, unsigned long long* id) {
 
 CUresult stream_begin_capture(CUstream stream, CUstreamCaptureMode /*mode*/) {
   SIM_REQUIRE_CONTEXT();
-  resolve(stream)->capturing = true;
+  resolve(stream)->capturing = new CUgraph_st;
   return CUDA_SUCCESS;
 }
 
 CUresult stream_end_capture(CUstream stream, CUgraph* graph) {
   SIM_REQUIRE_CONTEXT();
-  SIM_REQUIRE(resolve(stream)->capturing.exchange(false), CUDA_ERROR_ILLEGAL_STATE);
-  *graph = nullptr;
+  *graph = resolve(stream)->capturing.exchange(nullptr);
+  return *graph != nullptr ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_STATE;
+}
+
+CUresult graph_instantiate(CUgraphExec* executable, CUgraph graph, unsigned long long /*flags*/) {
+  *executable = reinterpret_cast<CUgraphExec>(graph);
+  return CUDA_SUCCESS;
+}
+
+CUresult graph_launch(CUgraphExec executable, CUstream stream) {
+  SIM_REQUIRE_CONTEXT();
+  for (const auto& step : reinterpret_cast<CUgraph>(executable)->steps) step(resolve(stream));
   return CUDA_SUCCESS;
 }
 
 CUresult stream_is_capturing(CUstream stream, CUstreamCaptureStatus* status) {
   SIM_REQUIRE_CONTEXT();
-  *status = resolve(stream)->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  *status =
+      resolve(stream)->capturing != nullptr ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
   return CUDA_SUCCESS;
 }
 

@@ -183,7 +183,7 @@ TEST_F(CudaDevicesTest, IpcEventThatCanNeverCompleteOnlyCostsItsPlace) {
   auto recorder = fork_process([&] {
     Lane lane(0);
     CUevent raw = nullptr;
-    cuda().ipc_open_event_handle(&raw, events[0].ipc_handle().as<CUipcEventHandle>());
+    cuda().ipc_open_event_handle(&raw, events[0].ipc_handle());
     lane.hold_until(never);
     cuda().event_record(raw, lane.stream());
     recorded.raise();

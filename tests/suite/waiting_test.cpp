@@ -223,7 +223,7 @@ TEST_F(CudaWaitingTest, RawHandleSeesARecord) {
   in_process([&] {
     const Lane lane(0);
     CUevent raw = nullptr;
-    cuda().ipc_open_event_handle(&raw, event.ipc_handle().as<CUipcEventHandle>());
+    cuda().ipc_open_event_handle(&raw, event.ipc_handle());
     EXPECT_EQ(cuda().event_query.unchecked(raw), CUDA_ERROR_NOT_READY);
     gate.raise();
     cuda().event_synchronize(raw);

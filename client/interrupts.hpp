@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cuev/interrupt.hpp>
+
+#include "support/deadline.hpp"
+
+namespace cuev::detail {
+
+// The side of `InterruptScope` that waits see.
+class Interrupts {
+ public:
+  static constexpr std::chrono::nanoseconds kInterval = std::chrono::milliseconds(50);
+
+  // Whether this thread has a scope.
+  static bool wanted();
+
+  // Runs the thread's check if one is due. It is the user's code: hold no lock, and expect any exception.
+  static void check(support::Clock::time_point now = support::Clock::now());
+};
+
+}  // namespace cuev::detail

@@ -1,0 +1,52 @@
+#include "client/local/gpu_context.hpp"
+
+#include "client/process.hpp"
+#include "driver/gpus.hpp"
+#include "support/text.hpp"
+
+namespace cuev::detail {
+
+GpuContext::GpuContext(CUcontext context, std::uint64_t id)
+    : context_(context),
+      id_(id),
+      device_(Device::from_uuid(driver::uuid_of(driver::current_device()))),
+      primary_(driver::current_is_primary()) {
+  if (primary_) driver::lasting_primary(driver::current_device());
+  Process::finish_before_cuda_exits();
+}
+
+// A list that only grows needs no lock.
+const GpuContext& GpuContext::of(CUcontext context) {
+  static std::atomic<const GpuContext*> newest{nullptr};
+  const std::uint64_t id = driver::id_of(context);
+  std::unique_ptr<GpuContext> fresh;
+  for (const GpuContext* head = newest;;) {
+    for (const GpuContext* known = head; known != nullptr; known = known->older_) {
+      if (known->id_ == id) return *known;
+    }
+    if (!fresh) {
+      const driver::ContextScope scope(context);
+      const driver::RelaxedCaptureScope relaxed;
+      fresh.reset(new GpuContext(context, id));
+    }
+    fresh->older_ = head;
+    if (newest.compare_exchange_strong(head, fresh.get())) return *fresh.release();
+  }
+}
+
+const GpuContext& GpuContext::primary_of(const Device& device) {
+  return of(driver::lasting_primary(driver::find_gpu(device.uuid())));
+}
+
+const GpuContext& GpuContext::of_stream(CUstream stream, const GpuContext* fallback) {
+  if (CUcontext context = driver::context_of(stream)) return of(context);
+  return fallback != nullptr ? *fallback : of(driver::lasting_primary(driver::likeliest_gpu()));
+}
+
+std::string GpuContext::describe() const {
+  const std::string gpu =
+      support::concat("GPU ", device_.visible_ordinal().value_or(-1), " (", device_.uuid(), ')');
+  return primary_ ? "the primary context of " + gpu : support::concat("context ", context_, " of ", gpu);
+}
+
+}  // namespace cuev::detail

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cuev/device.hpp>
+
+#include "driver/context.hpp"
+
+namespace cuev::detail {
+
+// What is known of one life of a CUDA context. There is one object for each, and it is never destroyed, so
+// contexts compare by address. A primary context is held from then on, as the CUDA runtime holds it.
+class GpuContext {
+ public:
+  static const GpuContext& of(CUcontext context);
+  static const GpuContext& primary_of(const Device& device);
+
+  // For a default stream on a thread with no context: `fallback`, else the likeliest GPU's primary context.
+  static const GpuContext& of_stream(CUstream stream, const GpuContext* fallback = nullptr);
+
+  [[nodiscard]] CUcontext get() const { return context_; }
+  [[nodiscard]] std::uint64_t id() const { return id_; }
+  [[nodiscard]] const Device& device() const { return device_; }
+  [[nodiscard]] bool is_primary() const { return primary_; }
+  [[nodiscard]] bool is_alive() const { return driver::is_alive(context_, id_); }
+
+  // Such as "the primary context of GPU-...".
+  [[nodiscard]] std::string describe() const;
+
+ private:
+  // The context must be current.
+  GpuContext(CUcontext context, std::uint64_t id);
+
+  CUcontext context_;
+  std::uint64_t id_;
+  Device device_;
+  bool primary_;
+  const GpuContext* older_ = nullptr;
+};
+
+}  // namespace cuev::detail

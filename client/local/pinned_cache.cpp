@@ -1,0 +1,225 @@
+#include "client/local/pinned_cache.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "driver/gpus.hpp"
+#include "support/text.hpp"
+
+namespace cuev::detail {
+namespace {
+
+using driver::cuda;
+using support::concat;
+
+constexpr std::size_t kSmallestBlock = 512;
+constexpr std::size_t kLargestRequest = SIZE_MAX / 4;
+
+// Four classes for each doubling: with powers of two alone, up to half of the pinned memory would be waste.
+std::size_t class_of(std::size_t bytes) {
+  const std::size_t step = std::max(std::bit_floor(bytes) / 4, kSmallestBlock);
+  return std::max((bytes + step - 1) & ~(step - 1), kSmallestBlock);
+}
+
+[[noreturn]] void throw_no_room(std::size_t bytes) {
+  throw LimitExceeded(
+      concat("cannot pin ", bytes, " more bytes of host memory; free other blocks, or ask for less"));
+}
+
+[[noreturn]] void throw_not_in_use(const char* call, const void* address) {
+  throw InvalidArgument(
+      concat(call, " got ", address,
+             ", which this PinnedAllocator has not handed out, or has been given back already"));
+}
+
+// An event that fails, as after a fault on its GPU, proves nothing about its stream.
+bool is_complete(const PooledEvent& event) {
+  try {
+    return event->query();
+  } catch (const CudaError&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+PinnedCache::~PinnedCache() {
+  try {
+    for (const auto& [start, block] : blocks_) {
+      for (const auto& event : block.events) {
+        const driver::RelaxedCaptureScope relaxed;
+        event->synchronize();
+      }
+    }
+    empty();
+  } catch (const std::exception&) {
+    return;  // the context has failed, and its memory goes with it
+  }
+}
+
+void* PinnedCache::do_allocate(std::size_t bytes, std::size_t alignment) {
+  try {
+    return take(bytes, alignment);
+  } catch (const LimitExceeded&) {
+    throw std::bad_alloc();
+  }
+}
+
+void* PinnedCache::take(std::size_t bytes, std::size_t alignment) {
+  if (bytes > kLargestRequest || alignment > kLargestRequest) throw_no_room(bytes);
+  const std::size_t size = class_of(alignment > kAlignment ? bytes + alignment : bytes);
+  std::vector<PooledEvent> spent;
+  std::unique_lock lock(mutex_);
+  SizeClass& size_class = classes_[size];
+  if (size_class.cached.empty()) reclaim_locked(size_class, spent);
+  if (!size_class.cached.empty()) {
+    Block& block = *size_class.cached.back();
+    size_class.cached.pop_back();
+    stats_.cached_bytes -= size;
+    ++stats_.hits;
+    return hand_out_locked(block, alignment);
+  }
+
+  lock.unlock();
+  Block fresh = pin(size);
+  lock.lock();
+  ++stats_.misses;
+  void* address = hand_out_locked(blocks_.emplace(fresh.start, std::move(fresh)).first->second, alignment);
+  stats_.peak_bytes =
+      std::max(stats_.peak_bytes, stats_.in_use_bytes + stats_.pending_bytes + stats_.cached_bytes);
+  return address;
+}
+
+// The memory goes with the context that pinned it, so that must be a primary one.
+PinnedCache::Block PinnedCache::pin(std::size_t bytes) {
+  const GpuContext& context = GpuContext::of(driver::lasting_primary(driver::likeliest_gpu()));
+  const driver::ContextScope scope(context.get());
+  const driver::RelaxedCaptureScope relaxed;
+  void* memory = nullptr;
+  const auto try_to_pin = [&] {
+    return cuda().host_alloc.unchecked(&memory, bytes, CU_MEMHOSTALLOC_PORTABLE);
+  };
+  CUresult result = try_to_pin();
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    empty();
+    result = try_to_pin();
+  }
+  if (result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_INVALID_VALUE) throw_no_room(bytes);
+  cuda().host_alloc.check(result);
+  return {static_cast<char*>(memory), bytes, &context};
+}
+
+void* PinnedCache::hand_out_locked(Block& block, std::size_t alignment) {
+  stats_.in_use_bytes += block.bytes;
+  const std::size_t padding = -reinterpret_cast<std::uintptr_t>(block.start) & (alignment - 1);
+  return block.handed_out = block.start + padding;
+}
+
+PinnedCache::Block* PinnedCache::holder_locked(const void* address) {
+  const auto* byte = static_cast<const char*>(address);
+  const auto found = blocks_.lower_bound(byte);
+  if (found == blocks_.end()) return nullptr;
+  Block& block = found->second;
+  return block.handed_out != nullptr && std::less<>{}(byte, block.start + block.bytes) ? &block : nullptr;
+}
+
+void PinnedCache::record_stream(const void* address, CUstream stream) {
+  const GpuContext& context = GpuContext::of_stream(stream);
+  const driver::ContextScope scope(context.get());
+  const bool capturing = driver::is_capturing(stream);
+  // The block may be freed on another thread. The legacy stream waits for every thread's own default stream.
+  const Use use{driver::is_default(stream) ? nullptr : stream, &context};
+
+  const std::lock_guard lock(mutex_);
+  Block* block = holder_locked(address);
+  if (block == nullptr) throw_not_in_use("record_stream", address);
+  if (capturing) block->untracked = true;
+  if (std::find(block->uses.begin(), block->uses.end(), use) == block->uses.end()) block->uses.push_back(use);
+}
+
+void PinnedCache::give_back(void* address) {
+  if (address == nullptr) return;
+  std::unique_lock lock(mutex_);
+  Block* block = holder_locked(address);
+  if (block == nullptr || block->handed_out != address) throw_not_in_use("deallocate", address);
+  block->handed_out = nullptr;
+  stats_.in_use_bytes -= block->bytes;
+  SizeClass& size_class = classes_[block->bytes];
+  if (block->uses.empty()) {
+    stats_.cached_bytes += block->bytes;
+    return size_class.cached.push_back(block);
+  }
+
+  stats_.pending_bytes += block->bytes;
+  lock.unlock();  // the block is on no list, so no other thread touches it
+  record_events(*block);
+  lock.lock();
+  if (!block->untracked) size_class.pending.push_back(block);
+}
+
+// The events are recorded now, and not in `record_stream`, so that it can come before or after the copy.
+void PinnedCache::record_events(Block& block) noexcept {
+  try {
+    for (const Use& use : block.uses) {
+      const driver::ContextScope scope(use.context->get());
+      if (block.untracked || driver::is_capturing(use.stream)) {
+        block.untracked = true;
+        break;
+      }
+      block.events.emplace_back(events_.take(*use.context))->record(use.stream);
+    }
+  } catch (const std::exception&) {
+    block.untracked = true;
+  }
+  block.uses.clear();
+  if (block.untracked) block.events.clear();
+}
+
+// Giving an event back may destroy it, which is traced, so the caller drops `spent` after the lock.
+void PinnedCache::reclaim_locked(SizeClass& size_class, std::vector<PooledEvent>& spent) {
+  if (size_class.pending.empty()) return;
+  size_class.cached.reserve(size_class.cached.size() + size_class.pending.size());
+  const driver::RelaxedCaptureScope relaxed;
+  std::erase_if(size_class.pending, [&](Block* block) {
+    if (!std::all_of(block->events.begin(), block->events.end(), is_complete)) return false;
+    std::move(block->events.begin(), block->events.end(), std::back_inserter(spent));
+    block->events.clear();
+    size_class.cached.push_back(block);
+    stats_.pending_bytes -= block->bytes;
+    stats_.cached_bytes += block->bytes;
+    return true;
+  });
+}
+
+void PinnedCache::reclaim_all() {
+  std::vector<PooledEvent> spent;
+  const std::lock_guard lock(mutex_);
+  for (auto& [size, size_class] : classes_) reclaim_locked(size_class, spent);
+}
+
+void PinnedCache::empty() {
+  reclaim_all();
+  std::vector<Block> unwanted;
+  {
+    const std::lock_guard lock(mutex_);
+    for (auto& [size, size_class] : classes_) {
+      for (; !size_class.cached.empty(); size_class.cached.pop_back()) {
+        unwanted.push_back(std::move(blocks_.extract(size_class.cached.back()->start).mapped()));
+        stats_.cached_bytes -= size;
+      }
+    }
+  }
+  for (const Block& block : unwanted) {
+    driver::clean_up_in(block.context->get(), block.context->id(),
+                        [&](const driver::Api& api) { api.host_free.unchecked(block.start); });
+  }
+  events_.empty();
+}
+
+PinnedStats PinnedCache::stats() {
+  reclaim_all();
+  const std::lock_guard lock(mutex_);
+  return stats_;
+}
+
+}  // namespace cuev::detail

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cuev/pinned_allocator.hpp>
+#include <map>
+#include <vector>
+
+#include "client/local/event_shelf.hpp"
+
+namespace cuev::detail {
+
+// What a `PinnedAllocator` holds. A block goes from in use, through pending if streams use it, to cached.
+// Driver calls that can be slow, and whatever is traced, happen outside the lock.
+class PinnedCache : public std::pmr::memory_resource {
+ public:
+  static constexpr std::size_t kAlignment = 256;
+
+  PinnedCache() = default;
+  PinnedCache(const PinnedCache&) = delete;
+  PinnedCache& operator=(const PinnedCache&) = delete;
+
+  // Waits for the pending blocks' streams, so it is for the janitor to run.
+  ~PinnedCache() override;
+
+  void* take(std::size_t bytes, std::size_t alignment);
+  void record_stream(const void* address, CUstream stream);
+  void give_back(void* address);
+  void empty();
+  PinnedStats stats();
+
+ private:
+  struct Use {
+    CUstream stream;
+    const GpuContext* context;
+    bool operator==(const Use&) const = default;
+  };
+
+  struct Block {
+    char* start;
+    std::size_t bytes;
+    const GpuContext* context;
+    void* handed_out = nullptr;  // null unless in use
+    std::vector<Use> uses = {};
+    std::vector<PooledEvent> events = {};
+    bool untracked = false;  // no event can tell when its last use ends, so it is never reused
+  };
+
+  struct SizeClass {
+    std::vector<Block*> cached;
+    std::vector<Block*> pending;
+  };
+
+  void* do_allocate(std::size_t bytes, std::size_t alignment) override;
+  void do_deallocate(void* address, std::size_t /*bytes*/, std::size_t /*alignment*/) override {
+    give_back(address);
+  }
+  [[nodiscard]] bool do_is_equal(const memory_resource& other) const noexcept override {
+    return this == &other;
+  }
+
+  Block pin(std::size_t bytes);
+  void* hand_out_locked(Block& block, std::size_t alignment);
+  Block* holder_locked(const void* address);
+  void record_events(Block& block) noexcept;
+  void reclaim_locked(SizeClass& size_class, std::vector<PooledEvent>& spent);
+  void reclaim_all();
+
+  EventShelves events_{{.blocking = true}};
+  std::mutex mutex_;
+  std::map<const char*, Block, std::greater<>> blocks_;
+  std::map<std::size_t, SizeClass> classes_;
+  PinnedStats stats_;
+};
+
+}  // namespace cuev::detail

@@ -1,0 +1,70 @@
+#include "client/tracing.hpp"
+
+#include <pthread.h>
+
+#include <cuev/errors.hpp>
+#include <mutex>
+#include <vector>
+
+#include "client/callback.hpp"
+
+namespace cuev {
+namespace {
+
+struct Subscriber {
+  explicit Subscriber(std::function<void(const TraceEntry&)> function) : callback(std::move(function)) {
+    ++detail::trace_subscribers;
+  }
+  Subscriber(const Subscriber&) = delete;
+  Subscriber& operator=(const Subscriber&) = delete;
+  ~Subscriber() { --detail::trace_subscribers; }
+
+  std::function<void(const TraceEntry&)> callback;
+};
+
+using Subscribers = std::vector<std::weak_ptr<Subscriber>>;
+
+// A list is replaced and never changed, so callbacks run without the lock. This is never destroyed, because
+// events are still traced during exit.
+struct Registry {
+  std::mutex mutex;
+  std::shared_ptr<const Subscribers> subscribers = std::make_shared<Subscribers>();
+};
+
+Registry& registry() {
+  static Registry* const instance = [] {
+    const auto unlock = [] { registry().mutex.unlock(); };
+    auto* made = new Registry;
+    ::pthread_atfork([] { registry().mutex.lock(); }, unlock, unlock);
+    return made;
+  }();
+  return *instance;
+}
+
+}  // namespace
+
+Subscription on_trace(std::function<void(const TraceEntry&)> callback) {
+  if (!callback) throw InvalidArgument("on_trace needs a callback");
+  auto subscriber = std::make_shared<Subscriber>(std::move(callback));
+  const std::lock_guard lock(registry().mutex);
+  auto list = std::make_shared<Subscribers>(*registry().subscribers);
+  std::erase_if(*list, [](const auto& known) { return known.expired(); });
+  list->push_back(subscriber);
+  registry().subscribers = std::move(list);
+  return Subscription(std::move(subscriber));
+}
+
+void detail::emit(const TraceEntry& entry) noexcept {
+  thread_local bool inside_callback = false;
+  if (inside_callback) return;
+  std::unique_lock lock(registry().mutex);
+  const auto list = registry().subscribers;
+  lock.unlock();
+  inside_callback = true;
+  for (const auto& known : *list) {
+    if (const auto subscriber = known.lock()) call_contained("an on_trace", subscriber->callback, entry);
+  }
+  inside_callback = false;
+}
+
+}  // namespace cuev

@@ -1,0 +1,63 @@
+"""Makes GPU work in one process wait for work in another.
+
+Importing needs neither PyTorch nor a GPU, and starts neither CUDA nor the daemon.
+"""
+
+from . import _exit, _native
+from ._broken import Subscription
+from ._client import Token, remove
+from ._errors import (
+    AlreadyExists,
+    Closed,
+    CudaError,
+    DaemonLost,
+    Error,
+    InvalidArgument,
+    LimitExceeded,
+    NotComplete,
+    NotFound,
+    NotRecorded,
+    PeerLost,
+    TimeoutError,
+    TimingDisabled,
+)
+from ._event import Event
+from ._shared_buffer import SharedBuffer, create_buffer, open_buffer
+from ._shared_event import SharedEvent, create_counter, create_event, open_event
+from ._streams import HOST
+
+__all__ = [
+    "HOST",
+    "AlreadyExists",
+    "Closed",
+    "CudaError",
+    "DaemonLost",
+    "Error",
+    "Event",
+    "InvalidArgument",
+    "LimitExceeded",
+    "NotComplete",
+    "NotFound",
+    "NotRecorded",
+    "PeerLost",
+    "SharedBuffer",
+    "SharedEvent",
+    "Subscription",
+    "TimeoutError",
+    "TimingDisabled",
+    "Token",
+    "create_buffer",
+    "create_counter",
+    "create_event",
+    "open_buffer",
+    "open_event",
+    "remove",
+]
+__version__ = _native.version
+
+# Tracebacks and pickles then show the public names.
+for _name in __all__:
+    if isinstance(globals()[_name], type):
+        globals()[_name].__module__ = __name__
+
+_exit.install()

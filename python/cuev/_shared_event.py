@@ -1,0 +1,184 @@
+"""Events that several processes hold."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Literal
+
+from . import _devices, _native, _streams
+from ._arguments import optional_name, optional_ticket, seconds, whole_number, wrong_type
+from ._broken import Subscription
+from ._client import DEFAULT_SOCKET, DEFAULT_TIMEOUT, Token, connect, key_of
+from ._devices import DeviceLike
+from ._errors import Closed, PeerLost
+from ._streams import Host, StreamLike
+
+
+class SharedEvent:
+    """An event whose records are numbered, and complete in that order. A record's number is its ticket.
+
+    Get one from `create_counter`, `create_event` or `open_event`. With no ticket, a call means the latest record,
+    or the first if there is none. A wait for a ticket that can no longer complete raises `PeerLost`, `Closed` or
+    `DaemonLost`. Timeouts are in seconds, and None is for ever.
+    """
+
+    _event: _native.SharedEvent
+    _socket: bytes
+
+    def __init__(self) -> None:
+        raise TypeError("get a SharedEvent from cuev.create_counter, cuev.create_event or cuev.open_event")
+
+    def record(self, stream: StreamLike | Host | None = None, *, timeout: float | None = None) -> int:
+        """Queues a record that completes after the work now on `stream`, and returns its ticket.
+
+        With `cuev.HOST`, a counter's record completes at once, after any earlier ones.
+        """
+        raw = _streams.or_host(stream)
+        if raw is None:
+            return self._event.record_from_host(seconds(timeout))
+        return self._event.record(raw[0], raw[1], seconds(timeout))
+
+    def wait(
+        self, stream: StreamLike | Host | None = None, ticket: int | None = None, *, timeout: float | None = None
+    ) -> None:
+        """Makes later work on `stream` wait for the ticket. This thread waits until the ticket is issued."""
+        raw = _streams.or_host(stream)
+        if raw is None:
+            self.synchronize(ticket, timeout=timeout)
+        else:
+            self._event.block(raw[0], raw[1], optional_ticket(ticket), seconds(timeout))
+
+    def synchronize(self, ticket: int | None = None, *, timeout: float | None = None) -> None:
+        """Makes this thread wait until the ticket has completed."""
+        self._event.synchronize(optional_ticket(ticket), seconds(timeout))
+
+    def query(self, ticket: int | None = None) -> bool:
+        """Whether the ticket has completed. Raises what a wait would if it never can."""
+        return self._event.query(optional_ticket(ticket))
+
+    def wait_next(self, after: int, *, timeout: float | None = None) -> int:
+        """Waits for a ticket above `after`, and returns the newest that has completed."""
+        return self._event.wait_next(whole_number("a ticket", after), seconds(timeout))
+
+    def on_broken(self, callback: Callable[[PeerLost], object]) -> Subscription:
+        """Calls `callback` once, on a background thread, when the event is or becomes broken.
+
+        Keep the result: dropping it cancels the subscription.
+        """
+        if not callable(callback):
+            raise wrong_type("a callback", "callable", callback)
+        reference = weakref.ref(self)
+        return Subscription(self._event, lambda: _tell(reference(), callback))
+
+    @property
+    def name(self) -> str:
+        """The name that the event was created with."""
+        return self._event.name()
+
+    @property
+    def kind(self) -> Literal["ipc", "counter"]:
+        """Which of the two kinds it is."""
+        return "counter" if self._event.gpu() is None else "ipc"
+
+    @property
+    def device(self) -> int | str | None:
+        """The number of an `ipc` event's GPU, or its UUID if this process cannot see it; None for a counter."""
+        return _devices.shown(self._event.gpu())
+
+    @property
+    def issued(self) -> int:
+        """The newest ticket that has been recorded."""
+        return self._event.issued()
+
+    @property
+    def completed(self) -> int:
+        """The newest ticket that has completed."""
+        return self._event.completed()
+
+    def ipc_handle(self) -> bytes:
+        """The raw handle of an `ipc` event. Records made through it get no ticket and no promise."""
+        return self._event.ipc_handle()
+
+    def share(self) -> Token:
+        """A token that keeps the event, but not its name, until first opened or for 10 minutes."""
+        return Token(self._event.share())
+
+    def close(self) -> None:
+        """Lets go of the event without blocking. Records already queued still complete."""
+        self._event.close()
+
+    def __enter__(self) -> SharedEvent:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Callable[..., SharedEvent], tuple[bytes, Token]]:
+        return _open, (self._socket, self.share())
+
+    def __repr__(self) -> str:
+        return f"<cuev.SharedEvent {self.name!r}, {self.kind}>"
+
+
+def _tell(event: SharedEvent | None, callback: Callable[[PeerLost], object]) -> None:
+    try:
+        if event is not None:
+            event.query(event.completed + 1)
+    except PeerLost as error:
+        callback(error.with_traceback(None))
+    except Closed:
+        pass
+
+
+def _wrap(client: _native.Client, native: _native.SharedEvent) -> SharedEvent:
+    event = object.__new__(SharedEvent)
+    event._event = native
+    event._socket = client.socket()
+    return event
+
+
+def _create(name: str | None, gpu: str | None, recorder: bool, keep: bool, exist_ok: bool) -> SharedEvent:
+    text = optional_name(name)
+    client = connect()
+    return _wrap(client, client.create_event(text, gpu, bool(recorder), bool(keep), bool(exist_ok)))
+
+
+def _open(socket: bytes, name: str | Token, timeout: float = DEFAULT_TIMEOUT, recorder: bool = False) -> SharedEvent:
+    key, is_token = key_of(name)
+    client = connect(socket, timeout)
+    return _wrap(client, client.open_event(key, is_token, timeout, recorder))
+
+
+def create_event(
+    name: str | None = None,
+    *,
+    device: DeviceLike | None = None,
+    recorder: bool = False,
+    keep: bool = False,
+    exist_ok: bool = False,
+) -> SharedEvent:
+    """Creates an `ipc` event, a CUDA interprocess event, on `device` or else the current GPU.
+
+    The other arguments are those of `create_counter`.
+    """
+    return _create(name, _devices.uuid_of("cuda" if device is None else device), recorder, keep, exist_ok)
+
+
+def create_counter(
+    name: str | None = None, *, recorder: bool = False, keep: bool = False, exist_ok: bool = False
+) -> SharedEvent:
+    """Creates a `counter` event, which any stream or thread can record. Needs no GPU.
+
+    Args:
+        name: 1 to 200 bytes of UTF-8 with no control characters. With None the daemon makes one up.
+        recorder: Count as a recorder from now, so that dying before the first record is noticed.
+        keep: Keep the event and its name until `remove`.
+        exist_ok: If the name exists with the same kind and GPU, open it.
+    """
+    return _create(name, None, recorder, keep, exist_ok)
+
+
+def open_event(name: str | Token, *, timeout: float | None = DEFAULT_TIMEOUT, recorder: bool = False) -> SharedEvent:
+    """Opens an event of either kind, waiting for its name to appear. Raises `NotFound` if it does not."""
+    return _open(DEFAULT_SOCKET, name, seconds(timeout), bool(recorder))

@@ -1,0 +1,125 @@
+"""Finds the CUDA stream behind an argument, without importing any framework."""
+
+import enum
+import sys
+from typing import Any, Final, Protocol, TypeAlias
+
+from . import _native
+from ._arguments import whole_number, wrong_type
+from ._errors import InvalidArgument
+
+
+class Host(enum.Enum):
+    HOST = enum.auto()
+
+    def __repr__(self) -> str:
+        return "cuev.HOST"
+
+
+HOST: Final = Host.HOST
+"""In place of a stream: the calling thread. In place of a device: host memory."""
+
+
+class _ProtocolStream(Protocol):
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+
+
+class _TorchStream(Protocol):
+    @property
+    def stream_id(self) -> int: ...
+
+
+class _CupyStream(Protocol):
+    @property
+    def ptr(self) -> int: ...
+
+
+StreamLike: TypeAlias = _ProtocolStream | _TorchStream | _CupyStream | int
+
+# A handle, and for a default stream the GPU that it is of, since all GPUs' default streams have the same handles.
+RawStream: TypeAlias = tuple[int, int]
+THREADS_GPU: Final = -1
+DEFAULT_STREAM: Final = (0, THREADS_GPU)
+
+_LAST_DEFAULT_HANDLE = 2
+_FIRST_ADDRESS = 65536
+
+
+def started_torch() -> Any:
+    """PyTorch, if it has started CUDA in this process; else None."""
+    is_initialized = getattr(sys.modules.get("torch.cuda"), "is_initialized", None)
+    return sys.modules["torch"] if is_initialized is not None and is_initialized() else None
+
+
+def _torch_current(torch: Any, gpu: int) -> RawStream:
+    # The public calls build a Stream object, which takes half as long as a whole round trip.
+    get_gpu = getattr(torch._C, "_cuda_getDevice", None)
+    get_handle = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    if get_gpu is None or get_handle is None:
+        return of(torch.cuda.current_stream(None if gpu == THREADS_GPU else gpu))
+    if gpu == THREADS_GPU:
+        gpu = get_gpu()
+    handle = get_handle(gpu)
+    return handle, gpu if handle <= _LAST_DEFAULT_HANDLE else THREADS_GPU
+
+
+def current(gpu: int = THREADS_GPU) -> RawStream | None:
+    """What `stream=None` means; None for the host. Starts nothing.
+
+    With both frameworks in use, a stream that was chosen in CuPy goes before PyTorch's default one.
+    """
+    torch = started_torch()
+    found = None if torch is None else _torch_current(torch, gpu)
+    if found is not None and found[0] != 0:
+        return found
+    cupy_current = getattr(sys.modules.get("cupy.cuda"), "get_current_stream", None)
+    if cupy_current is not None and (found is not None or _native.process_has_context()):
+        stream = cupy_current() if gpu == THREADS_GPU else cupy_current(gpu)
+        if found is None or stream.ptr != 0:
+            handle, its_gpu = of(stream)
+            return handle, gpu if gpu != THREADS_GPU and handle <= _LAST_DEFAULT_HANDLE else its_gpu
+    if found is None and _native.thread_has_context():
+        return 0, gpu
+    return found
+
+
+def _is_cupys(value: object) -> bool:
+    return type(value).__module__.startswith("cupy")
+
+
+def _handle_of(stream: Any) -> object:
+    if (protocol := getattr(stream, "__cuda_stream__", None)) is not None:
+        answer = protocol() if callable(protocol) else protocol
+        if not isinstance(answer, tuple | list) or len(answer) != 2 or answer[0] != 0:
+            raise TypeError(f"__cuda_stream__ must give (0, handle), not {answer!r}")
+        return answer[1]
+    if hasattr(stream, "cuda_stream"):
+        return stream.cuda_stream
+    # CuPy's events and memory have a `ptr` too, and the driver would crash on one.
+    if hasattr(stream, "ptr") and (hasattr(stream, "wait_event") or not _is_cupys(stream)):
+        return stream.ptr
+    if isinstance(stream, int) and not isinstance(stream, bool):
+        return stream
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(stream, torch.Stream) and stream.device.type == "cuda":
+        fields = {field: getattr(stream, field) for field in ("stream_id", "device_index", "device_type")}
+        return torch.cuda.Stream(**fields).cuda_stream
+    raise wrong_type("a stream", "one of PyTorch, CuPy or cuda.core, or an integer handle", stream)
+
+
+def of(stream: object) -> RawStream:
+    handle = whole_number("a stream's handle", _handle_of(stream))
+    if handle >= _FIRST_ADDRESS:
+        return handle, THREADS_GPU
+    if handle > _LAST_DEFAULT_HANDLE:
+        raise InvalidArgument(f"{handle} is not a stream's handle; if it is a ticket, pass ticket={handle}")
+    if _is_cupys(stream):
+        return handle, sys.modules["cupy.cuda"].runtime.getDevice()
+    return handle, getattr(stream, "device_index", THREADS_GPU)
+
+
+def or_host(stream: StreamLike | Host | None) -> RawStream | None:
+    """The stream that an argument of a shared event means; None for the host."""
+    if stream is None:
+        return current()
+    return None if stream is HOST else of(stream)

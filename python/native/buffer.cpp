@@ -1,0 +1,93 @@
+#include "python/native/buffer.hpp"
+
+#include <array>
+
+#include "python/native/bindings.hpp"
+#include "python/native/dlpack.hpp"
+#include "support/text.hpp"
+
+namespace cuev::python {
+namespace {
+
+using Share = std::shared_ptr<const SharedBuffer>;
+
+// A base class that gives the buffer protocol, which Python code cannot before 3.12.
+struct Exporter {
+  const Buffer& buffer;
+};
+
+void* map(const Share& share) {
+  return without_gil([&] { return share->data(); });
+}
+
+int fill_view(PyObject* exporter, Py_buffer* view, int flags) {
+  auto share = std::make_unique<Share>(nb::cast<const Exporter&>(nb::handle(exporter)).buffer.open());
+  const SharedBuffer& buffer = **share;
+  if (buffer.device()) {
+    const std::string message = support::concat("buffer ", support::quote(buffer.name()),
+                                                " is on a GPU; use torch.from_dlpack or cupy.from_dlpack");
+    PyErr_SetString(PyExc_BufferError, message.c_str());
+    return -1;
+  }
+  if (PyBuffer_FillInfo(view, exporter, map(*share), static_cast<Py_ssize_t>(buffer.size()), 0, flags) != 0)
+    return -1;
+  view->internal = share.release();
+  return 0;
+}
+
+int get_view(PyObject* exporter, Py_buffer* view, int flags) noexcept {
+  view->obj = nullptr;
+  try {
+    try {
+      return fill_view(exporter, view, flags);
+    } catch (...) {
+      set_python_error(std::current_exception());
+    }
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_BufferError, error.what());
+  }
+  return -1;
+}
+
+void release_view(PyObject* /*exporter*/, Py_buffer* view) noexcept {
+  delete static_cast<Share*>(view->internal);
+}
+
+}  // namespace
+
+Buffer::Buffer(SharedBuffer buffer)
+    : name_(buffer.name()), open_(std::make_shared<SharedBuffer>(std::move(buffer))) {}
+
+Share Buffer::open() const {
+  if (open_) return open_;
+  throw Closed(
+      support::concat("buffer ", support::quote(name_), " is closed in this process; open it again"));
+}
+
+void bind_buffer(nb::module_& module) {
+  using Self = const Buffer&;
+  nb::class_<Buffer>(module, "Buffer")
+      .def("name", [](Self self) { return self.open()->name(); })
+      .def("size", [](Self self) { return self.open()->size(); })
+      .def("gpu", [](Self self) { return uuid_of(self.open()->device()); })
+      .def("data", [](Self self) { return reinterpret_cast<std::uintptr_t>(map(self.open())); })
+      .def("pin", [](Self self) { without_gil([share = self.open()] { share->pin(); }); })
+      .def("share",
+           [](Self self) { return without_gil([share = self.open()] { return share->share().text(); }); })
+      .def("dlpack",
+           [](Self self, int device_type, int device_id, bool versioned) {
+             const Share share = self.open();
+             return to_dlpack({share, map(share), share->size(), device_type, device_id}, versioned);
+           })
+      .def("close", &Buffer::close);
+
+  static const std::array<PyType_Slot, 3> slots{{{Py_bf_getbuffer, reinterpret_cast<void*>(get_view)},
+                                                 {Py_bf_releasebuffer, reinterpret_cast<void*>(release_view)},
+                                                 {0, nullptr}}};
+  nb::class_<Exporter>(module, "Exporter", nb::type_slots(slots.data()))
+      .def(
+          "__init__", [](Exporter* self, Self buffer) { new (self) Exporter{buffer}; },
+          nb::keep_alive<1, 2>());
+}
+
+}  // namespace cuev::python

@@ -1,0 +1,73 @@
+#include "python/native/bindings.hpp"
+#include "python/native/buffer.hpp"
+
+namespace cuev::python {
+namespace {
+
+using Name = std::optional<nb::bytes>;
+using Gpu = std::optional<std::string>;
+
+std::optional<std::string> copy_of(const Name& name) {
+  return name ? std::optional(text_of(*name)) : std::nullopt;
+}
+
+// Only reaching the daemon is bounded by `patience`. Later requests get the usual time.
+Client connect(const nb::bytes& path, double patience) {
+  return without_gil([&, socket = text_of(path)] {
+    Client::connect({.socket = socket, .timeout = seconds(patience)});
+    return Client::connect({.socket = socket});
+  });
+}
+
+SharedEvent create_event(const Client& client, const Name& name, const Gpu& gpu, bool recorder, bool keep,
+                         bool exist_ok) {
+  const EventOptions options{.recorder = recorder, .keep = keep, .exist_ok = exist_ok};
+  return without_gil([&, text = copy_of(name)] {
+    return gpu ? client.create_event(text, Device::from_uuid(*gpu), options)
+               : client.create_counter(text, options);
+  });
+}
+
+SharedEvent open_event(const Client& client, const nb::bytes& key, bool is_token, double timeout,
+                       bool recorder) {
+  const OpenOptions options{.timeout = seconds(timeout), .recorder = recorder};
+  return without_gil([&, text = text_of(key)] {
+    return is_token ? client.open_event(Token(text), options) : client.open_event(text, options);
+  });
+}
+
+Buffer create_buffer(const Client& client, const Name& name, std::size_t bytes, const Gpu& gpu, bool keep,
+                     bool exist_ok) {
+  const BufferOptions options{.keep = keep, .exist_ok = exist_ok};
+  return Buffer(without_gil([&, text = copy_of(name)] {
+    return gpu ? client.create_buffer(text, bytes, Device::from_uuid(*gpu), options)
+               : client.create_buffer(text, bytes, host, options);
+  }));
+}
+
+Buffer open_buffer(const Client& client, const nb::bytes& key, bool is_token, double timeout) {
+  return Buffer(without_gil([&, text = text_of(key)] {
+    return is_token ? client.open_buffer(Token(text)) : client.open_buffer(text, seconds(timeout));
+  }));
+}
+
+}  // namespace
+
+void bind_client(nb::module_& module) {
+  const auto plain = nb::arg();
+  const auto optional = nb::arg().none();
+  module.def("connect", connect);
+  nb::class_<Client>(module, "Client")
+      .def("create_event", create_event, optional, optional, plain, plain, plain)
+      .def("open_event", open_event)
+      .def("create_buffer", create_buffer, optional, plain, optional, plain, plain)
+      .def("open_buffer", open_buffer)
+      .def("remove",
+           [](const Client& self, const nb::bytes& name) {
+             without_gil([&, text = text_of(name)] { self.remove(text); });
+           })
+      .def("socket",
+           [](const Client& self) { return nb::bytes(self.socket().data(), self.socket().size()); });
+}
+
+}  // namespace cuev::python

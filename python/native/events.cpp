@@ -1,0 +1,137 @@
+#include <unistd.h>
+
+#include <cstring>
+
+#include "driver/context.hpp"
+#include "python/native/bindings.hpp"
+
+namespace cuev::python {
+namespace {
+
+using OptionalTicket = std::optional<std::uint64_t>;
+
+std::optional<Ticket> ticket_of(OptionalTicket number) {
+  return number ? std::optional(Ticket{*number}) : std::nullopt;
+}
+
+nb::bytes bytes_of(const IpcHandle& handle) {
+  return nb::bytes(reinterpret_cast<const char*>(handle.bytes.data()), handle.bytes.size());
+}
+
+// A default stream's handle does not say which GPU it is of. If `gpu` does, its context is current for the
+// call.
+template <class Call>
+auto on_stream(std::uintptr_t handle, int gpu, const Call& call) {
+  return without_gil([&] {
+    std::optional<driver::ContextScope> scope;
+    if (gpu >= 0) scope.emplace(driver::lasting_primary(gpu));
+    return call(reinterpret_cast<CUstream>(handle));
+  });
+}
+
+// The callback leaves Python to a Python thread, which reads the other end of `pipe`.
+Subscription write_when_broken(const SharedEvent& event, int pipe, std::uint64_t key) {
+  return without_gil([&] {
+    return event.on_broken([=](const PeerLost& /*error*/) {
+      [[maybe_unused]] const ssize_t written = ::write(pipe, &key, sizeof key);
+    });
+  });
+}
+
+// Even a call that only reads may have to reopen the event after a fork, so each releases the GIL.
+void bind_shared_event(nb::module_& module) {
+  using Self = const SharedEvent&;
+  nb::class_<Subscription>(module, "Subscription").def("cancel", &Subscription::cancel);
+  nb::class_<SharedEvent>(module, "SharedEvent")
+      .def("record",
+           [](Self self, std::uintptr_t handle, int gpu, double timeout) {
+             return on_stream(handle, gpu,
+                              [&](Stream stream) { return self.record(stream, seconds(timeout)).value(); });
+           })
+      .def("record_from_host",
+           [](Self self, double timeout) {
+             return without_gil([&] { return self.record(host, seconds(timeout)).value(); });
+           })
+      .def(
+          "block",
+          [](Self self, std::uintptr_t handle, int gpu, OptionalTicket ticket, double timeout) {
+            on_stream(handle, gpu,
+                      [&](Stream stream) { self.block(stream, ticket_of(ticket), seconds(timeout)); });
+          },
+          nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
+      .def(
+          "synchronize",
+          [](Self self, OptionalTicket ticket, double timeout) {
+            without_gil([&] { self.synchronize(ticket_of(ticket), seconds(timeout)); });
+          },
+          nb::arg().none(), nb::arg())
+      .def(
+          "query",
+          [](Self self, OptionalTicket ticket) {
+            return without_gil([&] { return self.query(ticket_of(ticket)); });
+          },
+          nb::arg().none())
+      .def("wait_next",
+           [](Self self, std::uint64_t after, double timeout) {
+             return without_gil([&] { return self.wait_next(Ticket{after}, seconds(timeout)).value(); });
+           })
+      .def("write_when_broken", write_when_broken)
+      .def("issued", [](Self self) { return without_gil([&] { return self.issued().value(); }); })
+      .def("completed", [](Self self) { return without_gil([&] { return self.completed().value(); }); })
+      .def("name", &SharedEvent::name)
+      .def("gpu", [](Self self) { return uuid_of(self.device()); })
+      .def("ipc_handle", [](Self self) { return bytes_of(without_gil([&] { return self.ipc_handle(); })); })
+      .def("share", [](Self self) { return without_gil([&] { return self.share().text(); }); })
+      .def("close", &SharedEvent::close);
+}
+
+Event make_event(bool timing, bool blocking, bool interprocess, bool external,
+                 const std::optional<std::string>& gpu) {
+  const EventFlags flags{timing, blocking, interprocess, external};
+  return gpu ? without_gil([&] { return Event(Device::from_uuid(*gpu), flags); }) : Event(flags);
+}
+
+Event open_handle(const std::string& gpu, const nb::bytes& bytes, bool blocking) {
+  IpcHandle handle;
+  if (bytes.size() != handle.bytes.size()) {
+    throw InvalidArgument("an event's handle has 64 bytes; pass the result of ipc_handle()");
+  }
+  std::memcpy(handle.bytes.data(), bytes.c_str(), bytes.size());
+  return without_gil(
+      [&] { return Event::from_ipc_handle(Device::from_uuid(gpu), handle, {.blocking = blocking}); });
+}
+
+void bind_local_event(nb::module_& module) {
+  using Self = const Event&;
+  module.def("make_event", make_event, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def("open_handle", open_handle);
+  nb::class_<Event>(module, "Event")
+      .def("record", [](Self self, std::uintptr_t handle,
+                        int gpu) { on_stream(handle, gpu, [&](Stream stream) { self.record(stream); }); })
+      .def("block", [](Self self, std::uintptr_t handle,
+                       int gpu) { on_stream(handle, gpu, [&](Stream stream) { self.block(stream); }); })
+      .def("query", [](Self self) { return without_gil([&] { return self.query(); }); })
+      .def("synchronize",
+           [](Self self, double timeout) { without_gil([&] { self.synchronize(seconds(timeout)); }); })
+      .def("elapsed_time",
+           [](Self self, Self end) { return without_gil([&] { return self.elapsed_time(end).count(); }); })
+      .def("ipc_handle",
+           [](Self self, int gpu) {
+             return bytes_of(on_stream(0, gpu, [&](Stream /*stream*/) { return self.ipc_handle(); }));
+           })
+      .def("handle", [](Self self) { return reinterpret_cast<std::uintptr_t>(self.get()); })
+      .def("context", [](Self self) { return reinterpret_cast<std::uintptr_t>(self.context()); })
+      .def("gpu", [](Self self) { return uuid_of(self.device()); })
+      .def("is_timing", [](Self self) { return self.flags().timing; })
+      .def("is_blocking", [](Self self) { return self.flags().blocking; })
+      .def("is_interprocess", [](Self self) { return self.flags().interprocess; });
+}
+
+}  // namespace
+
+void bind_events(nb::module_& module) {
+  bind_shared_event(module);
+  bind_local_event(module);
+}
+
+}  // namespace cuev::python

@@ -1,0 +1,29 @@
+#include "driver/context.hpp"
+#include "driver/gpus.hpp"
+#include "python/native/bindings.hpp"
+
+using namespace cuev;
+using namespace cuev::python;
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the macro's own
+NB_MODULE(_native, module) {
+  nb::set_leak_warnings(false);  // a daemon thread that is still waiting at exit keeps its objects
+  module.attr("version") = CUEV_VERSION;
+  bind_errors();
+  bind_events(module);
+  bind_buffer(module);
+  bind_client(module);
+
+  module.def("uuid_at",
+             [](int ordinal) { return without_gil([&] { return Device::ordinal(ordinal).uuid(); }); });
+  module.def("default_uuid", [] { return without_gil([] { return Device::current().uuid(); }); });
+  module.def("ordinal_of", [](const std::string& uuid) {
+    return without_gil([&] { return Device::from_uuid(uuid).visible_ordinal(); });
+  });
+  module.def("thread_has_context", [] { return driver::started() && driver::current_context() != nullptr; });
+  module.def("process_has_context", [] { return driver::started() && driver::gpu_in_use().has_value(); });
+  module.def("prepare_for_exit", [] {
+    const GilReleased released;
+    prepare_for_exit();
+  });
+}

@@ -1,0 +1,73 @@
+"""Each test runs in a forked process of its own, which may start CUDA, against a cuevd on a private socket."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import traceback
+from pathlib import Path
+
+import pytest
+
+from helpers import PATIENCE, wait_until
+
+# No test may reach the user's own daemon by mistake.
+os.environ.update(CUEV_SOCKET="/dev/null/no-socket", CUEV_AUTOSTART="0")
+
+
+def is_listening(path):
+    with socket.socket(socket.AF_UNIX) as connection:
+        return connection.connect_ex(path) == 0
+
+
+@pytest.fixture
+def daemon(monkeypatch):
+    with tempfile.TemporaryDirectory(prefix="cuev-tmp-") as folder:
+        path = f"{folder}/socket"
+        monkeypatch.setenv("CUEV_SOCKET", path)
+        with subprocess.Popen(["cuevd", "--socket", path, "--log-level", "error"]) as process:
+            try:
+                wait_until(lambda: is_listening(path))
+                yield process
+            finally:
+                process.terminate()
+
+
+def run_test(function, arguments, report):
+    os.setpgid(0, 0)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
+    try:
+        function(**arguments)
+        report.send(("passed", ""))
+    except pytest.skip.Exception as skipped:
+        report.send(("skipped", skipped.msg))
+    except BaseException:
+        report.send(("failed", traceback.format_exc()))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
+    context = multiprocessing.get_context("fork")
+    results, report = context.Pipe(duplex=False)
+    process = context.Process(target=run_test, args=(pyfuncitem.obj, arguments, report))
+    process.start()
+    try:
+        wait_until(lambda: results.poll() or not process.is_alive(), 3 * PATIENCE)
+        outcome, text = results.recv() if results.poll() else ("failed", f"it ended with {process.exitcode}")
+        if outcome == "passed":
+            wait_until(lambda: not process.is_alive())
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)  # with whatever the test started
+        process.join()
+        for left_by_the_driver in Path("/dev/shm").glob(f"cuda.shm.{os.geteuid():x}.{process.pid:x}.*"):
+            left_by_the_driver.unlink()
+    if outcome == "skipped":
+        pytest.skip(text)
+    if outcome == "failed" or process.exitcode != 0:
+        pytest.fail(text or f"it passed, but then ended with {process.exitcode}", pytrace=False)
+    return True

@@ -1,0 +1,38 @@
+import multiprocessing
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+# For waits that should succeed. Only a failing test waits this long.
+PATIENCE = 60
+START_METHODS = ["fork", "spawn", "forkserver"]
+
+
+def wait_until(condition, patience=PATIENCE):
+    deadline = time.monotonic() + patience
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.001)
+
+
+def start(function, *arguments, method="fork"):
+    process = multiprocessing.get_context(method).Process(target=function, args=arguments)
+    process.start()
+    return process
+
+
+def finish(process):
+    process.join(PATIENCE)
+    assert process.exitcode == 0
+
+
+def run_python(source):
+    """Runs a script that may import the helpers."""
+    command = [sys.executable, "-B", "-c", textwrap.dedent(source)]
+    return subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True, timeout=PATIENCE)
+
+
+def is_asleep(thread_id, pid="self"):
+    return Path(f"/proc/{pid}/task/{thread_id}/stat").read_text().rpartition(")")[2].split()[0] == "S"

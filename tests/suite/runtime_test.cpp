@@ -1,0 +1,62 @@
+// Beside the CUDA runtime, which needs the real driver.
+#include <cuda_runtime.h>
+
+#include "tests/harness/fixtures.hpp"
+
+namespace cuev::test {
+namespace {
+
+using RuntimeTest = CudaTest;
+
+TEST_F(RuntimeTest, EventPassesForACudaEventAndQueryLeavesNoError) {
+  in_process([] {
+    ASSERT_EQ(cudaSetDevice(0), cudaSuccess);
+    const Signal gate;
+    Lane lane(0);
+    const Event event(Device::current(), {.interprocess = true});
+    lane.hold_until(gate);
+    EXPECT_EQ(cudaEventRecord(event, lane.stream()), cudaSuccess);
+    EXPECT_FALSE(event.query());
+    EXPECT_EQ(cudaGetLastError(), cudaSuccess);
+    gate.raise();
+    EXPECT_EQ(cudaEventSynchronize(event), cudaSuccess);
+
+    cudaIpcEventHandle_t native{};
+    EXPECT_EQ(cudaIpcGetEventHandle(&native, event), cudaSuccess);
+    EXPECT_THAT([&] { return Event::from_ipc_handle(Device::current(), native); },
+                fails_with<InvalidArgument>("this process made it"));
+  });
+}
+
+TEST_F(RuntimeTest, RuntimeOpensASharedEventsHandle) {
+  const auto shared = client.create_event();
+  in_process([&] {
+    cudaEvent_t raw = nullptr;
+    EXPECT_EQ(cudaIpcOpenEventHandle(&raw, shared.ipc_handle()), cudaSuccess);
+  });
+}
+
+TEST_F(RuntimeTest, AfterADeviceResetDestructorsAreSafeAndThePoolStartsAgain) {
+  in_process([] {
+    ASSERT_EQ(cudaSetDevice(0), cudaSuccess);
+    EventPool pool;
+    std::optional<Event> old(Device::current());
+    const std::uint64_t old_id = pool.get(Device::current())->id();
+    ASSERT_EQ(cudaDeviceReset(), cudaSuccess);
+    old.reset();
+    const auto fresh = pool.get(Device::ordinal(0));
+    EXPECT_NE(fresh->id(), old_id);
+    fresh->record();
+    fresh->synchronize(kPatience);
+    pool.empty_cache();
+  });
+}
+
+TEST_F(RuntimeTest, ExamplePrintsTheSum) {
+  Program example({built("cuev-example-hand-off")}, {{"CUEV_SOCKET", daemon.socket()}});
+  EXPECT_EQ(example.finish(), 0) << example.err();
+  EXPECT_THAT(example.out(), testing::StartsWith("sum 549755289600, read in "));
+}
+
+}  // namespace
+}  // namespace cuev::test
