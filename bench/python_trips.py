@@ -60,6 +60,7 @@ def with_torch(pipe: Connection, stream: Any) -> Method:
 def play(pipe: Connection, serves: bool, trips: int) -> list[str]:
     import torch
 
+    torch.cuda.init()
     stream = torch.cuda.Stream()
     torch.cuda.set_stream(stream)
     methods = {

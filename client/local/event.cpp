@@ -5,6 +5,7 @@
 #include "client/interrupts.hpp"
 #include "client/local/gpu_context.hpp"
 #include "client/pacer.hpp"
+#include "client/process.hpp"
 #include "client/tracing.hpp"
 #include "driver/gpus.hpp"
 #include "support/text.hpp"
@@ -83,6 +84,12 @@ struct Event::State {
 
   [[nodiscard]] bool may_have_record() const noexcept { return in_use.load(std::memory_order_acquire); }
 
+  // The driver refuses most calls in a forked child, but answers a query, which nothing then vouches for.
+  void refuse_if_inherited() const {
+    if (depth != detail::fork_depth.load(std::memory_order_relaxed))
+      driver::throw_error(CUDA_ERROR_NOT_INITIALIZED, "");
+  }
+
   void trace(TraceAction action, std::optional<Stream> stream = {}) const noexcept {
     if (detail::is_tracing())
       detail::emit({.action = action, .event = id, .handle = event, .stream = stream});
@@ -118,6 +125,7 @@ struct Event::State {
 
   const GpuContext& context;
   const std::uint64_t id;
+  const std::uint32_t depth = detail::fork_depth;
   CUevent event = nullptr;
   // Until this is set, whatever the driver remembers is from the event's last time out of a pool.
   std::atomic<bool> in_use{false};
@@ -225,6 +233,7 @@ void Event::block(Stream stream) const {
 bool Event::query() const {
   const State* state = state_.load(std::memory_order_acquire);
   if (state == nullptr || !state->may_have_record()) return true;
+  state->refuse_if_inherited();
   const CUresult result = loaded_cuda().event_query.unchecked(state->event);
   if (result == CUDA_SUCCESS) return true;
   if (result != CUDA_ERROR_NOT_READY) loaded_cuda().event_query.check(result);
@@ -234,6 +243,7 @@ bool Event::query() const {
 void Event::synchronize(Timeout timeout) const {
   const State* state = state_.load(std::memory_order_acquire);
   if (state == nullptr || !state->may_have_record()) return;
+  state->refuse_if_inherited();
   // The driver's wait cannot be given up, and on an interprocess event it spins even when told to block.
   const bool endless = timeout.duration() == Timeout{}.duration() && !detail::Interrupts::wanted();
   if (endless && !(flags_.blocking && flags_.interprocess)) {

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "client/local/gpu_context.hpp"
+#include "client/local/spin_lock.hpp"
 
 namespace cuev::detail {
 
@@ -29,7 +30,7 @@ class EventShelf : public std::enable_shared_from_this<EventShelf> {
 
   const GpuContext& context_;
   EventFlags flags_;
-  std::mutex mutex_;
+  SpinLock mutex_;
   const Stock* idle_ = nullptr;  // linked through the events, so that giving one back allocates nothing
   bool closed_ = false;
   std::shared_ptr<EventShelf> older_;

@@ -12,6 +12,7 @@ GpuContext::GpuContext(CUcontext context, std::uint64_t id)
       device_(Device::from_uuid(driver::uuid_of(driver::current_device()))),
       primary_(driver::current_is_primary()) {
   if (primary_) driver::lasting_primary(driver::current_device());
+  Process::get();  // which counts forks from now on
   Process::finish_before_cuda_exits();
 }
 

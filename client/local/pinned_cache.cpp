@@ -12,13 +12,20 @@ namespace {
 using driver::cuda;
 using support::concat;
 
-constexpr std::size_t kSmallestBlock = 512;
 constexpr std::size_t kLargestRequest = SIZE_MAX / 4;
 
-// Four classes for each doubling: with powers of two alone, up to half of the pinned memory would be waste.
-std::size_t class_of(std::size_t bytes) {
-  const std::size_t step = std::max(std::bit_floor(bytes) / 4, kSmallestBlock);
-  return std::max((bytes + step - 1) & ~(step - 1), kSmallestBlock);
+// Four size classes for each doubling: with powers of two alone, up to half of the pinned memory would be
+// waste. A class's size is a multiple of its step, and the smallest step is 512.
+int step_bits(std::size_t bytes) { return 61 - std::countl_zero(bytes | 2048); }
+
+std::size_t block_size(std::size_t bytes) {
+  const int bits = step_bits(bytes);
+  return (((std::max<std::size_t>(bytes, 1) - 1) >> bits) + 1) << bits;
+}
+
+std::size_t class_index(std::size_t block_bytes) {
+  const int bits = step_bits(block_bytes);
+  return 4 * static_cast<std::size_t>(bits - 9) + (block_bytes >> bits);
 }
 
 [[noreturn]] void throw_no_room(std::size_t bytes) {
@@ -67,10 +74,10 @@ void* PinnedCache::do_allocate(std::size_t bytes, std::size_t alignment) {
 
 void* PinnedCache::take(std::size_t bytes, std::size_t alignment) {
   if (bytes > kLargestRequest || alignment > kLargestRequest) throw_no_room(bytes);
-  const std::size_t size = class_of(alignment > kAlignment ? bytes + alignment : bytes);
+  const std::size_t size = block_size(alignment > kAlignment ? bytes + alignment : bytes);
   std::vector<PooledEvent> spent;
   std::unique_lock lock(mutex_);
-  SizeClass& size_class = classes_[size];
+  SizeClass& size_class = classes_[class_index(size)];
   if (size_class.cached.empty()) reclaim_locked(size_class, spent);
   if (!size_class.cached.empty()) {
     Block& block = *size_class.cached.back();
@@ -144,7 +151,7 @@ void PinnedCache::give_back(void* address) {
   if (block == nullptr || block->handed_out != address) throw_not_in_use("deallocate", address);
   block->handed_out = nullptr;
   stats_.in_use_bytes -= block->bytes;
-  SizeClass& size_class = classes_[block->bytes];
+  SizeClass& size_class = classes_[class_index(block->bytes)];
   if (block->uses.empty()) {
     stats_.cached_bytes += block->bytes;
     return size_class.cached.push_back(block);
@@ -194,7 +201,7 @@ void PinnedCache::reclaim_locked(SizeClass& size_class, std::vector<PooledEvent>
 void PinnedCache::reclaim_all() {
   std::vector<PooledEvent> spent;
   const std::lock_guard lock(mutex_);
-  for (auto& [size, size_class] : classes_) reclaim_locked(size_class, spent);
+  for (SizeClass& size_class : classes_) reclaim_locked(size_class, spent);
 }
 
 void PinnedCache::empty() {
@@ -202,10 +209,10 @@ void PinnedCache::empty() {
   std::vector<Block> unwanted;
   {
     const std::lock_guard lock(mutex_);
-    for (auto& [size, size_class] : classes_) {
+    for (SizeClass& size_class : classes_) {
       for (; !size_class.cached.empty(); size_class.cached.pop_back()) {
         unwanted.push_back(std::move(blocks_.extract(size_class.cached.back()->start).mapped()));
-        stats_.cached_bytes -= size;
+        stats_.cached_bytes -= unwanted.back().bytes;
       }
     }
   }

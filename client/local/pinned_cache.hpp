@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cuev/pinned_allocator.hpp>
 #include <map>
 #include <vector>
@@ -65,9 +66,9 @@ class PinnedCache : public std::pmr::memory_resource {
   void reclaim_all();
 
   EventShelves events_{{.blocking = true}};
-  std::mutex mutex_;
+  SpinLock mutex_;
   std::map<const char*, Block, std::greater<>> blocks_;
-  std::map<std::size_t, SizeClass> classes_;
+  std::array<SizeClass, 256> classes_;
   PinnedStats stats_;
 };
 

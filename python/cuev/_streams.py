@@ -51,36 +51,45 @@ def started_torch() -> Any:
     return sys.modules["torch"] if is_initialized is not None and is_initialized() else None
 
 
-def _torch_current(torch: Any, gpu: int) -> RawStream:
+def _torch_current(gpu: int) -> RawStream | None:
     # The public calls build a Stream object, which takes half as long as a whole round trip.
-    get_gpu = getattr(torch._C, "_cuda_getDevice", None)
-    get_handle = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    private = sys.modules.get("torch._C")
+    get_gpu = getattr(private, "_cuda_getDevice", None)
+    get_handle = getattr(private, "_cuda_getCurrentRawStream", None)
+    torch = started_torch()
     if get_gpu is None or get_handle is None:
-        return of(torch.cuda.current_stream(None if gpu == THREADS_GPU else gpu))
+        return None if torch is None else of(torch.cuda.current_stream(None if gpu == THREADS_GPU else gpu))
+    if torch is None:
+        # Creating a stream and making it current does not count as starting.
+        threads_gpu = _native.threads_gpu()
+        handle = get_handle(threads_gpu) if threads_gpu is not None and gpu in (THREADS_GPU, threads_gpu) else 0
+        return (handle, THREADS_GPU) if handle != 0 else None
     if gpu == THREADS_GPU:
         gpu = get_gpu()
     handle = get_handle(gpu)
     return handle, gpu if handle <= _LAST_DEFAULT_HANDLE else THREADS_GPU
 
 
+def _cupy_current(gpu: int) -> RawStream | None:
+    get_stream = getattr(sys.modules.get("cupy.cuda"), "get_current_stream", None)
+    if get_stream is None or not _native.process_has_context():
+        return None
+    handle, its_gpu = of(get_stream(gpu))
+    return handle, its_gpu if THREADS_GPU in (gpu, its_gpu) else gpu
+
+
 def current(gpu: int = THREADS_GPU) -> RawStream | None:
     """What `stream=None` means; None for the host. Starts nothing.
 
-    With both frameworks in use, a stream that was chosen in CuPy goes before PyTorch's default one.
+    With both frameworks in use, a stream that was chosen in either goes before the other's default one.
     """
-    torch = started_torch()
-    found = None if torch is None else _torch_current(torch, gpu)
-    if found is not None and found[0] != 0:
-        return found
-    cupy_current = getattr(sys.modules.get("cupy.cuda"), "get_current_stream", None)
-    if cupy_current is not None and (found is not None or _native.process_has_context()):
-        stream = cupy_current() if gpu == THREADS_GPU else cupy_current(gpu)
-        if found is None or stream.ptr != 0:
-            handle, its_gpu = of(stream)
-            return handle, gpu if gpu != THREADS_GPU and handle <= _LAST_DEFAULT_HANDLE else its_gpu
-    if found is None and _native.thread_has_context():
-        return 0, gpu
-    return found
+    torchs = _torch_current(gpu)
+    if torchs is not None and torchs[0] != 0:
+        return torchs
+    cupys = _cupy_current(gpu)
+    if cupys is not None and cupys[0] != 0:
+        return cupys
+    return torchs or cupys or (None if _native.threads_gpu() is None else (0, gpu))
 
 
 def _is_cupys(value: object) -> bool:

@@ -20,7 +20,10 @@ NB_MODULE(_native, module) {
   module.def("ordinal_of", [](const std::string& uuid) {
     return without_gil([&] { return Device::from_uuid(uuid).visible_ordinal(); });
   });
-  module.def("thread_has_context", [] { return driver::started() && driver::current_context() != nullptr; });
+  module.def("threads_gpu", [] {
+    const bool has_context = driver::started() && driver::current_context() != nullptr;
+    return has_context ? std::optional(driver::current_device()) : std::nullopt;
+  });
   module.def("process_has_context", [] { return driver::started() && driver::gpu_in_use().has_value(); });
   module.def("prepare_for_exit", [] {
     const GilReleased released;

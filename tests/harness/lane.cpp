@@ -79,6 +79,17 @@ bool Lane::is_held_up() const {
   return cuda().stream_query.unchecked(stream()) == CUDA_ERROR_NOT_READY;
 }
 
+PinnedReader::PinnedReader(Lane& lane) : lane_(lane) {
+  const CUdevice gpu = driver::current_device();
+  scratch_ =
+      make_for_good<driver::GpuMapping>(gpu, driver::allocate_shareable(gpu, kBytes).get(), kBytes).address();
+}
+
+const std::uint64_t& PinnedReader::read(const void* pinned) const {
+  cuda().upload(scratch_, pinned, kBytes, lane_.stream());
+  return lane_.load(reinterpret_cast<void*>(scratch_));
+}
+
 Graph::Graph(const Lane& lane, const std::function<void()>& work) : stream_(lane.stream()) {
   cuda().stream_begin_capture(stream_, CU_STREAM_CAPTURE_MODE_GLOBAL);
   work();

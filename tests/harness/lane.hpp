@@ -40,6 +40,23 @@ class Lane {
   std::size_t used_ = 0;
 };
 
+// Reads pinned memory on a lane by way of its GPU, since a copy from host to host would make the thread wait.
+// Make it while the lane's context is current, and before any work is held up.
+class PinnedReader {
+ public:
+  // Large enough that the driver does not copy it at the call.
+  static constexpr std::size_t kBytes = 256 << 10;
+
+  explicit PinnedReader(Lane& lane);
+
+  // Uploads `kBytes`. Their first word is there once the lane has finished.
+  const std::uint64_t& read(const void* pinned) const;
+
+ private:
+  Lane& lane_;
+  CUdeviceptr scratch_ = 0;
+};
+
 // Work captured from a lane, which can be replayed on it.
 class Graph {
  public:

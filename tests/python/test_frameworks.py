@@ -54,6 +54,11 @@ def current_torch_stream():
     return None, handle
 
 
+def current_stream_of_a_started_torch():
+    torch_with_cuda().cuda.init()
+    return current_torch_stream()
+
+
 def current_cupy_stream():
     stream, handle = cupy_stream()
     driver.keep_for_good(stream).use()
@@ -81,6 +86,7 @@ def default_cupy_stream():
         cupy_stream,
         core_stream,
         current_torch_stream,
+        current_stream_of_a_started_torch,
         current_cupy_stream,
         current_cupy_stream_beside_torch,
         default_torch_stream,

@@ -130,7 +130,7 @@ def test_the_current_stream_and_gpu_are_pytorchs_even_without_its_private_calls(
         current_device=lambda: 1,
         current_stream=lambda _: SimpleNamespace(cuda_stream=0, device_index=1),
     )
-    sys.modules.update({"torch": SimpleNamespace(cuda=cuda, _C=None), "torch.cuda": cuda})
+    sys.modules.update({"torch": SimpleNamespace(cuda=cuda), "torch.cuda": cuda})
     ready = cuev.create_event()
     ready.synchronize(ready.record(), timeout=PATIENCE)
     assert (ready.device, driver.is_active(0)) == (1, False)

@@ -82,8 +82,8 @@ CUresult stream_wait_event(CUstream stream, CUevent event, unsigned flags) {
   return submit(queue_wait, event, resolve(stream), flags == CU_EVENT_WAIT_EXTERNAL);
 }
 
+// Like the driver, it answers even in a forked child.
 CUresult event_query(CUevent event) {
-  SIM_REQUIRE_STARTED();
   return has_passed(wait_for(event)) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 

@@ -79,8 +79,9 @@ std::uint64_t read_behind(int reading_gpu, bool block) {
   Lane writer(0);
   const Event written;
   PinnedAllocator allocator;
-  auto* cell = new (allocator.allocate(8)) std::uint64_t{0};
+  auto* cell = new (allocator.allocate(PinnedReader::kBytes)) std::uint64_t{0};
   Lane reader(reading_gpu);
+  const PinnedReader through_gpu(reader);
   {
     const driver::ContextScope scope(driver::context_of(writer.stream()));
     writer.hold_until(gate);
@@ -88,7 +89,7 @@ std::uint64_t read_behind(int reading_gpu, bool block) {
   }
   written.record(writer.stream());
   if (block) written.block(reader.stream());
-  const auto& value = reader.load(cell);
+  const auto& value = through_gpu.read(cell);
   if (block) EXPECT_TRUE(reader.is_held_up());
   if (!block) reader.finish();
   gate.raise();

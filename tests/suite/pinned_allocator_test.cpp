@@ -39,16 +39,29 @@ TEST_F(CudaPinnedAllocatorTest, FreedBlockServesItsSizeClassUntilTheCacheIsEmpti
 std::uint64_t copy_while_freeing(bool record_stream) {
   const Signal gate;
   Lane lane(0);
+  const PinnedReader reader(lane);
   PinnedAllocator allocator;
-  auto* source = new (allocator.allocate(8)) std::uint64_t{1};
+  auto* source = new (allocator.allocate(PinnedReader::kBytes)) std::uint64_t{1};
   lane.hold_until(gate);
   if (record_stream) allocator.record_stream(source, lane.stream());
-  const auto& copied = lane.load(source);
+  const auto& copied = reader.read(source);
   allocator.deallocate(source);
-  new (allocator.allocate(8)) std::uint64_t{2};
+  new (allocator.allocate(PinnedReader::kBytes)) std::uint64_t{2};
   gate.raise();
   lane.finish();
   return copied;
+}
+
+TEST_F(CudaPinnedAllocatorTest, EverySizeGetsABlockThatFitsItClosely) {
+  in_process([] {
+    PinnedAllocator allocator;
+    for (std::size_t bytes = 1; bytes < 4 << 20; bytes += bytes / 16 + 1) {
+      void* block = allocator.allocate(bytes);
+      EXPECT_GE(allocator.stats().in_use_bytes, bytes);
+      EXPECT_LE(allocator.stats().in_use_bytes, bytes + std::max<std::size_t>(bytes / 4, 511));
+      allocator.deallocate(block);
+    }
+  });
 }
 
 TEST_F(CudaPinnedAllocatorTest, BlockIsNotReusedUnderASlowCopy) {
@@ -88,17 +101,18 @@ TEST_F(CudaPinnedAllocatorTest, BlockWaitsForEveryOneOfItsStreams) {
 TEST_F(CudaPinnedAllocatorTest, BlockThatAGraphUsesIsNeverReused) {
   in_process([] {
     Lane lane(0);
+    const PinnedReader reader(lane);
     PinnedAllocator allocator;
-    auto* source = new (allocator.allocate(8)) std::uint64_t{1};
+    auto* source = new (allocator.allocate(PinnedReader::kBytes)) std::uint64_t{1};
     const std::uint64_t* copied = nullptr;
     const Graph graph(lane, [&] {
-      copied = &lane.load(source);
+      copied = &reader.read(source);
       allocator.record_stream(source, lane.stream());
     });
     allocator.deallocate(source);
     lane.finish();
     allocator.empty_cache();
-    new (allocator.allocate(8)) std::uint64_t{2};
+    new (allocator.allocate(PinnedReader::kBytes)) std::uint64_t{2};
     graph.replay();
     lane.finish();
     EXPECT_EQ(*copied, 1);
@@ -109,10 +123,11 @@ TEST_F(CudaPinnedAllocatorTest, DestructorNeitherWaitsForACopyNorPullsItsMemoryA
   in_process([] {
     const Signal gate;
     Lane lane(0);
+    const PinnedReader reader(lane);
     std::optional<PinnedAllocator> allocator(std::in_place);
-    auto* source = new (allocator->allocate(8)) std::uint64_t{42};
+    auto* source = new (allocator->allocate(PinnedReader::kBytes)) std::uint64_t{42};
     lane.hold_until(gate);
-    const auto& copied = lane.load(source);
+    const auto& copied = reader.read(source);
     allocator->record_stream(source, lane.stream());
     allocator->deallocate(source);
     allocator.reset();
@@ -169,13 +184,14 @@ TEST_F(CudaPinnedAllocatorTest, ThreadsThatShareItCopyOnlyTheirOwnData) {
     PinnedAllocator allocator;
     const auto work = [&](std::uint64_t first) {
       Lane lane(0);
+      const PinnedReader reader(lane);
       std::vector<const std::uint64_t*> copies;
-      for (std::uint64_t value = first; value < first + 2000; ++value) {
-        auto* source = new (allocator.allocate(8)) std::uint64_t{value};
-        copies.push_back(&lane.load(source));
+      for (std::uint64_t value = first; value < first + 500; ++value) {
+        auto* source = new (allocator.allocate(PinnedReader::kBytes)) std::uint64_t{value};
+        copies.push_back(&reader.read(source));
         allocator.record_stream(source, lane.stream());
         allocator.deallocate(source);
-        if (value % 500 == 0) allocator.empty_cache();
+        if (value % 100 == 0) allocator.empty_cache();
       }
       lane.finish();
       for (const auto* copy : copies) ASSERT_EQ(*copy, first++);
@@ -186,7 +202,7 @@ TEST_F(CudaPinnedAllocatorTest, ThreadsThatShareItCopyOnlyTheirOwnData) {
     allocator.empty_cache();
     const PinnedStats stats = allocator.stats();
     EXPECT_EQ(stats.in_use_bytes + stats.pending_bytes + stats.cached_bytes, 0);
-    EXPECT_EQ(stats.hits + stats.misses, 6000);
+    EXPECT_EQ(stats.hits + stats.misses, 1500);
   });
 }
 
