@@ -2,8 +2,8 @@ add_library(cuev SHARED
   buffer_hold.cpp client.cpp context_view.cpp device.cpp dial.cpp event_hold.cpp event_host.cpp
   event_stream.cpp hold.cpp interrupts.cpp janitor.cpp launcher.cpp link.cpp pacer.cpp process.cpp session.cpp
   shared_buffer.cpp shared_event.cpp tracing.cpp watcher.cpp
-  local/event.cpp local/event_pool.cpp local/event_shelf.cpp local/gpu_context.cpp local/pinned_allocator.cpp
-  local/pinned_cache.cpp)
+  local/event.cpp local/event_pool.cpp local/event_shelf.cpp local/gpu_context.cpp local/native_event.cpp
+  local/pinned_allocator.cpp local/pinned_cache.cpp)
 add_library(cuev::cuev ALIAS cuev)
 set_target_properties(cuev PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 target_compile_features(cuev PUBLIC cxx_std_20)

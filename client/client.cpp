@@ -83,7 +83,7 @@ std::shared_ptr<Hold> open_by_token(const EndpointPtr& endpoint, Request request
   return request_hold<Hold>(endpoint, request);
 }
 
-Request creating(OptionalName name, Kind kind, std::string gpu, EventOptions options) {
+Request creating(OptionalName name, Kind kind, std::string gpu, SharedEventOptions options) {
   return {.op = Op::create,
           .name = name ? std::optional<std::string>(*name) : std::nullopt,
           .kind = kind,
@@ -111,15 +111,15 @@ Client Client::connect(const ConnectOptions& options) {
   return Client(std::move(endpoint));
 }
 
-SharedEvent Client::create_event(OptionalName name, const Device& device, EventOptions options) const {
+SharedEvent Client::create_event(OptionalName name, const Device& device, SharedEventOptions options) const {
   return SharedEvent(request_hold<EventHold>(endpoint_, creating(name, Kind::ipc, device.uuid(), options)));
 }
 
-SharedEvent Client::create_event(OptionalName name, EventOptions options) const {
+SharedEvent Client::create_event(OptionalName name, SharedEventOptions options) const {
   return create_event(name, Device::current(), options);
 }
 
-SharedEvent Client::create_counter(OptionalName name, EventOptions options) const {
+SharedEvent Client::create_counter(OptionalName name, SharedEventOptions options) const {
   return SharedEvent(request_hold<EventHold>(endpoint_, creating(name, Kind::counter, {}, options)));
 }
 

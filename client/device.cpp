@@ -40,6 +40,11 @@ std::vector<std::string> ask_helper() {
     run.kill();
     throw;
   }
+  if (const int signal = run.finish()) {
+    throw CudaError(
+        concat("cannot list the GPUs: signal ", signal, " ended the helper; check nvidia-smi, and try again"),
+        CUDA_ERROR_UNKNOWN);
+  }
   auto lines = run.lines();
   const auto failure =
       std::find_if(lines.begin(), lines.end(), [](auto& line) { return line.starts_with("cuevd:"); });

@@ -60,7 +60,9 @@ int spawn(pid_t& pid, const std::vector<char*>& arguments, const std::vector<cha
   ::posix_spawnattr_setsigmask(&attributes, &signals);
   ::sigfillset(&signals);
   ::posix_spawnattr_setsigdefault(&attributes, &signals);
-  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+  ::posix_spawnattr_setpgroup(&attributes, 0);  // a Ctrl-C is for the caller to act on
+  ::posix_spawnattr_setflags(&attributes,
+                             POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETPGROUP);
 
   const int result =
       ::posix_spawnp(&pid, arguments[0], &actions, &attributes, arguments.data(), environment.data());
@@ -89,9 +91,15 @@ DaemonRun::DaemonRun(std::vector<std::string> arguments, const std::vector<std::
   }
 }
 
-DaemonRun::~DaemonRun() {
-  while (::waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) {
+DaemonRun::~DaemonRun() { finish(); }
+
+// A program that ignores SIGCHLD gets no status.
+int DaemonRun::finish() {
+  int status = 0;
+  while (pid_ != 0 && ::waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
   }
+  pid_ = 0;
+  return WIFSIGNALED(status) ? WTERMSIG(status) : 0;
 }
 
 bool DaemonRun::read_output(std::chrono::milliseconds most) {
@@ -110,6 +118,8 @@ std::vector<std::string> DaemonRun::lines() const {
   return result;
 }
 
-void DaemonRun::kill() const { ::kill(pid_, SIGKILL); }
+void DaemonRun::kill() const {
+  if (pid_ != 0) ::kill(pid_, SIGKILL);
+}
 
 }  // namespace cuev::detail

@@ -26,6 +26,9 @@ class DaemonRun {
   // The output so far, by lines.
   [[nodiscard]] std::vector<std::string> lines() const;
 
+  // Waits for the program to end. Returns the signal that ended it, or 0.
+  int finish();
+
   // Ends the program if it is still running. Only for one that does not detach.
   void kill() const;
 

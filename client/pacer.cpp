@@ -24,11 +24,11 @@ constexpr auto kLongestSleep = 1s;
 bool Pacer::advance() {
   now_ = support::Clock::now();
   if (!start_) start_ = now_;
-  if (now_ - *start_ >= Interrupts::kInterval) Interrupts::check(now_);
-  return now_ - *start_ < timeout_;
+  if (waited() >= Interrupts::kInterval) Interrupts::check(now_);
+  return waited() < timeout_;
 }
 
-bool Pacer::spinning() const { return policy_ == WaitPolicy::spin || now_ - started() < kFirstSpin; }
+bool Pacer::spinning() const { return policy_ == WaitPolicy::spin || waited() < kFirstSpin; }
 
 std::chrono::nanoseconds Pacer::longest_sleep() const {
   return support::Deadline(timeout_, started())
@@ -37,10 +37,11 @@ std::chrono::nanoseconds Pacer::longest_sleep() const {
 
 void Pacer::nap() {
   if (!first_nap_) first_nap_ = now_;
-  const std::chrono::nanoseconds waited = now_ - *first_nap_;
-  if (waited < kPendingSpin) return;
+  const std::chrono::nanoseconds pending = now_ - *first_nap_;
+  if (pending < kPendingSpin) return;
   napped_ = true;
-  std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>({waited / 8, kLongestNap, longest_sleep()}));
+  std::this_thread::sleep_for(
+      std::min<std::chrono::nanoseconds>({pending / 8, kLongestNap, longest_sleep()}));
 }
 
 }  // namespace cuev::detail

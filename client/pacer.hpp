@@ -26,6 +26,7 @@ class Pacer {
 
   [[nodiscard]] std::chrono::nanoseconds timeout() const { return timeout_; }
   [[nodiscard]] support::Clock::time_point started() const { return start_.value_or(now_); }
+  [[nodiscard]] std::chrono::nanoseconds waited() const { return now_ - started(); }
 
   // Reads the clock. Returns false when the time is up. Throws what an interrupt check throws.
   bool advance();

@@ -2,9 +2,11 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <pthread.h>
 
 #include <atomic>
 #include <cuev/errors.hpp>
+#include <mutex>
 
 #include "support/text.hpp"
 
@@ -48,7 +50,14 @@ const Api& load() {
   return api;
 }
 
+// The C library's lock on its list stays held in a child that is forked during the call, so forks wait for
+// it.
+constinit std::mutex listing;
+[[maybe_unused]] const int forks_wait =
+    ::pthread_atfork([] { listing.lock(); }, [] { listing.unlock(); }, [] { listing.unlock(); });
+
 unsigned long long libraries_ever_loaded() {
+  const std::lock_guard lock(listing);
   unsigned long long count = 0;
   ::dl_iterate_phdr(
       [](dl_phdr_info* info, std::size_t /*size*/, void* result) {
@@ -82,13 +91,15 @@ std::string describe(CUresult result) {
   return concat(name != nullptr ? name : "unknown error", " (", result, ")");
 }
 
+void throw_forked() {
+  throw CudaError(
+      "CUDA cannot start, as happens in a process forked after CUDA started in its parent; fork before the "
+      "first CUDA call, or start a new program. Host waits and host records still work here",
+      CUDA_ERROR_NOT_INITIALIZED);
+}
+
 void throw_error(CUresult result, const char* function) {
-  if (result == CUDA_ERROR_NOT_INITIALIZED) {
-    throw CudaError(
-        "CUDA cannot start, as happens in a process forked after CUDA started in its parent; fork before the "
-        "first CUDA call, or start a new program. Host waits and host records still work here",
-        result);
-  }
+  if (result == CUDA_ERROR_NOT_INITIALIZED) throw_forked();
   throw CudaError(concat(function, " failed: ", describe(result)), result);
 }
 

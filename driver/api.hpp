@@ -78,6 +78,7 @@ namespace cuev::driver {
 // The name and the number of a result.
 std::string describe(CUresult result);
 
+[[noreturn]] void throw_forked();
 [[noreturn]] void throw_error(CUresult result, const char* function);
 
 // Calling it throws `CudaError` on failure; `unchecked` returns the result instead.

@@ -2,12 +2,8 @@
 #include <mutex>
 #include <utility>
 
-#include "client/interrupts.hpp"
-#include "client/local/gpu_context.hpp"
-#include "client/pacer.hpp"
-#include "client/process.hpp"
+#include "client/local/native_event.hpp"
 #include "client/tracing.hpp"
-#include "driver/gpus.hpp"
 #include "support/text.hpp"
 
 namespace cuev {
@@ -17,64 +13,25 @@ using detail::GpuContext;
 using driver::loaded_cuda;
 using support::concat;
 
-EventFlags checked(EventFlags flags) {
-  if (flags.timing && flags.interprocess) {
+EventOptions checked(EventOptions options) {
+  if (options.timing && options.interprocess) {
     throw InvalidArgument(
         "CUDA cannot time an interprocess event; use one event for timing and another for sharing");
   }
-  return flags;
-}
-
-unsigned driver_flags(EventFlags flags) {
-  unsigned bits = CU_EVENT_DEFAULT;
-  if (!flags.timing) bits |= CU_EVENT_DISABLE_TIMING;
-  if (flags.blocking) bits |= CU_EVENT_BLOCKING_SYNC;
-  if (flags.interprocess) bits |= CU_EVENT_INTERPROCESS;
-  return bits;
+  return options;
 }
 
 // The driver refuses to capture an interprocess event in any other way.
-bool captures_as_node(EventFlags flags) { return flags.external || flags.interprocess; }
-
-CUevent create_event(EventFlags flags) {
-  if (flags.interprocess) driver::require(driver::current_device(), driver::Capability::interprocess_events);
-  CUevent event = nullptr;
-  const CUresult result = loaded_cuda().event_create.unchecked(&event, driver_flags(flags));
-  if (result == CUDA_ERROR_OUT_OF_MEMORY && flags.interprocess) {
-    throw LimitExceeded(
-        "the driver has no room for another interprocess event; destroy some, or use counters");
-  }
-  loaded_cuda().event_create.check(result);
-  return event;
-}
-
-CUevent open_event(const IpcHandle& handle) {
-  CUevent event = nullptr;
-  const CUresult result = loaded_cuda().ipc_open_event_handle.unchecked(&event, handle);
-  if (result == CUDA_SUCCESS) return event;
-  if (result == CUDA_ERROR_INVALID_CONTEXT) {
-    throw InvalidArgument(
-        "cannot open the handle: this process made it, and CUDA opens a handle only in other processes; use "
-        "the "
-        "original event");
-  }
-  throw CudaError(
-      concat("cannot open the handle: ", driver::describe(result),
-             "; its event must still exist, on that GPU, in a process of this user that shares /dev/shm"),
-      result);
-}
+bool captures_as_node(EventOptions options) { return options.external || options.interprocess; }
 
 }  // namespace
 
 struct Event::State {
-  State(const GpuContext& home, std::uint64_t event_id) : context(home), id(event_id) {}
-  State(const State&) = delete;
-  State& operator=(const State&) = delete;
-  ~State() {
-    if (event == nullptr) return;
-    driver::clean_up_in(context.get(), context.id(),
-                        [&](const driver::Api& api) { api.event_destroy.unchecked(event); });
-  }
+  State(const GpuContext& home, const Event& owner, const IpcHandle* handle)
+      : context(home),
+        id(owner.id_),
+        native(std::make_shared<detail::NativeEvent>(home, owner.options_, handle)),
+        opened_from(handle != nullptr ? std::optional(*handle) : std::nullopt) {}
 
   // The handle, for something that may record it.
   CUevent lend() noexcept {
@@ -83,12 +40,6 @@ struct Event::State {
   }
 
   [[nodiscard]] bool may_have_record() const noexcept { return in_use.load(std::memory_order_acquire); }
-
-  // The driver refuses most calls in a forked child, but answers a query, which nothing then vouches for.
-  void refuse_if_inherited() const {
-    if (depth != detail::fork_depth.load(std::memory_order_relaxed))
-      driver::throw_error(CUDA_ERROR_NOT_INITIALIZED, "");
-  }
 
   void trace(TraceAction action, std::optional<Stream> stream = {}) const noexcept {
     if (detail::is_tracing())
@@ -110,8 +61,8 @@ struct Event::State {
   }
 
   // The driver makes the same check for nothing, so ours follows only its refusal.
-  void record(CUstream stream, EventFlags flags) {
-    if (captures_as_node(flags)) {
+  void record(CUstream stream, EventOptions options) {
+    if (captures_as_node(options)) {
       record_carefully(stream, true);
     } else if (const CUresult result = loaded_cuda().event_record.unchecked(event, stream);
                result != CUDA_SUCCESS) {
@@ -125,39 +76,39 @@ struct Event::State {
 
   const GpuContext& context;
   const std::uint64_t id;
-  const std::uint32_t depth = detail::fork_depth;
-  CUevent event = nullptr;
+  const std::shared_ptr<detail::NativeEvent> native;
+  CUevent const event = native->get();
   // Until this is set, whatever the driver remembers is from the event's last time out of a pool.
   std::atomic<bool> in_use{false};
   std::atomic<bool> recorded{false};
   std::mutex recording_once;
-  std::optional<IpcHandle> opened_from;  // the driver will not export an opened event
+  const std::optional<IpcHandle> opened_from;  // the driver will not export an opened event
 };
 
 Event::Event() noexcept : id_(detail::next_event_id()) {}
 
-Event::Event(EventFlags flags) : flags_(checked(flags)), id_(detail::next_event_id()) {}
+Event::Event(EventOptions options) : options_(checked(options)), id_(detail::next_event_id()) {}
 
-Event::Event(const Device& device, EventFlags flags) : Event(flags) {
+Event::Event(const Device& device, EventOptions options) : Event(options) {
   create_in(GpuContext::primary_of(device));
 }
 
-Event Event::from_ipc_handle(const Device& device, const IpcHandle& handle, EventFlags flags) {
-  flags.interprocess = true;
-  Event event(flags);
+Event Event::from_ipc_handle(const Device& device, const IpcHandle& handle, EventOptions options) {
+  options.interprocess = true;
+  Event event(options);
   event.create_in(GpuContext::primary_of(device), &handle).lend();
   return event;
 }
 
 Event::Event(Event&& other) noexcept
-    : flags_(other.flags_),
+    : options_(other.options_),
       id_(std::exchange(other.id_, detail::next_event_id())),
       state_(other.state_.exchange(nullptr)) {}
 
 Event& Event::operator=(Event&& other) noexcept {
   if (this == &other) return *this;
   destroy();
-  flags_ = other.flags_;
+  options_ = other.options_;
   id_ = std::exchange(other.id_, detail::next_event_id());
   state_ = other.state_.exchange(nullptr);
   return *this;
@@ -172,13 +123,7 @@ void Event::destroy() noexcept {
 
 // Of threads that get here together, all but one throw their event away.
 Event::State& Event::create_in(const GpuContext& context, const IpcHandle* handle) const {
-  auto fresh = std::make_unique<State>(context, id_);
-  {
-    const driver::ContextScope scope(context.get());
-    const driver::RelaxedCaptureScope relaxed;
-    fresh->event = handle != nullptr ? open_event(*handle) : create_event(flags_);
-  }
-  if (handle != nullptr) fresh->opened_from = *handle;
+  auto fresh = std::make_unique<State>(context, *this, handle);
   if (State* winner = nullptr; !state_.compare_exchange_strong(winner, fresh.get())) return *winner;
   fresh->trace(TraceAction::create);
   return *fresh.release();
@@ -197,7 +142,7 @@ void Event::forget_records() const noexcept {
 
 void Event::record(Stream stream) const {
   State& state = created_for(stream);
-  state.record(stream.get(), flags_);
+  state.record(stream.get(), options_);
   state.trace(TraceAction::record, stream);
 }
 
@@ -208,7 +153,7 @@ void Event::record_once(Stream stream) const {
   {
     const std::lock_guard lock(state.recording_once);
     if (state.recorded) return;
-    state.record(stream.get(), flags_);
+    state.record(stream.get(), options_);
   }
   state.trace(TraceAction::record, stream);
 }
@@ -216,13 +161,13 @@ void Event::record_once(Stream stream) const {
 void Event::block(Stream stream) const {
   State* state = state_.load(std::memory_order_acquire);
   const bool has_record = state != nullptr && state->may_have_record();
-  if (!has_record && !(captures_as_node(flags_) && driver::started())) return;
+  if (!has_record && !(captures_as_node(options_) && driver::started())) return;
 
   CUcontext context = driver::context_of(stream.get());
   if (context == nullptr && !has_record) return;
   const driver::ContextScope scope(context != nullptr ? context : state->context.get());
   // A node waits for whatever has been recorded by the time of each replay, so it needs no record now.
-  const bool as_node = captures_as_node(flags_) && driver::is_capturing(stream.get());
+  const bool as_node = captures_as_node(options_) && driver::is_capturing(stream.get());
   if (!has_record && !as_node) return;
   State& awaited = created_for(stream);
   loaded_cuda().stream_wait_event(stream.get(), awaited.event,
@@ -232,32 +177,16 @@ void Event::block(Stream stream) const {
 
 bool Event::query() const {
   const State* state = state_.load(std::memory_order_acquire);
-  if (state == nullptr || !state->may_have_record()) return true;
-  state->refuse_if_inherited();
-  const CUresult result = loaded_cuda().event_query.unchecked(state->event);
-  if (result == CUDA_SUCCESS) return true;
-  if (result != CUDA_ERROR_NOT_READY) loaded_cuda().event_query.check(result);
-  return false;
+  return state == nullptr || !state->may_have_record() || state->native->query();
 }
 
 void Event::synchronize(Timeout timeout) const {
   const State* state = state_.load(std::memory_order_acquire);
   if (state == nullptr || !state->may_have_record()) return;
-  state->refuse_if_inherited();
-  // The driver's wait cannot be given up, and on an interprocess event it spins even when told to block.
-  const bool endless = timeout.duration() == Timeout{}.duration() && !detail::Interrupts::wanted();
-  if (endless && !(flags_.blocking && flags_.interprocess)) {
-    loaded_cuda().event_synchronize(state->event);
-  } else {
-    for (detail::Pacer pacer(timeout, WaitPolicy::sleep); !query();) {
-      if (!pacer.advance() && !query()) {
-        throw TimeoutError(concat("timed out after ", support::seconds(timeout.duration()),
-                                  " s waiting for an event of ", state->context.describe(),
-                                  ": its stream has not reached it; allow longer"));
-      }
-      if (flags_.blocking) pacer.nap();
-      detail::relax_cpu();
-    }
+  if (!state->native->wait(timeout)) {
+    throw TimeoutError(concat("timed out after ", support::seconds(timeout.duration()),
+                              " s waiting for an event of ", state->context.describe(),
+                              ": its stream has not reached it; allow longer"));
   }
   state->trace(TraceAction::synchronize);
 }
@@ -267,8 +196,8 @@ Elapsed Event::elapsed_time(const Event& end) const {
   const auto which = [](bool of_start, bool of_end) {
     return of_start == of_end ? "both" : of_start ? "the start" : "the end";
   };
-  if (!flags_.timing || !end.flags_.timing) {
-    throw TimingDisabled(concat(cannot, "timing is off for ", which(!flags_.timing, !end.flags_.timing),
+  if (!options_.timing || !end.options_.timing) {
+    throw TimingDisabled(concat(cannot, "timing is off for ", which(!options_.timing, !end.options_.timing),
                                 "; enable timing when creating both"));
   }
   const State* from = state_;
@@ -297,7 +226,7 @@ Elapsed Event::elapsed_time(const Event& end) const {
 }
 
 IpcHandle Event::ipc_handle() const {
-  if (!flags_.interprocess) {
+  if (!options_.interprocess) {
     throw InvalidArgument("the event has no handle for other processes; create it with interprocess set");
   }
   State& state = created_for({});

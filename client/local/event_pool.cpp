@@ -4,11 +4,13 @@
 
 namespace cuev {
 
-void detail::ReturnToPool::operator()(const Event* event) const noexcept { EventShelf::give_back(event); }
+void PooledEvent::GiveBack::operator()(const Event* event) const noexcept {
+  detail::EventShelf::give_back(event);
+}
 
-// An event checks the flags now, rather than at the first `get`.
-EventPool::EventPool(EventFlags flags)
-    : shelves_(std::make_unique<detail::EventShelves>(Event(flags).flags())) {}
+// An event checks the options now, rather than at the first `get`.
+EventPool::EventPool(EventOptions options)
+    : shelves_(std::make_unique<detail::EventShelves>(Event(options).options())) {}
 
 EventPool::~EventPool() = default;
 

@@ -5,26 +5,29 @@
 namespace cuev::detail {
 
 struct EventShelf::Stock : Event {
-  Stock(EventFlags flags, std::shared_ptr<EventShelf> home) : Event(flags), shelf(std::move(home)) {}
+  Stock(EventOptions options, std::shared_ptr<EventShelf> home) : Event(options), shelf(std::move(home)) {}
 
   std::shared_ptr<EventShelf> shelf;
   mutable const Stock* next_idle = nullptr;
 };
 
 PooledEvent EventShelf::take() {
+  context_.refuse_if_inherited();
   {
     const std::lock_guard lock(mutex_);
     if (idle_ != nullptr) return PooledEvent(std::exchange(idle_, idle_->next_idle));
   }
-  auto stock = std::make_unique<Stock>(flags_, shared_from_this());
+  auto stock = std::make_unique<Stock>(options_, shared_from_this());
   stock->create_in(context_);
   return PooledEvent(stock.release());
 }
 
 void EventShelf::give_back(const Event* event) noexcept {
-  std::unique_ptr<const Stock> stock(static_cast<const Stock*>(event));
+  const auto* returned = static_cast<const Stock*>(event);
+  EventShelf& shelf = *returned->shelf;
+  if (shelf.context_.is_inherited()) return;
+  std::unique_ptr<const Stock> stock(returned);
   stock->forget_records();
-  EventShelf& shelf = *stock->shelf;
   const std::lock_guard lock(shelf.mutex_);
   // Any other context may be destroyed by its owner, who cannot know of events kept here.
   if (shelf.closed_ || !shelf.context_.is_primary()) return;
@@ -33,6 +36,7 @@ void EventShelf::give_back(const Event* event) noexcept {
 }
 
 void EventShelf::empty() noexcept {
+  if (context_.is_inherited()) return;
   std::unique_lock lock(mutex_);
   const Stock* stock = std::exchange(idle_, nullptr);
   lock.unlock();
@@ -40,6 +44,7 @@ void EventShelf::empty() noexcept {
 }
 
 void EventShelf::close() noexcept {
+  if (context_.is_inherited()) return;
   std::unique_lock lock(mutex_);
   closed_ = true;
   lock.unlock();
@@ -68,7 +73,7 @@ PooledEvent EventShelves::take(const GpuContext& context) {
   if (find() == nullptr) {
     const std::lock_guard lock(adding_);
     if (find() == nullptr) {
-      auto shelf = std::make_shared<EventShelf>(context, flags_);
+      auto shelf = std::make_shared<EventShelf>(context, options_);
       shelf->older_ = std::exchange(owned_, shelf);
       newest_ = shelf.get();
     }

@@ -11,7 +11,7 @@ namespace cuev::detail {
 // A pool's idle events of one context. Every event that it has made keeps it alive.
 class EventShelf : public std::enable_shared_from_this<EventShelf> {
  public:
-  EventShelf(const GpuContext& context, EventFlags flags) : context_(context), flags_(flags) {}
+  EventShelf(const GpuContext& context, EventOptions options) : context_(context), options_(options) {}
 
   [[nodiscard]] const GpuContext& context() const { return context_; }
 
@@ -29,7 +29,7 @@ class EventShelf : public std::enable_shared_from_this<EventShelf> {
   struct Stock;
 
   const GpuContext& context_;
-  EventFlags flags_;
+  EventOptions options_;
   SpinLock mutex_;
   const Stock* idle_ = nullptr;  // linked through the events, so that giving one back allocates nothing
   bool closed_ = false;
@@ -39,7 +39,7 @@ class EventShelf : public std::enable_shared_from_this<EventShelf> {
 // A pool's shelves. The list only grows, so finding one takes no lock.
 class EventShelves {
  public:
-  explicit EventShelves(EventFlags flags) : flags_(flags) {}
+  explicit EventShelves(EventOptions options) : options_(options) {}
   EventShelves(const EventShelves&) = delete;
   EventShelves& operator=(const EventShelves&) = delete;
   ~EventShelves();
@@ -49,7 +49,7 @@ class EventShelves {
   void empty();
 
  private:
-  EventFlags flags_;
+  EventOptions options_;
   std::mutex adding_;
   std::shared_ptr<EventShelf> owned_;
   std::atomic<EventShelf*> newest_{nullptr};

@@ -1,6 +1,5 @@
 #include "client/local/gpu_context.hpp"
 
-#include "client/process.hpp"
 #include "driver/gpus.hpp"
 #include "support/text.hpp"
 

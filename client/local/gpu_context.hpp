@@ -2,6 +2,7 @@
 
 #include <cuev/device.hpp>
 
+#include "client/process.hpp"
 #include "driver/context.hpp"
 
 namespace cuev::detail {
@@ -22,6 +23,14 @@ class GpuContext {
   [[nodiscard]] bool is_primary() const { return primary_; }
   [[nodiscard]] bool is_alive() const { return driver::is_alive(context_, id_); }
 
+  // Whether this is a child that was forked after the context was made. Any lock may then be held for good.
+  [[nodiscard]] bool is_inherited() const { return depth_ != fork_depth.load(std::memory_order_relaxed); }
+
+  // The driver refuses most calls in such a child, but not all.
+  void refuse_if_inherited() const {
+    if (is_inherited()) driver::throw_forked();
+  }
+
   // Such as "the primary context of GPU-...".
   [[nodiscard]] std::string describe() const;
 
@@ -33,6 +42,7 @@ class GpuContext {
   std::uint64_t id_;
   Device device_;
   bool primary_;
+  std::uint32_t depth_ = fork_depth;
   const GpuContext* older_ = nullptr;
 };
 

@@ -6,13 +6,12 @@
 namespace cuev {
 
 // Making the process's state now lets an exit stop the janitor before a static allocator hands it work.
-PinnedAllocator::PinnedAllocator() : cache_(std::make_shared<detail::PinnedCache>()) {
-  detail::Process::get();
-}
+PinnedAllocator::PinnedAllocator() : cache_(new detail::PinnedCache) { detail::Process::get(); }
 
 PinnedAllocator::~PinnedAllocator() {
+  std::unique_ptr<detail::PinnedCache> cache(cache_->is_inherited() ? nullptr : cache_);
   try {
-    detail::Process::get().janitor().dispose(std::move(cache_));
+    detail::Process::get().janitor().dispose(std::move(cache));
   } catch (const std::exception&) {
     return;  // out of memory, so the cache has been destroyed on this thread
   }
@@ -32,6 +31,6 @@ void PinnedAllocator::empty_cache() { cache_->empty(); }
 
 PinnedStats PinnedAllocator::stats() const { return cache_->stats(); }
 
-std::pmr::memory_resource* PinnedAllocator::resource() noexcept { return cache_.get(); }
+std::pmr::memory_resource* PinnedAllocator::resource() noexcept { return cache_; }
 
 }  // namespace cuev

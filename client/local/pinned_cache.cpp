@@ -40,9 +40,9 @@ std::size_t class_index(std::size_t block_bytes) {
 }
 
 // An event that fails, as after a fault on its GPU, proves nothing about its stream.
-bool is_complete(const PooledEvent& event) {
+bool is_complete(const Event& event) {
   try {
-    return event->query();
+    return event.query();
   } catch (const CudaError&) {
     return false;
   }
@@ -53,15 +53,20 @@ bool is_complete(const PooledEvent& event) {
 PinnedCache::~PinnedCache() {
   try {
     for (const auto& [start, block] : blocks_) {
-      for (const auto& event : block.events) {
+      for (const Use& use : block.uses) {
         const driver::RelaxedCaptureScope relaxed;
-        event->synchronize();
+        if (use.end && use.context->is_alive()) use.end->synchronize();
       }
     }
     empty();
   } catch (const std::exception&) {
     return;  // the context has failed, and its memory goes with it
   }
+}
+
+std::unique_lock<SpinLock> PinnedCache::acquire() {
+  if (is_inherited()) driver::throw_forked();
+  return std::unique_lock(mutex_);
 }
 
 void* PinnedCache::do_allocate(std::size_t bytes, std::size_t alignment) {
@@ -75,14 +80,18 @@ void* PinnedCache::do_allocate(std::size_t bytes, std::size_t alignment) {
 void* PinnedCache::take(std::size_t bytes, std::size_t alignment) {
   if (bytes > kLargestRequest || alignment > kLargestRequest) throw_no_room(bytes);
   const std::size_t size = block_size(alignment > kAlignment ? bytes + alignment : bytes);
-  std::vector<PooledEvent> spent;
-  std::unique_lock lock(mutex_);
+  std::vector<Use> spent;
+  auto lock = acquire();
   SizeClass& size_class = classes_[class_index(size)];
   if (size_class.cached.empty()) reclaim_locked(size_class, spent);
-  if (!size_class.cached.empty()) {
+  while (!size_class.cached.empty()) {
     Block& block = *size_class.cached.back();
     size_class.cached.pop_back();
     stats_.cached_bytes -= size;
+    if (!block.context->is_alive()) {
+      blocks_.erase(blocks_.find(block.start));  // a device reset has freed it
+      continue;
+    }
     ++stats_.hits;
     return hand_out_locked(block, alignment);
   }
@@ -91,6 +100,7 @@ void* PinnedCache::take(std::size_t bytes, std::size_t alignment) {
   Block fresh = pin(size);
   lock.lock();
   ++stats_.misses;
+  forget_overlapped_locked(fresh, spent);
   void* address = hand_out_locked(blocks_.emplace(fresh.start, std::move(fresh)).first->second, alignment);
   stats_.peak_bytes =
       std::max(stats_.peak_bytes, stats_.in_use_bytes + stats_.pending_bytes + stats_.cached_bytes);
@@ -102,6 +112,7 @@ PinnedCache::Block PinnedCache::pin(std::size_t bytes) {
   const GpuContext& context = GpuContext::of(driver::lasting_primary(driver::likeliest_gpu()));
   const driver::ContextScope scope(context.get());
   const driver::RelaxedCaptureScope relaxed;
+  if (first_context_ == nullptr) first_context_ = &context;
   void* memory = nullptr;
   const auto try_to_pin = [&] {
     return cuda().host_alloc.unchecked(&memory, bytes, CU_MEMHOSTALLOC_PORTABLE);
@@ -114,6 +125,22 @@ PinnedCache::Block PinnedCache::pin(std::size_t bytes) {
   if (result == CUDA_ERROR_OUT_OF_MEMORY || result == CUDA_ERROR_INVALID_VALUE) throw_no_room(bytes);
   cuda().host_alloc.check(result);
   return {static_cast<char*>(memory), bytes, &context};
+}
+
+// The driver gives out the addresses of blocks that a device reset has freed.
+void PinnedCache::forget_overlapped_locked(const Block& fresh, std::vector<Use>& spent) {
+  for (auto found = blocks_.upper_bound(fresh.start + fresh.bytes); found != blocks_.end();
+       found = blocks_.erase(found)) {
+    Block& stale = found->second;
+    if (std::less_equal<>{}(stale.start + stale.bytes, fresh.start)) return;
+    SizeClass& size_class = classes_[class_index(stale.bytes)];
+    std::erase(size_class.pending, &stale);
+    const bool was_cached = std::erase(size_class.cached, &stale) > 0;
+    (was_cached                    ? stats_.cached_bytes
+     : stale.handed_out != nullptr ? stats_.in_use_bytes
+                                   : stats_.pending_bytes) -= stale.bytes;
+    std::move(stale.uses.begin(), stale.uses.end(), std::back_inserter(spent));
+  }
 }
 
 void* PinnedCache::hand_out_locked(Block& block, std::size_t alignment) {
@@ -135,18 +162,20 @@ void PinnedCache::record_stream(const void* address, CUstream stream) {
   const driver::ContextScope scope(context.get());
   const bool capturing = driver::is_capturing(stream);
   // The block may be freed on another thread. The legacy stream waits for every thread's own default stream.
-  const Use use{driver::is_default(stream) ? nullptr : stream, &context};
+  if (driver::is_default(stream)) stream = nullptr;
 
-  const std::lock_guard lock(mutex_);
+  const auto lock = acquire();
   Block* block = holder_locked(address);
   if (block == nullptr) throw_not_in_use("record_stream", address);
   if (capturing) block->untracked = true;
-  if (std::find(block->uses.begin(), block->uses.end(), use) == block->uses.end()) block->uses.push_back(use);
+  const auto is_same = [&](const Use& use) { return use.stream == stream && use.context == &context; };
+  if (std::none_of(block->uses.begin(), block->uses.end(), is_same))
+    block->uses.push_back({stream, &context});
 }
 
 void PinnedCache::give_back(void* address) {
-  if (address == nullptr) return;
-  std::unique_lock lock(mutex_);
+  if (address == nullptr || is_inherited()) return;
+  auto lock = acquire();
   Block* block = holder_locked(address);
   if (block == nullptr || block->handed_out != address) throw_not_in_use("deallocate", address);
   block->handed_out = nullptr;
@@ -167,30 +196,28 @@ void PinnedCache::give_back(void* address) {
 // The events are recorded now, and not in `record_stream`, so that it can come before or after the copy.
 void PinnedCache::record_events(Block& block) noexcept {
   try {
-    for (const Use& use : block.uses) {
+    for (Use& use : block.uses) {
+      if (block.untracked || !use.context->is_alive()) continue;
       const driver::ContextScope scope(use.context->get());
-      if (block.untracked || driver::is_capturing(use.stream)) {
-        block.untracked = true;
-        break;
-      }
-      block.events.emplace_back(events_.take(*use.context))->record(use.stream);
+      block.untracked = driver::is_capturing(use.stream);
+      if (!block.untracked) (use.end = events_.take(*use.context))->record(use.stream);
     }
   } catch (const std::exception&) {
     block.untracked = true;
   }
-  block.uses.clear();
-  if (block.untracked) block.events.clear();
+  if (block.untracked) block.uses.clear();
 }
 
 // Giving an event back may destroy it, which is traced, so the caller drops `spent` after the lock.
-void PinnedCache::reclaim_locked(SizeClass& size_class, std::vector<PooledEvent>& spent) {
+void PinnedCache::reclaim_locked(SizeClass& size_class, std::vector<Use>& spent) {
   if (size_class.pending.empty()) return;
   size_class.cached.reserve(size_class.cached.size() + size_class.pending.size());
   const driver::RelaxedCaptureScope relaxed;
   std::erase_if(size_class.pending, [&](Block* block) {
-    if (!std::all_of(block->events.begin(), block->events.end(), is_complete)) return false;
-    std::move(block->events.begin(), block->events.end(), std::back_inserter(spent));
-    block->events.clear();
+    const auto is_over = [](const Use& use) { return !use.context->is_alive() || is_complete(*use.end); };
+    if (!std::all_of(block->uses.begin(), block->uses.end(), is_over)) return false;
+    std::move(block->uses.begin(), block->uses.end(), std::back_inserter(spent));
+    block->uses.clear();
     size_class.cached.push_back(block);
     stats_.pending_bytes -= block->bytes;
     stats_.cached_bytes += block->bytes;
@@ -199,8 +226,8 @@ void PinnedCache::reclaim_locked(SizeClass& size_class, std::vector<PooledEvent>
 }
 
 void PinnedCache::reclaim_all() {
-  std::vector<PooledEvent> spent;
-  const std::lock_guard lock(mutex_);
+  std::vector<Use> spent;
+  const auto lock = acquire();
   for (SizeClass& size_class : classes_) reclaim_locked(size_class, spent);
 }
 
@@ -208,7 +235,7 @@ void PinnedCache::empty() {
   reclaim_all();
   std::vector<Block> unwanted;
   {
-    const std::lock_guard lock(mutex_);
+    const auto lock = acquire();
     for (SizeClass& size_class : classes_) {
       for (; !size_class.cached.empty(); size_class.cached.pop_back()) {
         unwanted.push_back(std::move(blocks_.extract(size_class.cached.back()->start).mapped()));
@@ -225,7 +252,7 @@ void PinnedCache::empty() {
 
 PinnedStats PinnedCache::stats() {
   reclaim_all();
-  const std::lock_guard lock(mutex_);
+  const auto lock = acquire();
   return stats_;
 }
 

@@ -28,11 +28,17 @@ class PinnedCache : public std::pmr::memory_resource {
   void empty();
   PinnedStats stats();
 
+  // Whether this is a child that was forked after the first allocation.
+  [[nodiscard]] bool is_inherited() const {
+    const GpuContext* context = first_context_.load(std::memory_order_acquire);
+    return context != nullptr && context->is_inherited();
+  }
+
  private:
   struct Use {
     CUstream stream;
     const GpuContext* context;
-    bool operator==(const Use&) const = default;
+    PooledEvent end = {};  // recorded when the block is freed
   };
 
   struct Block {
@@ -41,7 +47,6 @@ class PinnedCache : public std::pmr::memory_resource {
     const GpuContext* context;
     void* handed_out = nullptr;  // null unless in use
     std::vector<Use> uses = {};
-    std::vector<PooledEvent> events = {};
     bool untracked = false;  // no event can tell when its last use ends, so it is never reused
   };
 
@@ -58,14 +63,17 @@ class PinnedCache : public std::pmr::memory_resource {
     return this == &other;
   }
 
+  std::unique_lock<SpinLock> acquire();
   Block pin(std::size_t bytes);
+  void forget_overlapped_locked(const Block& fresh, std::vector<Use>& spent);
   void* hand_out_locked(Block& block, std::size_t alignment);
   Block* holder_locked(const void* address);
   void record_events(Block& block) noexcept;
-  void reclaim_locked(SizeClass& size_class, std::vector<PooledEvent>& spent);
+  void reclaim_locked(SizeClass& size_class, std::vector<Use>& spent);
   void reclaim_all();
 
   EventShelves events_{{.blocking = true}};
+  std::atomic<const GpuContext*> first_context_{nullptr};
   SpinLock mutex_;
   std::map<const char*, Block, std::greater<>> blocks_;
   std::array<SizeClass, 256> classes_;

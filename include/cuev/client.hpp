@@ -26,7 +26,7 @@ struct ConnectOptions {
 };
 
 /// Options of `create_event` and `create_counter`.
-struct EventOptions {
+struct SharedEventOptions {
   bool recorder = false;  ///< Count as a recorder from now, so that dying before the first record is noticed.
   bool keep = false;      ///< Keep the event and its name until `remove`.
   bool exist_ok = false;  ///< If the name exists with the same kind and GPU, open it.
@@ -41,7 +41,7 @@ struct BufferOptions {
 /// Options of `open_event`.
 struct OpenOptions {
   Timeout timeout = default_timeout;  ///< How long to wait for the name to appear.
-  bool recorder = false;              ///< As in `EventOptions`.
+  bool recorder = false;              ///< As in `SharedEventOptions`.
 };
 
 /// 1 to 200 bytes of UTF-8 with no control characters. With `std::nullopt` the daemon makes one up.
@@ -59,13 +59,13 @@ class CUEV_API Client {
 
   /// Creates an `ipc` event on `device`.
   [[nodiscard]] SharedEvent create_event(OptionalName name, const Device& device,
-                                         EventOptions options = {}) const;
+                                         SharedEventOptions options = {}) const;
 
   /// Creates an `ipc` event on `Device::current()`.
-  [[nodiscard]] SharedEvent create_event(OptionalName name = {}, EventOptions options = {}) const;
+  [[nodiscard]] SharedEvent create_event(OptionalName name = {}, SharedEventOptions options = {}) const;
 
   /// Creates a `counter` event. Needs no GPU.
-  [[nodiscard]] SharedEvent create_counter(OptionalName name = {}, EventOptions options = {}) const;
+  [[nodiscard]] SharedEvent create_counter(OptionalName name = {}, SharedEventOptions options = {}) const;
 
   /// Opens an event of either kind, waiting for its name to appear. Throws `NotFound` if it does not.
   [[nodiscard]] SharedEvent open_event(std::string_view name, OpenOptions options = {}) const;

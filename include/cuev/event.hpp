@@ -23,14 +23,14 @@ class GpuContext;
 }  // namespace detail
 
 /// Options of an `Event`.
-struct EventFlags {
+struct EventOptions {
   bool timing = false;    ///< Allow `elapsed_time`, which makes records slower.
   bool blocking = false;  ///< `synchronize` sleeps instead of spinning.
   bool interprocess =
       false;  ///< Allow `ipc_handle`. Cannot go with `timing`, and implies `external` in a capture.
   bool external = false;  ///< On a capturing stream, records and waits become nodes of the graph.
 
-  friend bool operator==(const EventFlags&, const EventFlags&) = default;
+  friend bool operator==(const EventOptions&, const EventOptions&) = default;
 };
 
 /// The time between two events.
@@ -44,14 +44,14 @@ class CUEV_API Event {
  public:
   /// An event that is created in the context of its first record. Does not start CUDA.
   Event() noexcept;
-  explicit Event(EventFlags flags);
+  explicit Event(EventOptions options);
 
   /// An event that is created at once, in the primary context of `device`.
-  explicit Event(const Device& device, EventFlags flags = {});
+  explicit Event(const Device& device, EventOptions options = {});
 
   /// Opens an interprocess event of another process, or a `SharedEvent`'s handle. `interprocess` is implied.
   [[nodiscard]] static Event from_ipc_handle(const Device& device, const IpcHandle& handle,
-                                             EventFlags flags = {});
+                                             EventOptions options = {});
 
   Event(Event&& other) noexcept;
   Event& operator=(Event&& other) noexcept;
@@ -93,7 +93,7 @@ class CUEV_API Event {
   [[nodiscard]] bool is_created() const noexcept { return state_.load() != nullptr; }
 
   /// The options that the event was given.
-  [[nodiscard]] EventFlags flags() const noexcept { return flags_; }
+  [[nodiscard]] EventOptions options() const noexcept { return options_; }
 
   /// Unique in this process. Events compare and hash by it, so being created or moved changes neither.
   [[nodiscard]] std::uint64_t id() const noexcept { return id_; }
@@ -110,7 +110,7 @@ class CUEV_API Event {
   void forget_records() const noexcept;
   void destroy() noexcept;
 
-  EventFlags flags_;
+  EventOptions options_;
   std::uint64_t id_;
   mutable std::atomic<State*> state_{nullptr};
 };

@@ -14,7 +14,8 @@ class Interrupts;
 /// Lets a thread's long waits be given up, say for a signal or a stop token.
 ///
 /// While the scope lives, cuev calls that wait on this thread call `check` every 50 to 100 ms. If it throws,
-/// the call ends as after a timeout, but with that exception. Of nested scopes, the innermost counts.
+/// the call ends as after a timeout, but with that exception, which must not be a `cuev::Error`. Of nested
+/// scopes, the innermost counts.
 class CUEV_API InterruptScope {
  public:
   explicit InterruptScope(std::function<void()> check);

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <memory_resource>
 
 #include <cuev/export.hpp>
@@ -56,7 +55,7 @@ class CUEV_API PinnedAllocator {
   [[nodiscard]] std::pmr::memory_resource* resource() noexcept;
 
  private:
-  std::shared_ptr<detail::PinnedCache> cache_;
+  detail::PinnedCache* cache_;  // owned, except in a forked child
 };
 
 }  // namespace cuev

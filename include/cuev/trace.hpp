@@ -34,6 +34,7 @@ struct TraceEntry {
 
 /// Calls `callback` for everything that happens to any event in this process, on the thread that does it.
 /// Calls that fail, waits for an `Event` that was never recorded, and the callback's own calls are left out.
+/// Entries from different threads may arrive in any order.
 CUEV_API Subscription on_trace(std::function<void(const TraceEntry&)> callback);
 
 }  // namespace cuev

@@ -3,7 +3,7 @@
 Importing needs neither PyTorch nor a GPU, and starts neither CUDA nor the daemon.
 """
 
-from . import _exit, _native
+from . import _errors, _exit, _native
 from ._broken import Subscription
 from ._client import Token, remove
 from ._errors import (
@@ -55,9 +55,9 @@ __all__ = [
 ]
 __version__ = _native.version
 
-# Tracebacks and pickles then show the public names.
-for _name in __all__:
-    if isinstance(globals()[_name], type):
-        globals()[_name].__module__ = __name__
+# Tracebacks and pickles then show the errors' public names.
+for _error in vars(_errors).values():
+    if isinstance(_error, type):
+        _error.__module__ = __name__
 
 _exit.install()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable
 
 from . import _devices, _native, _streams
@@ -113,6 +114,10 @@ class Event:
     def cuda_event(self) -> int:
         """PyTorch's name for `handle`."""
         return self.handle
+
+    @property
+    def _as_parameter_(self) -> ctypes.c_void_p:
+        return ctypes.c_void_p(self.handle)
 
     def __reduce__(self) -> tuple[Callable[..., Event], tuple[bytes, str | None, bool]]:
         if not self._event.is_interprocess():

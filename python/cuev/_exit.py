@@ -10,10 +10,25 @@ from . import _native
 _LAST = -1000
 
 
-def _finish() -> None:
-    # The child would join its other threads only after this, and they may still record.
-    getattr(threading, "_shutdown", lambda: None)()
+def _threads_to_join() -> list[threading.Thread]:
+    this = threading.current_thread()
+    return [
+        thread for thread in threading.enumerate() if thread is not this and not thread.daemon and thread.is_alive()
+    ]
+
+
+def _finish_after_other_threads() -> None:
+    while others := _threads_to_join():
+        others[0].join()
     _native.prepare_for_exit()
+
+
+def _finish() -> None:
+    # Before 3.12.4, a child joins its threads only after this, and they may still record. It then joins ours too.
+    if _threads_to_join():
+        threading.Thread(target=_finish_after_other_threads, name="cuev-exit", daemon=False).start()
+    else:
+        _native.prepare_for_exit()
 
 
 def _register(_module: object = None) -> None:

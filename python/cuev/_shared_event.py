@@ -11,7 +11,7 @@ from ._arguments import optional_name, optional_ticket, seconds, whole_number, w
 from ._broken import Subscription
 from ._client import DEFAULT_SOCKET, DEFAULT_TIMEOUT, Token, connect, key_of
 from ._devices import DeviceLike
-from ._errors import Closed, PeerLost
+from ._errors import Closed, InvalidArgument, PeerLost
 from ._streams import Host, StreamLike
 
 
@@ -43,6 +43,10 @@ class SharedEvent:
         self, stream: StreamLike | Host | None = None, ticket: int | None = None, *, timeout: float | None = None
     ) -> None:
         """Makes later work on `stream` wait for the ticket. This thread waits until the ticket is issued."""
+        if ticket is None and type(stream) is int and stream in (1, 2):
+            raise InvalidArgument(
+                f"wait({stream}) would mean a default stream; pass ticket={stream}, or both the stream and a ticket"
+            )
         raw = _streams.or_host(stream)
         if raw is None:
             self.synchronize(ticket, timeout=timeout)

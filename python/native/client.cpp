@@ -21,7 +21,7 @@ Client connect(const nb::bytes& path, double patience) {
 
 SharedEvent create_event(const Client& client, const Name& name, const Gpu& gpu, bool recorder, bool keep,
                          bool exist_ok) {
-  const EventOptions options{.recorder = recorder, .keep = keep, .exist_ok = exist_ok};
+  const SharedEventOptions options{.recorder = recorder, .keep = keep, .exist_ok = exist_ok};
   return without_gil([&, text = copy_of(name)] {
     return gpu ? client.create_event(text, Device::from_uuid(*gpu), options)
                : client.create_counter(text, options);

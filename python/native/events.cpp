@@ -87,8 +87,8 @@ void bind_shared_event(nb::module_& module) {
 
 Event make_event(bool timing, bool blocking, bool interprocess, bool external,
                  const std::optional<std::string>& gpu) {
-  const EventFlags flags{timing, blocking, interprocess, external};
-  return gpu ? without_gil([&] { return Event(Device::from_uuid(*gpu), flags); }) : Event(flags);
+  const EventOptions options{timing, blocking, interprocess, external};
+  return gpu ? without_gil([&] { return Event(Device::from_uuid(*gpu), options); }) : Event(options);
 }
 
 Event open_handle(const std::string& gpu, const nb::bytes& bytes, bool blocking) {
@@ -122,9 +122,9 @@ void bind_local_event(nb::module_& module) {
       .def("handle", [](Self self) { return reinterpret_cast<std::uintptr_t>(self.get()); })
       .def("context", [](Self self) { return reinterpret_cast<std::uintptr_t>(self.context()); })
       .def("gpu", [](Self self) { return uuid_of(self.device()); })
-      .def("is_timing", [](Self self) { return self.flags().timing; })
-      .def("is_blocking", [](Self self) { return self.flags().blocking; })
-      .def("is_interprocess", [](Self self) { return self.flags().interprocess; });
+      .def("is_timing", [](Self self) { return self.options().timing; })
+      .def("is_blocking", [](Self self) { return self.options().blocking; })
+      .def("is_interprocess", [](Self self) { return self.options().interprocess; });
 }
 
 }  // namespace

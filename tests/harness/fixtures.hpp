@@ -50,7 +50,7 @@ class ModeTest : public DaemonTest, public testing::WithParamInterface<Mode> {
   static bool on_gpu() { return GetParam() != Mode::Host; }
   static Lane make_lane() { return Lane(on_gpu() ? std::optional(0) : std::nullopt); }
 
-  SharedEvent create(OptionalName name, EventOptions options = {}) {
+  SharedEvent create(OptionalName name, SharedEventOptions options = {}) {
     return GetParam() == Mode::Ipc ? client.create_event(name, Device::ordinal(0), options)
                                    : client.create_counter(name, options);
   }

@@ -44,6 +44,7 @@ def test_it_is_created_by_its_first_record_or_on_a_given_device():
     for event in (lazy, eager):
         assert (event.device, event.context) == (0, driver.current_context())
         assert event.handle == event.cuda_event != 0
+        driver.call("cuEventSynchronize", event)
 
 
 @pytest.mark.cuda

@@ -74,6 +74,21 @@ def test_the_same_holds_when_only_the_child_imports_cuev():
         ready.synchronize(2, timeout=PATIENCE)
 
 
+def test_a_childs_traceback_does_not_wait_for_its_threads(capfd):
+    release = cuev.create_counter()
+
+    def fail():
+        threading.Thread(target=release.synchronize).start()
+        raise ValueError("the child's error")
+
+    process = start(fail)
+    printed = []
+    wait_until(lambda: printed.append(capfd.readouterr().err) or "ValueError: the child's" in "".join(printed))
+    release.record()
+    process.join(PATIENCE)
+    assert process.exitcode == 1
+
+
 def test_a_pickle_carries_its_socket_and_opens_twice():
     ready = cuev.create_counter()
     pickled = pickle.dumps(ready)

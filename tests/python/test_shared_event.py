@@ -104,6 +104,8 @@ def test_bad_arguments_are_named():
         (lambda: event.synchronize(timeout="1"), TypeError, "a timeout must be"),
         (lambda: event.synchronize(timeout=float("nan")), cuev.InvalidArgument, "not a number"),
         (lambda: event.synchronize(timeout=-1), cuev.TimeoutError, "timed out"),
+        (lambda: event.wait(2), cuev.InvalidArgument, "pass ticket=2"),
+        (lambda: event.wait(70_000), cuev.InvalidArgument, "pass ticket=70000"),
         (lambda: event.wait(7), cuev.InvalidArgument, "pass ticket=7"),
         (lambda: event.on_broken(None), TypeError, "callable"),
         (event.ipc_handle, cuev.InvalidArgument, "is a counter"),

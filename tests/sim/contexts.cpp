@@ -1,5 +1,6 @@
 #include <pthread.h>
 
+#include <csignal>
 #include <cstring>
 #include <sstream>
 
@@ -51,7 +52,9 @@ unsigned long long next_id() {
   return ++last;
 }
 
+// CUEV_SIM_CRASHES makes it end the process.
 CUresult init(unsigned /*flags*/) {
+  if (std::getenv("CUEV_SIM_CRASHES") != nullptr) std::raise(SIGKILL);
   SIM_REQUIRE(!forked, CUDA_ERROR_NOT_INITIALIZED);
   const std::lock_guard lock(state_mutex());
   if (initialised) return CUDA_SUCCESS;

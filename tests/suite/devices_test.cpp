@@ -201,6 +201,15 @@ TEST_F(CudaDevicesTest, IpcEventThatCanNeverCompleteOnlyCostsItsPlace) {
 // Only the simulated driver can be made to lack something.
 using SimulatedDevicesTest = CudaTest;
 
+TEST_F(SimulatedDevicesTest, HelperThatDiesDoesNotMeanThatThereIsNoGpu) {
+  in_process([] {
+    test::apply({{"CUDA_VISIBLE_DEVICES", "1"}, {"CUEV_SIM_CRASHES", "1"}});
+    EXPECT_THAT([] { Device::count(); }, fails_with<CudaError>("signal 9"));
+    test::apply({{"CUEV_SIM_CRASHES", {}}});
+    EXPECT_EQ(Device::count(), 1);
+  });
+}
+
 TEST_F(SimulatedDevicesTest, MissingCapabilitiesAreNamed) {
   const auto lacking = [](CUdevice_attribute attribute) {
     return Environment{{"CUEV_SIM_LACKS", std::to_string(attribute)}};

@@ -31,7 +31,7 @@ TEST_F(CudaEventPoolTest, DroppedEventComesBackWithoutAnAllocation) {
     const auto again = pool.get(device);
     EXPECT_EQ(allocations_on_this_thread(), before);
     EXPECT_EQ(again->get(), first);
-    EXPECT_TRUE(again->flags().timing);
+    EXPECT_TRUE(again->options().timing);
     EXPECT_NE(pool.get(device)->get(), first);
   });
 }
@@ -96,6 +96,32 @@ TEST_F(CudaEventPoolTest, NoEventIsOnLoanToTwoThreads) {
       const std::array threads{std::jthread(borrow), std::jthread(borrow), std::jthread(borrow)};
     }
     EXPECT_EQ(live.count(), 0);
+  });
+}
+
+TEST_F(CudaEventPoolTest, ChildForkedWhileAThreadUsesThemCanDropAPoolAndAnAllocator) {
+  in_process([] {
+    const Device device = gpu();
+    std::optional<EventPool> pool(std::in_place);
+    std::optional<PinnedAllocator> allocator(std::in_place);
+    auto loan = pool->get(device);
+    void* block = allocator->allocate(1);
+    const std::jthread busy([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        pool->get(device).reset();
+        allocator->deallocate(allocator->allocate(1));
+      }
+    });
+    for (int round = 0; round < 20; ++round) {
+      in_process([&] {
+        EXPECT_THAT([&] { return pool->get(device); }, fails_with<CudaError>("forked"));
+        EXPECT_THAT([&] { return allocator->allocate(1); }, fails_with<CudaError>("forked"));
+        allocator->deallocate(block);
+        loan.reset();
+        pool.reset();
+        allocator.reset();
+      });
+    }
   });
 }
 

@@ -40,7 +40,7 @@ TEST_F(CudaEventSharingTest, HandleOrdersWorkInAnotherProcess) {
     void* cell = memory.data();
     recorded.await();
     const auto event = Event::from_ipc_handle(gpu, *handle, {.blocking = true});
-    EXPECT_TRUE(event.flags().interprocess);
+    EXPECT_TRUE(event.options().interprocess);
     EXPECT_EQ(event.ipc_handle(), *handle);
     EXPECT_FALSE(event.query());
     const auto& control = lane.load(cell);

@@ -23,13 +23,13 @@ TEST(EventTest, UnrecordedEventIsCompleteAndNeedsNoDriver) {
   EXPECT_EQ(event.get(), nullptr);
   EXPECT_EQ(event.context(), nullptr);
   EXPECT_EQ(event.device(), std::nullopt);
-  EXPECT_EQ(event.flags(), (EventFlags{.timing = true, .external = true}));
-  EXPECT_EQ(Event().flags(), EventFlags{});
+  EXPECT_EQ(event.options(), (EventOptions{.timing = true, .external = true}));
+  EXPECT_EQ(Event().options(), EventOptions{});
   EXPECT_FALSE(driver::started());
 }
 
 TEST(EventTest, TimingCannotGoWithInterprocess) {
-  const EventFlags both{.timing = true, .interprocess = true};
+  const EventOptions both{.timing = true, .interprocess = true};
   EXPECT_THAT([&] { Event{both}; }, fails_with<InvalidArgument>("time an interprocess event"));
   EXPECT_THROW(EventPool{both}, InvalidArgument);
   EXPECT_THAT([] { return Event().ipc_handle(); }, fails_with<InvalidArgument>("interprocess"));
@@ -154,6 +154,53 @@ TEST_F(CudaEventTest, PendingRecordIsNotCompleteAndTimesOut) {
       EXPECT_TRUE(event.query());
     });
   }
+}
+
+TEST_F(CudaEventTest, WaitEndsThoughTheEventIsAlwaysRecordedAgainInTime) {
+  in_process([] {
+    Lane lane(0);
+    const Event event;
+    const Signal gate;
+    lane.hold_until(gate);
+    event.record(lane.stream());
+    std::atomic<bool> returned{false};
+    const std::jthread waiter([&] {
+      event.synchronize(kPatience);
+      returned = true;
+    });
+    std::optional<Signal> previous(gate);
+    for (const support::Deadline deadline(kPatience / 2); !returned && !deadline.passed();) {
+      const Signal next;
+      lane.hold_until(next);
+      event.record(lane.stream());
+      previous->raise();
+      previous.emplace(next);
+      std::this_thread::sleep_for(5ms);  // only to keep the queue short
+    }
+    EXPECT_TRUE(returned);
+    previous->raise();
+  });
+}
+
+TEST_F(CudaEventTest, WaitThatWasGivenUpDoesNotAnswerForALaterRecord) {
+  in_process([] {
+    const std::array<Signal, 2> gates;
+    Lane lane(0);
+    std::optional<Event> event(std::in_place);
+    lane.hold_until(gates[0]);
+    event->record(lane.stream());
+    EXPECT_THROW(event->synchronize(50ms), TimeoutError);
+    lane.hold_until(gates[1]);
+    event->record(lane.stream());
+    {
+      const InterruptScope opens_the_first([&] { gates[0].raise(); });
+      EXPECT_THROW(event->synchronize(200ms), TimeoutError);
+    }
+    event.reset();  // with a wait still going on in the background
+    gates[0].raise();
+    gates[1].raise();
+    lane.finish();
+  });
 }
 
 TEST_F(CudaEventTest, RecordOnceKeepsTheFirstRecord) {
@@ -302,7 +349,7 @@ TEST_F(CudaEventTest, AnyThreadCanDestroyItWithoutCreatingAContext) {
     const int last = Device::count() - 1;
     // The driver has 4,096 places for these, so one that is not really destroyed shows.
     std::vector<Event> events;
-    while (events.size() < 4096) events.emplace_back(gpu(last), EventFlags{.interprocess = true});
+    while (events.size() < 4096) events.emplace_back(gpu(last), EventOptions{.interprocess = true});
     EXPECT_THAT([&] { Event(gpu(last), {.interprocess = true}); }, fails_with<LimitExceeded>("counters"));
     std::jthread([&] {
       events.pop_back();

@@ -1,6 +1,8 @@
 #include <thread>
 
+#include <thread>
 #include "driver/api.hpp"
+
 #include "tests/harness/fixtures.hpp"
 
 namespace cuev::test {
@@ -87,6 +89,14 @@ TEST_F(HostForkTest, ForkWhileOtherThreadsAreInsideTheLibrary) {
     });
   }
   EXPECT_EQ(event.completed(), Ticket{100});
+}
+
+TEST(DeviceForkTest, ChildForkedWhileAThreadCountsGpusCanCountThem) {
+  const int count = Device::count();
+  const std::jthread busy([](const std::stop_token& stop) {
+    while (!stop.stop_requested()) Device::count();
+  });
+  for (int round = 0; round < 50; ++round) in_process([&] { EXPECT_EQ(Device::count(), count); });
 }
 
 }  // namespace

@@ -52,6 +52,24 @@ TEST_F(RuntimeTest, AfterADeviceResetDestructorsAreSafeAndThePoolStartsAgain) {
   });
 }
 
+TEST_F(RuntimeTest, AfterADeviceResetTheAllocatorHandsOutOnlyLiveMemory) {
+  in_process([] {
+    ASSERT_EQ(cudaSetDevice(0), cudaSuccess);
+    PinnedAllocator allocator;
+    const std::array blocks{allocator.allocate(512), allocator.allocate(512), allocator.allocate(4096)};
+    allocator.record_stream(blocks[0], {});
+    for (void* block : blocks) allocator.deallocate(block);
+    ASSERT_EQ(cudaDeviceReset(), cudaSuccess);
+    ASSERT_EQ(cudaSetDevice(0), cudaSuccess);
+    for (const std::size_t bytes : {1024U, 512U, 512U, 4096U}) {
+      void* block = allocator.allocate(bytes);
+      unsigned flags = 0;
+      EXPECT_EQ(cudaHostGetFlags(&flags, block), cudaSuccess);
+    }
+    EXPECT_THAT(allocator.stats(), testing::FieldsAre(6144, 0, 0, testing::_, 0, 7));
+  });
+}
+
 TEST_F(RuntimeTest, ExamplePrintsTheSum) {
   Program example({built("cuev-example-hand-off")}, {{"CUEV_SOCKET", daemon.socket()}});
   EXPECT_EQ(example.finish(), 0) << example.err();
