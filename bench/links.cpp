@@ -73,10 +73,9 @@ Link event_and_pipe_link() {
   return [pipes = std::make_shared<Pair<Pipe>>()](const Place& place) -> End {
     const Pipe& out = mine(*pipes, place);
     const Pipe& in = theirs(*pipes, place);
-    CUevent own = nullptr;
+    CUevent own = create_raw_event();
     CUevent other = nullptr;
     CUipcEventHandle handle{};
-    cuda().event_create(&own, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING);
     cuda().ipc_get_event_handle(&handle, own);
     out.write(handle);
     cuda().ipc_open_event_handle(&other, in.read<CUipcEventHandle>());
@@ -109,6 +108,18 @@ Link stream_write_link() {
     return {
         [pinned, out, place](std::uint64_t round) { cuda().stream_write_value(place.stream, out, round, 0); },
         [&in = theirs(**words, place)](std::uint64_t round) { spin_until(in, round); }};
+  };
+}
+
+// The least that numbering an interprocess event's records can cost.
+Link event_and_write_link() {
+  return [writes = stream_write_link()](const Place& place) -> End {
+    const End end = writes(place);
+    return {[write = end.signal, own = create_raw_event(), place](std::uint64_t round) {
+              cuda().event_record(own, place.stream);
+              write(round);
+            },
+            end.await};
   };
 }
 
@@ -145,6 +156,8 @@ Link make_link(Method method, const Client& client) {
       return event_and_pipe_link();
     case Method::stream_write:
       return stream_write_link();
+    case Method::event_and_write:
+      return event_and_write_link();
     case Method::spin:
       return spin_link();
     case Method::spin_on_two_words:

@@ -15,6 +15,7 @@ enum class Method {
   ipc,
   event_and_pipe,
   stream_write,
+  event_and_write,
   pipe,
   pipe_on_one_core,
   spin,

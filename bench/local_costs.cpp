@@ -24,16 +24,10 @@ Comparison compare(Ours ours, Theirs theirs, Settle settle, int their_calls = kC
   return {summarise(our_times), summarise(their_times)};
 }
 
-CUevent raw_event(bool timing) {
-  CUevent event = nullptr;
-  cuda().event_create(&event, timing ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING);
-  return event;
-}
-
 Comparison compare_records(const driver::WorkStream& stream, bool timing) {
   const Event event({.timing = timing});
   const auto record = cuda().event_record;
-  CUevent raw = raw_event(timing);
+  CUevent raw = create_raw_event(timing ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING);
   return compare([&] { event.record(stream.get()); }, [&] { record(raw, stream.get()); },
                  [&] { stream.synchronize(); });
 }
@@ -41,7 +35,7 @@ Comparison compare_records(const driver::WorkStream& stream, bool timing) {
 Comparison compare_queries(const driver::WorkStream& stream) {
   const Event event;
   const auto query = cuda().event_query;
-  CUevent raw = raw_event(false);
+  CUevent raw = create_raw_event(CU_EVENT_DISABLE_TIMING);
   event.record(stream.get());
   cuda().event_record(raw, stream.get());
   stream.synchronize();

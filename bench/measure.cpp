@@ -4,7 +4,6 @@
 #include <cmath>
 #include <csignal>
 
-#include "driver/api.hpp"
 #include "driver/files.hpp"
 
 namespace cuev::bench {
@@ -25,7 +24,13 @@ double cpu_microseconds(pid_t process) {
   return microseconds(std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec));
 }
 
-int first_gpu() {
+CUevent create_raw_event(unsigned flags) {
+  CUevent event = nullptr;
+  driver::cuda().event_create(&event, flags);
+  return event;
+}
+
+CUdevice first_gpu() {
   driver::start();
   return 0;
 }

@@ -5,6 +5,7 @@
 #include <limits>
 #include <vector>
 
+#include "driver/api.hpp"
 #include "support/child_process.hpp"
 #include "support/shared_memory.hpp"
 #include "support/temp_folder.hpp"
@@ -48,7 +49,9 @@ inline void require_complete(bool answer) {
 }
 
 // Starts CUDA.
-int first_gpu();
+CUdevice first_gpu();
+
+CUevent create_raw_event(unsigned flags = CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING);
 
 void require_success(support::ChildProcess& process);
 

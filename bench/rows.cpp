@@ -35,6 +35,8 @@ const char* name_of(Method method) {
       return "event+pipe";
     case Method::stream_write:
       return "bare-write";
+    case Method::event_and_write:
+      return "event+write";
     case Method::pipe:
       return "pipe";
     case Method::pipe_on_one_core:
@@ -108,7 +110,10 @@ std::vector<Row> gpu_rows() {
   const Match ipc{Method::ipc, raw, within(1.05)};
   std::vector<Row> rows;
   add_round_trips(rows, "idle/host-waits", Work::nothing, false,
-                  {{counter, raw, faster(25)}, {counter, Method::stream_write, within(1.15)}, ipc});
+                  {{counter, raw, faster(25)},
+                   {counter, Method::stream_write, within(1.15)},
+                   ipc,
+                   {Method::ipc, Method::event_and_write}});
   add_round_trips(rows, "idle/stream-waits", Work::nothing, true, {{counter, raw}, ipc});
   add_round_trips(rows, "upload/host-waits", Work::upload, false, {{counter, raw}, ipc});
   add_round_trips(rows, "upload/stream-waits", Work::upload, true, {{counter, raw, faster(12)}, ipc});

@@ -30,12 +30,6 @@ class GatedStream {
   driver::HostRegistration pinned_{&*gate_, sizeof *gate_};
 };
 
-CUevent create_raw_event() {
-  CUevent event = nullptr;
-  cuda().event_create(&event, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING);
-  return event;
-}
-
 struct WaitTally {
   std::vector<double> percents;
   std::vector<double> lateness;
