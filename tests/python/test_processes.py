@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 
 import pytest
@@ -74,16 +75,17 @@ def test_the_same_holds_when_only_the_child_imports_cuev():
         ready.synchronize(2, timeout=PATIENCE)
 
 
-def test_a_childs_traceback_does_not_wait_for_its_threads(capfd):
-    release = cuev.create_counter()
+def test_a_childs_traceback_does_not_wait_for_its_threads(tmp_path):
+    release, printed = cuev.create_counter(), tmp_path / "stderr"
+    printed.touch()
 
     def fail():
+        sys.stderr = printed.open("w", buffering=1)
         threading.Thread(target=release.synchronize).start()
         raise ValueError("the child's error")
 
     process = start(fail)
-    printed = []
-    wait_until(lambda: printed.append(capfd.readouterr().err) or "ValueError: the child's" in "".join(printed))
+    wait_until(lambda: "ValueError: the child's" in printed.read_text())
     release.record()
     process.join(PATIENCE)
     assert process.exitcode == 1
