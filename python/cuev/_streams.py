@@ -52,7 +52,7 @@ def started_torch() -> Any:
 
 
 def _torch_current(gpu: int) -> RawStream | None:
-    # The public calls build a Stream object, which takes half as long as a whole round trip.
+    # The public calls would build a Stream object for every record and wait.
     private = sys.modules.get("torch._C")
     get_gpu = getattr(private, "_cuda_getDevice", None)
     get_handle = getattr(private, "_cuda_getCurrentRawStream", None)
