@@ -1,7 +1,8 @@
 #include <cuev/client.hpp>
 
 #include "client/buffer_hold.hpp"
-#include "client/event_hold.hpp"
+#include "client/channel/channel_hold.hpp"
+#include "client/handle.hpp"
 #include "proto/rendezvous.hpp"
 #include "support/text.hpp"
 
@@ -9,6 +10,7 @@ namespace cuev {
 namespace {
 
 using detail::BufferHold;
+using detail::ChannelHold;
 using detail::EventHold;
 using proto::Kind;
 using proto::Op;
@@ -20,9 +22,9 @@ constexpr int kAttempts = 5;
 
 std::string describe(const Request& request) {
   const char* verb = request.op == Op::create ? "create" : request.op == Op::open ? "open" : "remove";
-  const char* noun = request.op == Op::remove ? "" : request.kind == Kind::buffer ? " buffer" : " event";
+  const std::string what = request.op == Op::remove ? "" : concat(' ', noun(request.kind));
   const char* unnamed = request.op == Op::open ? "by token" : "with no name";
-  return concat("cannot ", verb, noun, ' ', request.name ? support::quote(*request.name) : unnamed);
+  return concat("cannot ", verb, what, ' ', request.name ? support::quote(*request.name) : unnamed);
 }
 
 // Runs `action` with a session. What a daemon that has gone was asked has gone with it, so a new one is
@@ -100,6 +102,13 @@ Request creating_buffer(OptionalName name, std::size_t bytes, std::string gpu, B
   return request;
 }
 
+Request creating_channel(OptionalName name, std::size_t slot_bytes, ChannelOptions options) {
+  Request request = creating(name, Kind::channel, {}, {});
+  request.shape = {options.slots, slot_bytes, options.metadata_bytes};
+  request.shape.check();
+  return request;
+}
+
 }  // namespace
 
 Client::Client(EndpointPtr endpoint) : endpoint_(std::move(endpoint)) {}
@@ -151,6 +160,47 @@ SharedBuffer Client::open_buffer(std::string_view name, Timeout timeout) const {
 
 SharedBuffer Client::open_buffer(const Token& token) const {
   return SharedBuffer(open_by_token<BufferHold>(endpoint_, {.op = Op::open, .kind = Kind::buffer}, token));
+}
+
+Channel Client::create_channel(OptionalName name, std::size_t slot_bytes, Host /*host*/,
+                               ChannelOptions options) const {
+  const std::size_t bytes = creating_channel(name, slot_bytes, options).shape.buffer_bytes();
+  return create_channel(name, slot_bytes, std::make_shared<SharedBuffer>(create_buffer({}, bytes, host)),
+                        options);
+}
+
+Channel Client::create_channel(OptionalName name, std::size_t slot_bytes, const Device& device,
+                               ChannelOptions options) const {
+  const std::size_t bytes = creating_channel(name, slot_bytes, options).shape.buffer_bytes();
+  return create_channel(name, slot_bytes, std::make_shared<SharedBuffer>(create_buffer({}, bytes, device)),
+                        options);
+}
+
+Channel Client::create_channel(OptionalName name, std::size_t slot_bytes,
+                               std::shared_ptr<const SharedBuffer> buffer, ChannelOptions options) const {
+  Request request = creating_channel(name, slot_bytes, options);
+  if (!buffer)
+    throw InvalidArgument(describe(request) + ": the buffer is null; pass one, a Device or cuev::host");
+  const BufferHold& memory = detail::Handle<BufferHold>::of(buffer->handle_).usable();
+  request.table = memory.table_id();
+  request.buffer = memory.object();
+  const std::optional<Device> gpu = buffer->device();
+  const SharedEvent ready = options.kind == EventKind::counter
+                                ? create_counter()
+                                : create_event({}, gpu ? *gpu : Device::current());
+  request.ready = ready.handle_->facts().object();
+  return Channel(with_session(endpoint_, request, [&](const auto& session) {
+    return ChannelHold::make({endpoint_, session, session->call(request, endpoint_->timeout)}, buffer);
+  }));
+}
+
+Channel Client::open_channel(std::string_view name, Timeout timeout) const {
+  const Request request{.op = Op::open, .name = std::string(name), .kind = Kind::channel};
+  return Channel(open_by_name<ChannelHold>(endpoint_, request, timeout));
+}
+
+Channel Client::open_channel(const Token& token) const {
+  return Channel(open_by_token<ChannelHold>(endpoint_, {.op = Op::open, .kind = Kind::channel}, token));
 }
 
 void Client::remove(std::string_view name) const {

@@ -3,16 +3,9 @@
 #include "support/text.hpp"
 
 namespace cuev::detail {
-namespace {
 
 using proto::Health;
 using support::concat;
-
-std::string describe_process(const proto::Culprit& who) {
-  return concat("pid ", who.pid, " (", support::printable(who.program), ")");
-}
-
-}  // namespace
 
 std::shared_ptr<EventHold> EventHold::make(const Grant& grant) {
   auto hold = std::make_shared<EventHold>(grant);
@@ -78,8 +71,13 @@ std::optional<PeerLost> EventHold::broken_error() const {
   return peer_lost(progress.completed + 1, progress.health);
 }
 
+std::string EventHold::last_recorder() const {
+  const proto::Culprit who = state_.culprit();
+  return concat("pid ", who.pid, " (", support::printable(who.program), ")");
+}
+
 PeerLost EventHold::peer_lost(std::uint64_t ticket, Health health) const {
-  const std::string who = describe_process(state_.culprit());
+  const std::string who = last_recorder();
   if (health == Health::lost) {
     return PeerLost{concat("ticket ", ticket, " of ", describe(), " will not come: its last recorder, ", who,
                            ", died; a new recorder can carry on")};
@@ -91,7 +89,7 @@ PeerLost EventHold::peer_lost(std::uint64_t ticket, Health health) const {
 void EventHold::throw_ended(std::uint64_t ticket, Health health) const {
   if (health != Health::closed) throw peer_lost(ticket, health);
   throw Closed(concat("ticket ", ticket, " of ", describe(), " will not come: its last recorder, ",
-                      describe_process(state_.culprit()), ", closed it; use keep if recorders come and go"));
+                      last_recorder(), ", closed it; use keep if recorders come and go"));
 }
 
 void EventHold::throw_daemon_lost() const {

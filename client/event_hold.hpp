@@ -30,6 +30,13 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
       emit({.action = action, .event = trace_id_, .name = name(), .stream = stream, .ticket = ticket});
   }
 
+  // Once the hold is closed the slot may be another event's, so the check must follow the reading.
+  [[nodiscard]] proto::Progress observe() const {
+    const proto::Progress progress = state_.observe();
+    require_open();
+    return progress;
+  }
+
   [[nodiscard]] std::uint64_t issued() const;
   [[nodiscard]] std::uint64_t completed() const { return observe().completed; }
   [[nodiscard]] bool query(std::optional<Ticket> ticket) const;
@@ -42,6 +49,22 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   void close() noexcept;
   void close_inherited() noexcept { mark_closed(); }
 
+  // For channels, which explain a failure in their own words.
+  enum class Stage { issued, completed };
+  [[nodiscard]] proto::Health health() const { return state_.health(); }
+  [[nodiscard]] std::string last_recorder() const;
+  void require_daemon() const {
+    if (session().lost()) throw_daemon_lost();
+  }
+  // Also returns when the event ends or the hold is closed. False if the time is up.
+  bool wait_quietly(std::uint64_t ticket, Stage stage, Pacer& pacer);
+  void check_stream(CUstream stream) const;
+  void check_can_record(CUstream stream) const;
+  // The GPU of an `ipc` event, or of the stream that last recorded through this hold.
+  [[nodiscard]] const std::string& recording_gpu() const {
+    return is_ipc() ? granted().gpu : recorder_.view->gpu();
+  }
+
   // For the watcher.
   [[nodiscard]] bool is_inside_record() const { return state_.is_owned_by(granted().seat); }
   [[nodiscard]] bool has_pending_record() const;
@@ -52,18 +75,10 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   void wake_callers() const;
 
  private:
-  enum class Stage { issued, completed };
   class Call;
   class Ownership;
   class StreamScope;
   class Import;
-
-  // Once the hold is closed the slot may be another event's, so the check must follow the reading.
-  [[nodiscard]] proto::Progress observe() const {
-    const proto::Progress progress = state_.observe();
-    require_open();
-    return progress;
-  }
 
   // The newest completed ticket if `ticket` has reached `stage`; none if it still may; else throws.
   [[nodiscard]] std::optional<std::uint64_t> look(std::uint64_t ticket, Stage stage) const;
@@ -74,6 +89,7 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   [[nodiscard]] bool try_own() const;
   void take_ownership(Pacer& pacer);
   void require_recordable() const;
+  void require_home(const StreamScope& scope) const;
   CUevent imported_event(const StreamScope& scope);
 
   [[nodiscard]] PeerLost peer_lost(std::uint64_t ticket, proto::Health health) const;

@@ -60,6 +60,21 @@ std::uint64_t EventHold::synchronize(std::uint64_t wanted, Pacer pacer) {
   return wait(wanted, Stage::completed, pacer);
 }
 
+bool EventHold::wait_quietly(std::uint64_t ticket, Stage stage, Pacer& pacer) {
+  try {
+    if (spin(ticket, stage, pacer)) return true;
+    const Call call(*this);
+    wait(ticket, stage, pacer);
+    return true;
+  } catch (const TimeoutError&) {
+    return false;
+  } catch (const Closed&) {
+    return true;
+  } catch (const PeerLost&) {
+    return true;
+  }
+}
+
 std::optional<std::uint64_t> EventHold::spin(std::uint64_t ticket, Stage stage, const Pacer& pacer) const {
   for (int looks = pacer.looks_this_round(); looks > 0; --looks) {
     if (const auto completed = look(ticket, stage)) return completed;

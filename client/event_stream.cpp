@@ -98,16 +98,24 @@ void EventHold::release_gpu_resources() {
   Process::get().janitor().dispose(std::move(import_));
 }
 
+void EventHold::require_home(const StreamScope& scope) const {
+  if (!is_ipc() || scope.is_home_of(granted().gpu)) return;
+  const std::string& gpu = scope.view().gpu();
+  throw InvalidArgument(concat(describe(), " is on ", granted().gpu, ", but the stream is ",
+                               gpu == granted().gpu ? "not of the primary context of " : "on ", gpu,
+                               "; record on a stream of the event's GPU, or use a counter"));
+}
+
+void EventHold::check_stream(CUstream stream) const { const StreamScope scope(*this, stream); }
+
+void EventHold::check_can_record(CUstream stream) const { require_home(StreamScope(*this, stream)); }
+
 std::uint64_t EventHold::record(CUstream stream, Pacer pacer) {
   const Call call(*this);
   if (is_ipc() && session().lost()) throw_daemon_lost();
   const StreamScope scope(*this, stream);
   const ContextView& view = scope.view();
-  if (is_ipc() && !scope.is_home_of(granted().gpu)) {
-    throw InvalidArgument(concat(describe(), " is on ", granted().gpu, ", but the stream is ",
-                                 view.gpu() == granted().gpu ? "not of the primary context of " : "on ",
-                                 view.gpu(), "; record on a stream of the event's GPU, or use a counter"));
-  }
+  require_home(scope);
   CUevent event = is_ipc() ? imported_event(scope) : nullptr;
   unsigned long long stream_id = 0;
   cuda().stream_get_id(stream, &stream_id);

@@ -84,9 +84,7 @@ Grant Hold::reopen(Timeout timeout) const {
                       "open in the parent until then, or pass a token from share()"));
 }
 
-std::string Hold::describe() const {
-  return concat(granted_.kind == proto::Kind::buffer ? "buffer " : "event ", support::quote(name()));
-}
+std::string Hold::describe() const { return concat(noun(granted_.kind), ' ', support::quote(name())); }
 
 void Hold::throw_closed() const {
   throw Closed(concat(describe(), " is closed in this process; open it again"));

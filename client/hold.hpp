@@ -20,12 +20,14 @@ void refer_to(const Token& token, proto::Request& request);
 // Throws the error being handled again, with the same type, as "<context>: <message>".
 [[noreturn]] void rethrow_with(const std::string& context);
 
-// What holding an event and holding a buffer have in common.
+// What holding an event, a buffer and a channel have in common.
 class Hold {
  public:
   explicit Hold(const Grant& grant);
 
   [[nodiscard]] std::uint64_t id() const { return granted_.id; }
+  [[nodiscard]] std::uint64_t table_id() const { return session_->table_id(); }
+  [[nodiscard]] std::uint64_t object() const { return granted_.object; }
   [[nodiscard]] const std::string& name() const { return granted_.name; }
   [[nodiscard]] std::optional<Device> device() const;
   [[nodiscard]] Token share() const;

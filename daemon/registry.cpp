@@ -15,13 +15,14 @@ using support::quote;
 
 std::string describe(Kind kind, const Backing* backing) {
   if (kind == Kind::counter) return "a counter";
+  if (kind == Kind::channel) return "a channel";
   if (kind == Kind::ipc) return concat("an ipc event on ", backing->gpu);
   return concat("a buffer of ", backing->bytes, " bytes on ",
                 backing->gpu.empty() ? "the host" : backing->gpu);
 }
 
 bool matches(const proto::Request& request, Kind kind, const Backing* backing) {
-  if (kind != request.kind) return false;
+  if (kind != request.kind || kind == Kind::channel) return false;
   if (kind == Kind::counter) return true;
   return backing->gpu == request.gpu && (kind == Kind::ipc || backing->bytes == request.bytes);
 }
@@ -51,7 +52,9 @@ std::optional<Answer> Registry::create_existing(ClientId client, const proto::Re
   if (!request.exist_ok || !matches(request, object->kind, object->backing.get())) {
     throw AlreadyExists(concat("the name is taken by ", describe(object->kind, object->backing.get()),
                                request.exist_ok ? ", which is not what was asked for; choose another name"
-                                                : "; open it, set exist_ok, or choose another name"));
+                               : request.kind == Kind::channel
+                                   ? "; open it, or choose another name"
+                                   : "; open it, set exist_ok, or choose another name"));
   }
   check_can_hold(client, request);
 
@@ -61,8 +64,17 @@ std::optional<Answer> Registry::create_existing(ClientId client, const proto::Re
 Answer Registry::create(ClientId client, const proto::Request& request, BackingPtr backing) {
   if (auto existing = create_existing(client, request)) return std::move(*existing);
   check_can_hold(client, request);
+  if (request.channel != 0) return join_as_consumer(client, request, std::move(backing));
+  auto parts = request.kind == Kind::channel ? find_parts(request) : nullptr;
+  Object& object = add_object(request, std::move(backing));
+  object.parts = std::move(parts);
+  if (object.parts) adopt_parts(object);
+  return add_hold(client, request, object);
+}
+
+Registry::Object& Registry::add_object(const proto::Request& request, BackingPtr backing) {
   const std::uint64_t id = ++last_id_;
-  const auto ref = request.kind == Kind::buffer ? proto::EventRef{.generation = id} : table_.take_slot(id);
+  const auto ref = noun(request.kind) == "event" ? table_.take_slot(id) : proto::EventRef{.generation = id};
   if (request.kind == Kind::ipc) table_.table().handle(ref.slot) = backing->handle;
 
   Object& object = objects_[id];
@@ -75,22 +87,23 @@ Answer Registry::create(ClientId client, const proto::Request& request, BackingP
   if (log::enabled(log::Level::debug)) {
     log::debug("created ", quote(object.name), ", ", describe(object.kind, object.backing.get()));
   }
-  return add_hold(client, request, object);
+  return object;
 }
 
 std::optional<Answer> Registry::open(ClientId client, const proto::Request& request) {
-  Object* object = request.name ? find_by_name(*request.name) : find_by_id(request);
+  if (request.channel != 0) return join_as_producer(client, request);
+  Object* object = request.name ? find_by_name(*request.name) : find_by_id(request.table, request.object);
   if (object == nullptr) return std::nullopt;
-  if (object->is_event() == (request.kind == Kind::buffer)) {
-    throw InvalidArgument(concat("it is ", describe(object->kind, object->backing.get()), "; use ",
-                                 object->is_event() ? "open_event" : "open_buffer"));
+  if (noun(object->kind) != noun(request.kind)) {
+    throw InvalidArgument(
+        concat("it is ", describe(object->kind, object->backing.get()), "; use open_", noun(object->kind)));
   }
   check_can_hold(client, request);
   Answer answer = add_hold(client, request, *object);
   if (const auto token = tokens_.find(request.token);
       token != tokens_.end() && token->second.object == object) {
     tokens_.erase(token);
-    --object->tokens;
+    --object->users;
     object->holds.back()->used_token = true;
   }
   return answer;
@@ -127,7 +140,7 @@ std::uint64_t Registry::share(ClientId client, std::uint64_t hold, Clock::time_p
 }
 
 void Registry::add_token(std::uint64_t id, Object& object, Clock::time_point now) {
-  if (tokens_.emplace(id, Token{&object, now + kTokenLife}).second) ++object.tokens;
+  if (tokens_.emplace(id, Token{&object, now + kTokenLife}).second) ++object.users;
 }
 
 void Registry::remove(std::string_view name) {
@@ -140,9 +153,7 @@ void Registry::remove(std::string_view name) {
 
 void Registry::tick(Clock::time_point now) {
   while (!tokens_.empty() && tokens_.begin()->second.expires <= now) {
-    Object& object = *tokens_.extract(tokens_.begin()).mapped().object;
-    --object.tokens;
-    free_if_unused(object);
+    let_go_of(tokens_.extract(tokens_.begin()).mapped().object);
   }
   for (auto entry = broken_.begin(); entry != broken_.end();) {
     Object& object = *entry->first;
@@ -171,7 +182,8 @@ Registry::Object* Registry::find_by_name(std::string_view name) {
   // object.
   Object& object = *found->second;
   const auto holds_name = [&](const Hold* hold) { return hold->holds_name && !has_left(*hold); };
-  if (object.keep || std::any_of(object.holds.begin(), object.holds.end(), holds_name)) return &object;
+  const bool held = std::any_of(object.holds.begin(), object.holds.end(), holds_name);
+  if (object.keep || (held && !is_spent(object))) return &object;
   drop_name(object);
   return nullptr;
 }
@@ -181,9 +193,9 @@ bool Registry::has_left(const Hold& hold) const {
          !alive_.process(hold.client);
 }
 
-Registry::Object* Registry::find_by_id(const proto::Request& request) {
-  const auto found = objects_.find(request.object);
-  if (request.table != table_.id() || found == objects_.end()) return nullptr;
+Registry::Object* Registry::find_by_id(std::uint64_t table, std::uint64_t id) {
+  const auto found = objects_.find(id);
+  if (table != table_.id() || found == objects_.end()) return nullptr;
   Object& object = found->second;
   return object.in_use() || object.named ? &object : nullptr;
 }
@@ -196,7 +208,7 @@ std::string Registry::make_up_name(std::uint64_t id) const {
 
 void Registry::check_can_hold(ClientId client, const proto::Request& request) const {
   if (clients_.at(client).holds.contains(request.id)) throw InvalidArgument("the request's id is in use");
-  if (request.kind != Kind::buffer) table_.require_seat();
+  if (noun(request.kind) == "event") table_.require_seat();
 }
 
 Answer Registry::add_hold(ClientId client, const proto::Request& request, Object& object) {
@@ -212,6 +224,11 @@ Answer Registry::add_hold(ClientId client, const proto::Request& request, Object
   } else {
     reply.bytes = object.backing->bytes;
     answer.fd = {object.backing, &object.backing->memory};
+  }
+  if (object.parts) {
+    reply.shape = object.parts->shape;
+    reply.ready = object.parts->ready->id();
+    reply.buffer = object.parts->buffer->id();
   }
   Hold& hold = clients_.at(client).holds.emplace(request.id, Hold{&object, client, reply.seat}).first->second;
   object.holds.push_back(&hold);
@@ -244,6 +261,7 @@ void Registry::release(Hold& hold, Leaving how) {
   give_up_name(hold);
   object.holds.erase(std::find(object.holds.begin(), object.holds.end(), &hold));
   if (object.is_event()) leave_event(hold, how);
+  if (hold.ring_buffer != nullptr) leave_role(hold, how);
   free_if_unused(object);
 }
 
@@ -283,7 +301,15 @@ void Registry::drop_name(Object& object) {
 void Registry::free_if_unused(Object& object) {
   if (object.in_use() || object.named || broken_.contains(&object)) return;
   if (object.is_event()) table_.free_slot(object.ref.slot);
+  const auto parts = std::move(object.parts);
   objects_.erase(object.id());
+  if (parts) let_go_of_parts(*parts);
+}
+
+void Registry::let_go_of(Object* object) {
+  if (object == nullptr) return;
+  --object->users;
+  free_if_unused(*object);
 }
 
 }  // namespace cuev::daemon

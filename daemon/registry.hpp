@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <boost/container/small_vector.hpp>
 #include <functional>
 #include <map>
@@ -23,7 +24,7 @@ struct Answer {
 };
 
 // The daemon's state: objects, their names, and who holds them. It knows nothing of sockets or CUDA.
-// A call that throws has changed nothing.
+// A call that throws has changed nothing. registry_channels.cpp has the part about channels.
 class Registry {
  public:
   static constexpr std::chrono::minutes kTokenLife{10};
@@ -65,21 +66,41 @@ class Registry {
 
  private:
   struct Hold;
+  struct Object;
+
+  // A channel keeps these alive.
+  struct ChannelParts {
+    proto::RingShape shape;
+    Object* ready;
+    Object* buffer;
+    std::array<Object*, proto::kMaxConsumers> done =
+        {};  // by place; each stays until another takes the place
+    bool had_producer = false;
+  };
+
+  // What channels have done with a buffer.
+  struct RingUse {
+    std::uint64_t channel = 0;  // the newest
+    std::vector<const Hold*> roles;
+    bool spoiled = false;
+  };
 
   struct Object {
     proto::EventRef ref;  // `generation` is the id of any object; the rest is for events
     std::string name;
     BackingPtr backing;
     boost::container::small_vector<Hold*, 1> holds;
-    std::uint32_t tokens = 0;
+    std::unique_ptr<ChannelParts> parts;
+    std::unique_ptr<RingUse> ring_use;
+    std::uint32_t users = 0;  // the tokens, channels, producers and consumers that keep it
     proto::Kind kind = proto::Kind::unknown;
     proto::Health ending = proto::Health::open;  // how the latest recorder to leave did so
     bool named = true;
     bool keep = false;
 
     [[nodiscard]] std::uint64_t id() const { return ref.generation; }
-    [[nodiscard]] bool in_use() const { return !holds.empty() || tokens > 0; }
-    [[nodiscard]] bool is_event() const { return kind != proto::Kind::buffer; }
+    [[nodiscard]] bool in_use() const { return !holds.empty() || users > 0; }
+    [[nodiscard]] bool is_event() const { return proto::noun(kind) == "event"; }
   };
 
   struct Hold {
@@ -89,6 +110,8 @@ class Registry {
     bool holds_name = true;
     bool set_keep = false;
     bool used_token = false;
+    bool produces = false;
+    Object* ring_buffer = nullptr;  // if the hold makes its client a channel's producer or consumer
   };
 
   enum class Leaving { closed, gone, cancelled };
@@ -112,9 +135,10 @@ class Registry {
     return {table_.table(), object.ref};
   }
   Object* find_by_name(std::string_view name);
-  Object* find_by_id(const proto::Request& request);
+  Object* find_by_id(std::uint64_t table, std::uint64_t id);
   std::string make_up_name(std::uint64_t id) const;
   void check_can_hold(ClientId client, const proto::Request& request) const;
+  Object& add_object(const proto::Request& request, BackingPtr backing);
   Answer add_hold(ClientId client, const proto::Request& request, Object& object);
   void give_up_name(Hold& hold);
   void release(Hold& hold, Leaving how);
@@ -127,7 +151,22 @@ class Registry {
   void drop_name(Object& object);
 
   void free_if_unused(Object& object);
+  void let_go_of(Object* object);
   bool quarantine_is_over(Quarantine& quarantine, Clock::time_point now) const;
+
+  Object& part(const proto::Request& request, std::uint64_t id, proto::Kind kind);
+  void check_can_back_a_channel(const Object& buffer) const;
+  std::unique_ptr<ChannelParts> find_parts(const proto::Request& request);
+  void adopt(const Object& channel, Object& event, std::string_view role);
+  void adopt_parts(Object& channel);
+  void let_go_of_parts(const ChannelParts& parts);
+  Object& channel_to_join(const proto::Request& request);
+  Answer add_role(ClientId client, const proto::Request& request, Object& event, Object& buffer);
+  Answer join_as_producer(ClientId client, const proto::Request& request);
+  Answer join_as_consumer(ClientId client, const proto::Request& request, BackingPtr backing);
+  static bool has_role(const Object& event);
+  void leave_role(const Hold& hold, Leaving how);
+  [[nodiscard]] bool is_spent(const Object& object) const;
 
   TableOwner& table_;
   Liveness alive_;

@@ -62,6 +62,10 @@ void Service::create(ClientId client, const Request& request) {
   if (auto existing = registry_.create_existing(client, request)) return send_(client, std::move(*existing));
 
   if (request.kind == Kind::counter) return finish_create(client, request, nullptr);
+  if (request.kind == Kind::channel) {
+    request.shape.check();
+    return finish_create(client, request, allocate_host_buffer(request.shape.control_bytes()));
+  }
   if (request.kind == Kind::ipc || !request.gpu.empty()) return create_on_gpu(client, request);
   finish_create(client, request, allocate_host_buffer(request.bytes));
 }

@@ -60,7 +60,8 @@ class EventState {
     return observe_ended();
   }
 
-  [[nodiscard]] bool broken() const { return health_of(status_->status.load()) == Health::broken; }
+  [[nodiscard]] Health health() const { return health_of(status_->status.load()); }
+  [[nodiscard]] bool broken() const { return health() == Health::broken; }
   [[nodiscard]] std::uint64_t issued() const { return issue_->issued.load(); }
   [[nodiscard]] std::uint64_t word_for(std::uint64_t ticket) const { return ref_.base + ticket; }
   [[nodiscard]] Culprit culprit() const;

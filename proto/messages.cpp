@@ -20,8 +20,17 @@ constexpr auto names_of() {
   if constexpr (std::is_same_v<Enum, Op>) {
     return std::array{"unknown", "hello", "create", "open", "close", "share", "remove"};
   } else {
-    return std::array{"unknown", "ipc", "counter", "buffer"};
+    return std::array{"unknown", "ipc", "counter", "buffer", "channel"};
   }
+}
+
+template <class Message, class Visit>
+void each_channel_field(Message& message, Visit visit) {
+  visit("slots", message.shape.slots);
+  visit("slot_bytes", message.shape.slot_bytes);
+  visit("metadata_bytes", message.shape.metadata_bytes);
+  visit("ready", message.ready);
+  visit("buffer", message.buffer);
 }
 
 template <class Visit>
@@ -40,6 +49,8 @@ void each_field(Request& message, Visit visit) {
   visit("table", message.table);
   visit("object", message.object);
   visit("token", message.token);
+  each_channel_field(message, visit);
+  visit("channel", message.channel);
   visit("hold", message.hold);
   visit("linger", message.linger);
   visit("cancel", message.cancel);
@@ -64,6 +75,8 @@ void each_field(Reply& message, Visit visit) {
   visit("slot", message.slot);
   visit("seat", message.seat);
   visit("base", message.base);
+  each_channel_field(message, visit);
+  visit("place", message.place);
   visit("token", message.token);
 }
 

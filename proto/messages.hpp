@@ -8,12 +8,19 @@
 #include <string>
 #include <string_view>
 
+#include "proto/ring.hpp"
+
 namespace cuev::proto {
 
 inline constexpr std::uint32_t kVersion = 1;
 
 enum class Op { unknown, hello, create, open, close, share, remove };
-enum class Kind : std::uint8_t { unknown, ipc, counter, buffer };
+enum class Kind : std::uint8_t { unknown, ipc, counter, buffer, channel };
+
+// What users call a kind. An open asks for one of these three.
+constexpr std::string_view noun(Kind kind) {
+  return kind == Kind::buffer ? "buffer" : kind == Kind::channel ? "channel" : "event";
+}
 
 struct Request {
   std::uint64_t id = 0;  // chosen by the client; also names the hold that a create or an open gives
@@ -21,7 +28,7 @@ struct Request {
   std::string program = {};  // hello
 
   std::optional<std::string> name = {};  // create, open, remove
-  Kind kind = Kind::unknown;             // create; in an open, `buffer`, or else any event
+  Kind kind = Kind::unknown;             // create; in an open, only its noun counts
   std::string gpu = {};                  // create
   std::uint64_t bytes = 0;               // create
   bool recorder = false;                 // create, open
@@ -32,6 +39,11 @@ struct Request {
   std::uint64_t table = 0;   // open without a name: the object's table,
   std::uint64_t object = 0;  // its id,
   std::uint64_t token = 0;   // and the token to use up, if any
+
+  RingShape shape = {};       // create a channel, from these objects of `table`:
+  std::uint64_t ready = 0;    // an event
+  std::uint64_t buffer = 0;   // and the slots' memory
+  std::uint64_t channel = 0;  // open: become its producer; create an event: become its consumer
 
   std::uint64_t hold = 0;  // share; close, which has no reply
   bool linger = false;     // close: give up the name now; a second close follows when GPU work has retired
@@ -58,6 +70,11 @@ struct Reply {
   std::uint32_t slot = 0;
   std::uint32_t seat = 0;
   std::uint64_t base = 0;
+
+  RingShape shape = {};  // of a channel
+  std::uint64_t ready = 0;
+  std::uint64_t buffer = 0;
+  std::uint32_t place = 0;  // of a new consumer
 
   std::uint64_t token = 0;  // share
 };

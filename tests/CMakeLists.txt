@@ -8,7 +8,8 @@ target_link_libraries(cuev_simulated_driver PRIVATE cuev_driver)
 
 add_executable(cuev-tests
   harness/allocations.cpp harness/daemon.cpp harness/lane.cpp harness/main.cpp harness/processes.cpp
-  suite/autostart_test.cpp suite/buffer_test.cpp suite/daemon_test.cpp suite/demo_test.cpp
+  suite/autostart_test.cpp suite/buffer_test.cpp suite/channel_ends_test.cpp suite/channel_test.cpp
+  suite/daemon_test.cpp suite/demo_test.cpp
   suite/departure_test.cpp suite/devices_test.cpp suite/event_pool_test.cpp suite/event_sharing_test.cpp
   suite/event_test.cpp suite/fork_test.cpp suite/interrupt_test.cpp suite/names_test.cpp suite/ordering_test.cpp
   suite/pinned_allocator_test.cpp suite/systemd_test.cpp suite/trace_test.cpp suite/waiting_test.cpp

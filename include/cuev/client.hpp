@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include <cuev/channel.hpp>
 #include <cuev/shared_buffer.hpp>
 #include <cuev/shared_event.hpp>
 
@@ -36,6 +37,14 @@ struct SharedEventOptions {
 struct BufferOptions {
   bool keep = false;      ///< Keep the buffer and its name until `remove`.
   bool exist_ok = false;  ///< If the name exists with the same size and place, open it.
+};
+
+/// Options of `create_channel`.
+struct ChannelOptions {
+  std::size_t slots = 4;              ///< How many messages can be under way.
+  std::size_t metadata_bytes = 1024;  ///< The most that one message can carry.
+  EventKind kind =
+      EventKind::counter;  ///< `ipc` events are on the buffer's GPU, else on `Device::current()`.
 };
 
 /// Options of `open_event`.
@@ -87,6 +96,23 @@ class CUEV_API Client {
 
   /// Opens the buffer behind a token. Throws `NotFound` at once if it has gone.
   [[nodiscard]] SharedBuffer open_buffer(const Token& token) const;
+
+  /// Creates a channel whose slots are in host memory, or on a GPU.
+  [[nodiscard]] Channel create_channel(OptionalName name, std::size_t slot_bytes, Host /*host*/,
+                                       ChannelOptions options = {}) const;
+  [[nodiscard]] Channel create_channel(OptionalName name, std::size_t slot_bytes, const Device& device,
+                                       ChannelOptions options = {}) const;
+
+  /// Creates a channel over an existing buffer, such as that of a channel whose ends have closed.
+  [[nodiscard]] Channel create_channel(OptionalName name, std::size_t slot_bytes,
+                                       std::shared_ptr<const SharedBuffer> buffer,
+                                       ChannelOptions options = {}) const;
+
+  /// Opens a channel, waiting for its name to appear. Throws `NotFound` if it does not.
+  [[nodiscard]] Channel open_channel(std::string_view name, Timeout timeout = default_timeout) const;
+
+  /// Opens the channel behind a token. Throws `NotFound` at once if it has gone.
+  [[nodiscard]] Channel open_channel(const Token& token) const;
 
   /// Frees a name, and ends `keep`. Processes that hold the object carry on with it.
   void remove(std::string_view name) const;

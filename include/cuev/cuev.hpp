@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cuev/channel.hpp>
 #include <cuev/client.hpp>
 #include <cuev/device.hpp>
 #include <cuev/errors.hpp>

@@ -19,7 +19,7 @@ class CUEV_API TimeoutError : public Error {
   using Error::Error;
 };
 
-/// A recorder died before the ticket completed.
+/// A recorder died before the ticket completed, or a channel lost its producer or its last consumer.
 class CUEV_API PeerLost : public Error {
  public:
   using Error::Error;
@@ -29,6 +29,12 @@ class CUEV_API PeerLost : public Error {
 class CUEV_API Closed : public Error {
  public:
   using Error::Error;
+};
+
+/// A channel's producer has closed it, and every message has been received.
+class CUEV_API EndOfStream : public Closed {
+ public:
+  using Closed::Closed;
 };
 
 /// The daemon cannot be reached, or has gone.

@@ -12,6 +12,7 @@ namespace cuev {
 
 namespace detail {
 class BufferHold;
+class ChannelHold;
 template <class Hold>
 class Handle;
 }  // namespace detail
@@ -47,6 +48,7 @@ class CUEV_API SharedBuffer {
 
  private:
   friend class Client;
+  friend class detail::ChannelHold;
   explicit SharedBuffer(std::shared_ptr<detail::BufferHold> hold);
 
   std::unique_ptr<detail::Handle<detail::BufferHold>> handle_;

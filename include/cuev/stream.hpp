@@ -25,4 +25,19 @@ struct Host {
 /// In place of a stream: the calling thread. In place of a device: host memory.
 inline constexpr Host host{};
 
+/// An argument that is either a stream or `cuev::host`.
+class StreamOrHost {
+ public:
+  constexpr StreamOrHost(Stream stream) : stream_(stream) {}
+  constexpr StreamOrHost(CUstream_st* handle) : stream_(handle) {}
+  constexpr StreamOrHost(Host /*host*/) : is_host_(true) {}
+
+  [[nodiscard]] constexpr bool is_host() const { return is_host_; }
+  [[nodiscard]] constexpr Stream stream() const { return stream_; }
+
+ private:
+  Stream stream_;
+  bool is_host_ = false;
+};
+
 }  // namespace cuev

@@ -22,6 +22,7 @@ class [[nodiscard]] Subscription {
   void cancel() noexcept { callback_.reset(); }
 
  private:
+  friend class Channel;
   friend class SharedEvent;
   friend CUEV_API Subscription on_trace(std::function<void(const TraceEntry&)> callback);
   explicit Subscription(std::shared_ptr<void> callback) : callback_(std::move(callback)) {}

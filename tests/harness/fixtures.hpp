@@ -55,6 +55,13 @@ class ModeTest : public DaemonTest, public testing::WithParamInterface<Mode> {
                                    : client.create_counter(name, options);
   }
 
+  Channel create_channel(std::size_t slots) {
+    const ChannelOptions options{.slots = slots,
+                                 .kind = GetParam() == Mode::Ipc ? EventKind::ipc : EventKind::counter};
+    return on_gpu() ? client.create_channel("channel", 100, Device::ordinal(0), options)
+                    : client.create_channel("channel", 100, host, options);
+  }
+
   SharedBuffer create_memory(std::size_t bytes = 4096) {
     return on_gpu() ? client.create_buffer("memory", bytes, Device::ordinal(0))
                     : client.create_buffer("memory", bytes, host);

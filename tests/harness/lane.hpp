@@ -15,6 +15,7 @@ class Lane {
   explicit Lane(std::optional<int> gpu);
 
   [[nodiscard]] CUstream stream() const { return stream_ ? stream_->get() : nullptr; }
+  [[nodiscard]] StreamOrHost where() const { return stream_ ? StreamOrHost(stream()) : host; }
 
   Ticket record(const SharedEvent& event) const;
   void block(const SharedEvent& event, Ticket ticket) const;

@@ -56,12 +56,12 @@ Settings choose_settings(const Arguments& arguments) {
   return settings;
 }
 
-// Once a producer holds its event, the event tells of its end. This catches one that failed before that.
-void check_started(std::vector<support::ChildProcess>& producers, const std::vector<Route>& routes,
-                   Consumer& consumer) {
+// Once a producer has joined, its channel tells of its end. This catches one that failed before that.
+void check_started(std::vector<support::ChildProcess>& producers, const std::vector<Channel>& routes,
+                   Collector& collector) {
   for (std::size_t i = 0; i < producers.size(); ++i) {
-    if (producers[i].wait(support::Deadline(0s)) && routes[i].ready.issued() == Ticket{0}) {
-      consumer.fail(std::make_exception_ptr(Error("a producer failed to start")));
+    if (producers[i].wait(support::Deadline(0s)) && routes[i].published() == Ticket{0}) {
+      collector.fail(std::make_exception_ptr(Error("a producer failed to start")));
     }
   }
 }
@@ -86,10 +86,10 @@ int run(const Arguments& arguments) {
   // None of this starts CUDA, so the producers can still be forked.
   const auto client = Client::connect();
   const auto next_file = client.create_buffer(std::nullopt, sizeof(std::atomic<std::size_t>), host);
-  std::vector<Route> routes;
+  std::vector<Channel> routes;
   std::vector<support::ChildProcess> producers;
   for (int i = 0; i < arguments.producers; ++i) {
-    routes.push_back(Route::create(client, settings, i));
+    routes.push_back(create_route(client, settings, i));
     producers.emplace_back([&] {
       produce(settings, i, listing.sources, *static_cast<std::atomic<std::size_t>*>(next_file.data()),
               arguments.kill_producer && i == 0);
@@ -97,12 +97,12 @@ int run(const Arguments& arguments) {
     });
   }
 
-  Consumer consumer(client, settings, routes);
+  Collector collector(client, settings, routes);
   Progress progress;
   while (!progress.failure && progress.routes_finished < routes.size()) {
     show_progress(progress, listing.sources.size());
-    check_started(producers, routes, consumer);
-    progress = consumer.wait(100ms);
+    check_started(producers, routes, collector);
+    progress = collector.wait(100ms);
   }
   clear_progress();
   const bool all_read = print_files(listing, progress);

@@ -8,8 +8,8 @@
 namespace cuev::demo {
 
 // Sends files until none is left. `next_file` is in memory that all producers share.
-// With `crash`, the process kills itself straight after recording its first piece.
-void produce(const Settings& settings, int producer, const std::vector<Source>& sources,
+// With `crash`, the process kills itself straight after publishing its first piece.
+void produce(const Settings& settings, int index, const std::vector<Source>& sources,
              std::atomic<std::size_t>& next_file, bool crash);
 
 }  // namespace cuev::demo

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tools/demo/consumer.hpp"
+#include "tools/demo/collector.hpp"
 #include "tools/demo/sources.hpp"
 
 namespace cuev::demo {

@@ -8,32 +8,20 @@
 namespace cuev::demo {
 namespace {
 
-std::string name(const Settings& settings, int producer, const char* part) {
-  return support::concat(settings.prefix, producer, '/', part);
-}
-
-SharedEvent create_event(const Client& client, const Settings& settings, const std::string& name) {
-  const bool ipc = settings.gpu && settings.kind == EventKind::ipc;
-  return ipc ? client.create_event(name, *settings.gpu) : client.create_counter(name);
+std::string name(const Settings& settings, int producer) {
+  return support::concat(settings.prefix, producer);
 }
 
 }  // namespace
 
-Route Route::create(const Client& client, const Settings& settings, int producer) {
-  const std::string slots = name(settings, producer, "slots");
-  return {create_event(client, settings, name(settings, producer, "ready")),
-          create_event(client, settings, name(settings, producer, "free")),
-          settings.gpu ? client.create_buffer(slots, kSlots * kPieceBytes, *settings.gpu)
-                       : client.create_buffer(slots, kSlots * kPieceBytes, host),
-          client.create_buffer(name(settings, producer, "labels"), kSlots * sizeof(Label), host)};
+Channel create_route(const Client& client, const Settings& settings, int producer) {
+  const ChannelOptions options{.slots = kSlots, .metadata_bytes = sizeof(Label), .kind = settings.kind};
+  return settings.gpu ? client.create_channel(name(settings, producer), kPieceBytes, *settings.gpu, options)
+                      : client.create_channel(name(settings, producer), kPieceBytes, host, options);
 }
 
-// Opening `ready` as a recorder makes the producer's death known even before its first record.
-Route Route::open_as_producer(const Client& client, const Settings& settings, int producer) {
-  return {client.open_event(name(settings, producer, "ready"), {.recorder = true}),
-          client.open_event(name(settings, producer, "free")),
-          client.open_buffer(name(settings, producer, "slots")),
-          client.open_buffer(name(settings, producer, "labels"))};
+Channel open_route(const Client& client, const Settings& settings, int producer) {
+  return client.open_channel(name(settings, producer));
 }
 
 Mover::Mover(const Client& client, const Settings& settings)
@@ -43,27 +31,20 @@ Mover::Mover(const Client& client, const Settings& settings)
   staging_.pin();
 }
 
-void Mover::upload(std::byte* to, const std::byte* from, std::size_t bytes) const {
+void Mover::upload(void* to, const void* from, std::size_t bytes) const {
   if (stream_) return stream_->upload(to, from, bytes);
   std::memcpy(to, from, bytes);
 }
 
-void Mover::download(std::byte* to, const std::byte* from, std::size_t bytes) const {
+void Mover::download(void* to, const void* from, std::size_t bytes) const {
   if (stream_) return stream_->download(to, from, bytes);
   std::memcpy(to, from, bytes);
 }
 
-void Mover::record(const SharedEvent& event) const {
-  if (stream_) {
-    event.record(stream_->get());
-  } else {
-    event.record(host);
-  }
-}
-
-void Mover::block(const SharedEvent& event, Ticket ticket) const {
-  if (stream_) return event.block(stream_->get(), ticket);
-  event.synchronize(ticket);
+void Mover::finish() const {
+  if (!stream_) return;
+  finished_.record(stream_->get());
+  finished_.synchronize();
 }
 
 }  // namespace cuev::demo

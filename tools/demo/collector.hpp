@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <deque>
 #include <latch>
 #include <map>
 #include <mutex>
@@ -29,18 +30,18 @@ struct Progress {
 
 // Empties every route, each on a thread and a stream of its own. After a failure a stream may be stuck for
 // good, so the process must then end without destroying this.
-class Consumer {
+class Collector {
  public:
-  Consumer(const Client& client, const Settings& settings, const std::vector<Route>& routes);
+  Collector(const Client& client, const Settings& settings, const std::vector<Channel>& routes);
 
   // Waits up to `most` for the end or a failure, and returns how things stand.
   Progress wait(std::chrono::milliseconds most);
   void fail(const std::exception_ptr& failure);
 
  private:
-  void consume(const Client& client, const Settings& settings, const Route& route);
-  void time_hand_offs(const Mover& mover, const Route& route);
-  void receive_files(const Mover& mover, const Route& route);
+  void consume(const Client& client, const Settings& settings, const Channel& route);
+  void time_hand_offs(const Mover& mover, const Consumer& consumer, std::deque<Message>& held);
+  void receive_files(const Mover& mover, const Channel& route, const Consumer& consumer);
 
   std::size_t route_count_;
   std::mutex mutex_;

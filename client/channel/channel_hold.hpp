@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cuev/shared_buffer.hpp>
+
+#include "client/event_hold.hpp"
+#include "proto/ring.hpp"
+
+namespace cuev::detail {
+
+// What a channel's objects in this process share. The daemon's hold ends with the last of them.
+class OpenChannel {
+ public:
+  OpenChannel(const Grant& grant, std::shared_ptr<const SharedBuffer> buffer);
+  OpenChannel(const OpenChannel&) = delete;
+  OpenChannel& operator=(const OpenChannel&) = delete;
+  ~OpenChannel();
+
+  [[nodiscard]] const proto::Ring& ring() const { return ring_; }
+  [[nodiscard]] const std::shared_ptr<const SharedBuffer>& buffer() const { return buffer_; }
+  [[nodiscard]] std::size_t offset_of(std::uint32_t slot) const { return slot * stride_; }
+  [[nodiscard]] void* data_of(std::uint32_t slot) const {
+    return static_cast<std::byte*>(buffer_->data()) + offset_of(slot);
+  }
+
+  [[nodiscard]] std::shared_ptr<EventHold> open_event(std::uint64_t id, Timeout timeout = {}) const;
+  [[nodiscard]] std::shared_ptr<EventHold> open_ready() const { return open_event(granted_.ready); }
+
+  // Sends an open or a create that makes this process the producer or a consumer.
+  [[nodiscard]] Grant join(proto::Request request) const;
+
+  // Such as `channel "batches"`.
+  [[nodiscard]] std::string describe() const;
+
+  // Whether this is a forked child's copy, whose locks and holds are the parent's.
+  [[nodiscard]] bool inherited() const { return depth_ != fork_depth.load(std::memory_order_relaxed); }
+  void require_ours(const char* role) const {
+    if (inherited()) throw_inherited(role);
+  }
+
+  [[nodiscard]] PeerLost producer_lost(const EventHold& ready, std::uint64_t ticket,
+                                       proto::Health health) const;
+
+  // Says why a message that has not completed never will.
+  [[noreturn]] void throw_ended(const EventHold& ready, std::uint64_t ticket, proto::Health health) const;
+
+ private:
+  [[noreturn]] void throw_inherited(const char* role) const;
+
+  std::shared_ptr<const Endpoint> endpoint_;
+  std::shared_ptr<Session> session_;
+  proto::Reply granted_;
+  proto::Ring ring_;
+  std::size_t stride_;
+  std::shared_ptr<const SharedBuffer> buffer_;
+  std::uint32_t depth_ = fork_depth;
+};
+
+// Closes an event's hold at the end of its scope. Dropping the pointer alone would leave it open.
+class OwnedEvent {
+ public:
+  explicit OwnedEvent(std::shared_ptr<EventHold> hold) : hold_(std::move(hold)) {}
+  OwnedEvent(const OwnedEvent&) = delete;
+  OwnedEvent& operator=(const OwnedEvent&) = delete;
+  ~OwnedEvent() { hold_->close(); }
+
+  EventHold& operator*() const { return *hold_; }
+  EventHold* operator->() const { return hold_.get(); }
+
+ private:
+  std::shared_ptr<EventHold> hold_;
+};
+
+// What a `Channel` points to.
+class ChannelHold : public Hold {
+ public:
+  // Opens the buffer, unless this process has it already.
+  static std::shared_ptr<ChannelHold> make(const Grant& grant,
+                                           std::shared_ptr<const SharedBuffer> buffer = {});
+  ChannelHold(const Grant& grant, std::shared_ptr<const OpenChannel> channel);
+
+  [[nodiscard]] const proto::RingShape& shape() const { return granted().shape; }
+  [[nodiscard]] EventHold& ready() const { return *ready_; }
+  [[nodiscard]] std::shared_ptr<const OpenChannel> open() const;
+
+  void close() noexcept;
+  void close_inherited() noexcept { mark_closed(); }
+
+ private:
+  OwnedEvent ready_;
+  mutable std::mutex mutex_;
+  std::shared_ptr<const OpenChannel> channel_;
+};
+
+}  // namespace cuev::detail

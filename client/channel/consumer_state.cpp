@@ -1,0 +1,141 @@
+#include "client/channel/consumer_state.hpp"
+
+#include "support/text.hpp"
+
+namespace cuev::detail {
+
+using namespace std::chrono_literals;
+using support::concat;
+
+ConsumerState::ConsumerState(std::shared_ptr<const OpenChannel> channel)
+    : channel_(std::move(channel)),
+      ready_(channel_->open_ready()),
+      done_(join()),
+      recorder_(*done_),
+      entries_(channel_->ring().shape().slots) {}
+
+std::shared_ptr<EventHold> ConsumerState::join() {
+  const auto gpu = ready_->device();
+  const Grant grant = channel_->join({.op = proto::Op::create,
+                                      .kind = gpu ? proto::Kind::ipc : proto::Kind::counter,
+                                      .gpu = gpu ? gpu->uuid() : ""});
+  const proto::Reply& reply = grant.response.reply;
+  channel_->ring().enter(reply.place, reply.object);
+  // The daemon gives the place to nobody else while this hold lasts.
+  next_ = channel_->ring().settle(reply.place, reply.object, ready_->issued()).value_or(1);
+  return EventHold::make(grant);
+}
+
+// Queues the stream's wait if it has.
+bool ConsumerState::has_come(StreamOrHost stream) {
+  if (!stream.is_host()) ready_->check_stream(stream.stream().get());
+  if (known_complete_ >= next_) return true;
+  const proto::Progress progress = ready_->observe();
+  known_complete_ = progress.completed;
+  if (known_complete_ >= next_) return true;
+  if (progress.health != proto::Health::open) channel_->throw_ended(*ready_, next_, progress.health);
+  if (stream.is_host() || ready_->issued() < next_) return false;
+  try {
+    ready_->block(stream.stream().get(), next_, {0s, WaitPolicy::spin});
+  } catch (const PeerLost&) {
+    throw channel_->producer_lost(*ready_, next_, proto::Health::broken);
+  }
+  return true;
+}
+
+std::optional<Message> ConsumerState::take(StreamOrHost stream, std::uint64_t& wanted) {
+  channel_->require_ours("consumer");
+  const std::lock_guard lock(mutex_);
+  if (ready_->closed())
+    throw Closed(concat("this consumer of ", channel_->describe(), " is closed; join again"));
+  recorder_.check();
+  wanted = next_;
+  if (!has_come(stream)) return std::nullopt;
+
+  const proto::RingShape& shape = channel_->ring().shape();
+  proto::Label& shared = channel_->ring().label(next_);
+  const proto::Label label = shared;
+  if (label.slot >= shape.slots || label.bytes > shape.slot_bytes ||
+      label.metadata_bytes > shape.metadata_bytes) {
+    throw Error(
+        concat("message ", next_, " of ", channel_->describe(), " is damaged; look for a stray write"));
+  }
+  entry_of(next_).received_on = RememberedStream(stream);
+  Message message;
+  message.consumer_ = shared_from_this();
+  message.ticket_ = Ticket{next_++};
+  message.bytes_ = label.bytes;
+  message.metadata_ = {proto::Ring::metadata(shared), label.metadata_bytes};
+  message.index_ = label.slot;
+  ++held_;
+  return message;
+}
+
+Message ConsumerState::receive(StreamOrHost stream, Timeout timeout) {
+  Pacer pacer(timeout, WaitPolicy::sleep);
+  for (bool in_time = true;;) {
+    std::uint64_t wanted = 0;
+    if (auto message = take(stream, wanted)) return std::move(*message);
+    if (!in_time) {
+      const char* reason =
+          ready_->issued() < wanted ? "it is not published" : "the producer's stream has not reached it";
+      throw TimeoutError(concat("timed out after ", support::seconds(pacer.timeout()),
+                                " s waiting for message ", wanted, " of ", channel_->describe(), ": ", reason,
+                                "; check the producer and the other consumers, or allow longer"));
+    }
+    in_time = ready_->wait_quietly(
+        wanted, stream.is_host() ? EventHold::Stage::completed : EventHold::Stage::issued, pacer);
+  }
+}
+
+std::optional<Message> ConsumerState::try_receive(StreamOrHost stream) {
+  std::uint64_t wanted = 0;
+  auto message = take(stream, wanted);
+  if (!message) ready_->require_daemon();
+  return message;
+}
+
+void ConsumerState::release_locked(std::uint64_t ticket, StreamOrHost stream) {
+  if (ticket != released_ + 1) {
+    entry_of(ticket).mark = recorder_.put_off(stream);
+    entry_of(ticket).put_off = true;
+    return;
+  }
+  recorder_.record(stream);
+  recorder_.keeping_failure([&] {
+    for (++released_; std::exchange(entry_of(released_ + 1).put_off, false); ++released_) {
+      recorder_.record(std::exchange(entry_of(released_ + 1).mark, nullptr));
+    }
+  });
+}
+
+void ConsumerState::release(std::uint64_t ticket, StreamOrHost stream) {
+  channel_->require_ours("consumer");
+  const std::lock_guard lock(mutex_);
+  recorder_.check();
+  release_locked(ticket, stream);
+  --held_;
+  leave_if_finished();
+}
+
+void ConsumerState::release_where_received(std::uint64_t ticket) noexcept {
+  const std::lock_guard lock(mutex_);
+  recorder_.keeping_failure([&] {
+    entry_of(ticket).received_on.use([&](StreamOrHost stream) { release_locked(ticket, stream); });
+  });
+  --held_;
+  leave_if_finished();
+}
+
+void ConsumerState::close() noexcept {
+  const std::lock_guard lock(mutex_);
+  ready_->close();
+  leave_if_finished();
+}
+
+// The event's close is itself put off until its records have completed.
+void ConsumerState::leave_if_finished() noexcept {
+  if (held_ == 0 && ready_->closed()) done_->close();
+}
+
+}  // namespace cuev::detail

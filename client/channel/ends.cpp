@@ -1,0 +1,148 @@
+// The public faces of a producer and a consumer.
+#include <cuev/channel.hpp>
+
+#include "client/channel/consumer_state.hpp"
+#include "client/channel/producer_state.hpp"
+
+namespace cuev {
+namespace {
+
+template <class State>
+State& usable(const std::shared_ptr<State>& state, const char* otherwise) {
+  if (!state) throw Closed(otherwise);
+  return *state;
+}
+
+constexpr const char* kMovedFrom = "this object has been moved from; use the one that it was moved to";
+
+// A forked child must touch neither the parent's locks nor its holds, so there the state is kept for good.
+template <class State>
+bool is_ours(const std::shared_ptr<State>& state) noexcept {
+  if (!state) return false;
+  if (!state->channel().inherited()) return true;
+  [[maybe_unused]] static thread_local const void* kept = nullptr;
+  kept = new (std::nothrow) std::shared_ptr<State>(state);
+  return false;
+}
+
+}  // namespace
+
+Slot::Slot(std::shared_ptr<detail::ProducerState> producer, std::uint32_t index)
+    : producer_(std::move(producer)), index_(index) {}
+
+Slot& Slot::operator=(Slot&& other) noexcept {
+  Slot old(std::move(other));
+  std::swap(producer_, old.producer_);
+  std::swap(index_, old.index_);
+  return *this;
+}
+
+Slot::~Slot() {
+  if (is_ours(producer_)) producer_->drop(index_);
+}
+
+detail::ProducerState& Slot::producer() const {
+  return usable(producer_, "this slot has been published or moved from; acquire another");
+}
+
+void* Slot::data() const { return producer().channel().data_of(index_); }
+
+std::size_t Slot::size() const { return producer().channel().ring().shape().slot_bytes; }
+
+std::size_t Slot::offset() const { return producer().channel().offset_of(index_); }
+
+void Slot::publish(StreamOrHost stream, std::size_t bytes, std::span<const std::byte> metadata) {
+  producer().publish(index_, stream, bytes, metadata);
+  producer_.reset();
+}
+
+Message& Message::operator=(Message&& other) noexcept {
+  Message old(std::move(other));
+  std::swap(consumer_, old.consumer_);
+  std::swap(ticket_, old.ticket_);
+  bytes_ = old.bytes_;
+  metadata_ = old.metadata_;
+  index_ = old.index_;
+  return *this;
+}
+
+Message::~Message() {
+  if (is_ours(consumer_)) consumer_->release_where_received(ticket_.value());
+}
+
+detail::ConsumerState& Message::consumer() const {
+  return usable(consumer_, "this message has been released or moved from; copy what is needed before that");
+}
+
+const void* Message::data() const { return consumer().channel().data_of(index_); }
+
+std::size_t Message::offset() const { return consumer().channel().offset_of(index_); }
+
+std::span<const std::byte> Message::metadata() const {
+  static_cast<void>(consumer());
+  return metadata_;
+}
+
+void Message::release(StreamOrHost stream) {
+  consumer().release(ticket_.value(), stream);
+  consumer_.reset();
+}
+
+Producer::Producer(std::shared_ptr<detail::ProducerState> state)
+    : state_(std::move(state)), exceptions_at_start_(std::uncaught_exceptions()) {}
+
+Producer& Producer::operator=(Producer&& other) noexcept {
+  Producer old(std::move(other));
+  std::swap(state_, old.state_);
+  std::swap(exceptions_at_start_, old.exceptions_at_start_);
+  return *this;
+}
+
+Producer::~Producer() {
+  if (is_ours(state_)) state_->close(std::uncaught_exceptions() <= exceptions_at_start_);
+}
+
+Slot Producer::acquire(StreamOrHost stream, Timeout timeout) const {
+  return {state_, usable(state_, kMovedFrom).acquire(stream, timeout)};
+}
+
+std::optional<Slot> Producer::try_acquire(StreamOrHost stream) const {
+  const auto index = usable(state_, kMovedFrom).try_acquire(stream);
+  return index ? std::optional(Slot(state_, *index)) : std::nullopt;
+}
+
+void Producer::wait_for_consumers(std::size_t count, Timeout timeout) const {
+  usable(state_, kMovedFrom).wait_for_consumers(count, timeout);
+}
+
+void Producer::close() noexcept {
+  if (is_ours(state_)) state_->close(true);
+}
+
+void Producer::abandon() noexcept {
+  if (is_ours(state_)) state_->close(false);
+}
+
+Consumer::Consumer(std::shared_ptr<detail::ConsumerState> state) : state_(std::move(state)) {}
+
+Consumer& Consumer::operator=(Consumer&& other) noexcept {
+  Consumer old(std::move(other));
+  std::swap(state_, old.state_);
+  return *this;
+}
+
+Consumer::~Consumer() { close(); }
+
+Message Consumer::receive(StreamOrHost stream, Timeout timeout) const {
+  return usable(state_, kMovedFrom).receive(stream, timeout);
+}
+
+std::optional<Message> Consumer::try_receive(StreamOrHost stream) const {
+  return usable(state_, kMovedFrom).try_receive(stream);
+}
+
+void Consumer::close() noexcept {
+  if (is_ours(state_)) state_->close();
+}
+
+}  // namespace cuev

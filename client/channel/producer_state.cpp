@@ -1,0 +1,212 @@
+#include "client/channel/producer_state.hpp"
+
+#include "support/text.hpp"
+
+namespace cuev::detail {
+
+using namespace std::chrono_literals;
+using support::concat;
+
+ProducerState::ProducerState(std::shared_ptr<const OpenChannel> channel)
+    : channel_(std::move(channel)),
+      ready_(EventHold::make(channel_->join({.op = proto::Op::open}))),
+      recorder_(*ready_),
+      entries_(channel_->ring().shape().slots),
+      free_(entries_.size()),
+      acquired_(entries_.size()) {
+  for (std::uint32_t index = 0; index < entries_.size(); ++index) free_.push_back(index);
+}
+
+void ProducerState::require_open() const {
+  if (ready_->closed())
+    throw Closed(concat("the producer of ", channel_->describe(), " is closed; create a new channel"));
+  recorder_.check();
+}
+
+ProducerState::Lock ProducerState::lock_up_to_date(Timeout timeout) {
+  channel_->require_ours("producer");
+  Lock lock(mutex_);
+  for (require_open(); roster_.joins != channel_->ring().header().joins; require_open()) {
+    const Roster known = roster_;
+    lock.unlock();
+    Roster fresh = known.refreshed(*channel_, *ready_, timeout);
+    lock.lock();
+    if (!ready_->closed() && roster_.joins == known.joins) roster_ = std::move(fresh);
+  }
+  roster_.drop_leavers();
+  return lock;
+}
+
+ProducerState::Obstacle ProducerState::find_obstacle(const Entry& entry, bool on_host) {
+  const std::uint64_t message = entry.ticket;
+  if (message != 0 && roster_.joins == 0) return {"no consumer has joined, and the first gets every message"};
+  for (const auto& reader : roster_.readers) {
+    if (reader->finished >= message) continue;
+    reader->finished = reader->first - 1 + reader->done->completed();
+    if (reader->finished >= message) continue;
+    if (on_host || reader->done->issued() < reader->done_ticket(message))
+      return {"a consumer still has its message", reader, message};
+  }
+  // A consumer may have joined after the slot's last message, or released it without reading.
+  if (known_complete_ < message) known_complete_ = ready_->completed();
+  const bool being_written = known_complete_ < message || (entry.mark && !entry.mark->query());
+  return {on_host && being_written ? "a stream of the producer is still writing to it" : nullptr};
+}
+
+// All of these have been issued, so the thread does not wait.
+void ProducerState::order_after_last_use(const Entry& entry, Stream stream) {
+  const Pacer at_once(0s, WaitPolicy::spin);
+  for (const auto& reader : roster_.readers) {
+    if (reader->finished >= entry.ticket) continue;
+    try {
+      reader->done->block(stream.get(), reader->done_ticket(entry.ticket), at_once);
+    } catch (const PeerLost&) {
+      continue;
+    }
+  }
+  if (known_complete_ < entry.ticket) ready_->block(stream.get(), entry.ticket, at_once);
+  if (entry.mark) entry.mark->block(stream);
+}
+
+std::optional<std::uint32_t> ProducerState::take(StreamOrHost stream, Timeout timeout, Obstacle& obstacle) {
+  const Lock lock = lock_up_to_date(timeout);
+  if (roster_.joins != 0 && roster_.readers.empty()) roster_.throw_deserted(*channel_);
+  obstacle = free_.empty() ? Obstacle{"the producer itself holds every slot"}
+                           : find_obstacle(entries_[free_.front()], stream.is_host());
+  if (obstacle.reason != nullptr) return std::nullopt;
+
+  const std::uint32_t index = free_.front();
+  Entry& entry = entries_[index];
+  if (!stream.is_host()) {
+    ready_->check_stream(stream.stream().get());
+    order_after_last_use(entry, stream.stream());
+  }
+  entry.acquired_on = RememberedStream(stream);
+  entry.mark = nullptr;
+  free_.pop_front();
+  acquired_.push_back(index);
+  return index;
+}
+
+// It may return early. Whatever has changed, the next `take` finds it.
+void ProducerState::wait_out(const Obstacle& obstacle, bool on_host, Pacer& pacer) const {
+  if (!obstacle.reader) {
+    ready_->require_daemon();
+    return pacer.nap();
+  }
+  const Reader& reader = *obstacle.reader;
+  reader.done->wait_quietly(reader.done_ticket(obstacle.message),
+                            on_host ? EventHold::Stage::completed : EventHold::Stage::issued, pacer);
+}
+
+std::uint32_t ProducerState::acquire(StreamOrHost stream, Timeout timeout) {
+  Pacer pacer(timeout, WaitPolicy::sleep);
+  for (bool in_time = true;; in_time = pacer.advance()) {
+    Obstacle obstacle;
+    if (const auto index = take(stream, timeout, obstacle)) return *index;
+    if (!in_time) {
+      throw TimeoutError(concat("timed out after ", support::seconds(pacer.timeout()),
+                                " s waiting for a slot of ", channel_->describe(), ": ", obstacle.reason,
+                                "; check that, or allow longer"));
+    }
+    wait_out(obstacle, stream.is_host(), pacer);
+  }
+}
+
+std::optional<std::uint32_t> ProducerState::try_acquire(StreamOrHost stream) {
+  Obstacle obstacle;
+  const auto index = take(stream, {}, obstacle);
+  if (!index) ready_->require_daemon();
+  return index;
+}
+
+// The label is free. Of its last ticket and the `slots` after it, two have shared a slot, and so every
+// consumer has released the earlier of them.
+template <class Point>
+void ProducerState::send_first(const Point& point, std::size_t bytes, std::span<const std::byte> metadata) {
+  const std::uint32_t index = acquired_.front();
+  proto::Label& label = channel_->ring().label(sent_ + 1);
+  label = {bytes, index, static_cast<std::uint32_t>(metadata.size())};
+  std::copy(metadata.begin(), metadata.end(), proto::Ring::metadata(label));
+  recorder_.record(point);
+  entries_[index].ticket = ++sent_;
+  acquired_.pop_front();
+  free_.push_back(index);
+}
+
+void ProducerState::send_put_off() noexcept {
+  recorder_.keeping_failure([&] {
+    while (!acquired_.empty() && entries_[acquired_.front()].put_off) {
+      Entry& entry = entries_[acquired_.front()];
+      entry.put_off = false;
+      send_first(std::exchange(entry.mark, nullptr), entry.bytes, entry.metadata);
+    }
+  });
+}
+
+void ProducerState::publish(std::uint32_t index, StreamOrHost stream, std::size_t bytes,
+                            std::span<const std::byte> metadata) {
+  channel_->require_ours("producer");
+  const proto::RingShape& shape = channel_->ring().shape();
+  if (bytes > shape.slot_bytes || metadata.size() > shape.metadata_bytes) {
+    throw InvalidArgument(concat(bytes, " bytes with ", metadata.size(), " of metadata do not fit ",
+                                 channel_->describe(), ", which has slot_bytes ", shape.slot_bytes,
+                                 " and metadata_bytes ", shape.metadata_bytes, "; move to a larger channel"));
+  }
+  const Lock lock(mutex_);
+  require_open();
+  if (acquired_.front() == index) {
+    send_first(stream, bytes, metadata);
+    return send_put_off();
+  }
+  Entry& entry = entries_[index];
+  entry.metadata.assign(metadata.begin(), metadata.end());
+  entry.mark = recorder_.put_off(stream);
+  entry.bytes = bytes;
+  entry.put_off = true;
+}
+
+void ProducerState::drop(std::uint32_t index) noexcept {
+  const Lock lock(mutex_);
+  if (ready_->closed()) return;
+  Entry& entry = entries_[index];
+  recorder_.keeping_failure(
+      [&] { entry.acquired_on.use([&](StreamOrHost stream) { entry.mark = mark(stream); }); });
+  acquired_.erase(std::find(acquired_.begin(), acquired_.end(), index));
+  free_.push_front(index);
+  send_put_off();
+}
+
+void ProducerState::wait_for_consumers(std::size_t count, Timeout timeout) {
+  if (count > proto::kMaxConsumers) {
+    throw InvalidArgument(
+        concat(channel_->describe(), " can have ", proto::kMaxConsumers, " consumers, not ", count));
+  }
+  for (Pacer pacer(timeout, WaitPolicy::sleep);; pacer.nap()) {
+    const bool in_time = pacer.advance();
+    Lock lock = lock_up_to_date(timeout);
+    const std::size_t present = roster_.readers.size();
+    lock.unlock();
+    if (present >= count) return;
+    ready_->require_daemon();
+    if (!in_time) {
+      throw TimeoutError(concat("timed out after ", support::seconds(pacer.timeout()), " s with ", present,
+                                " of ", count, " consumers on ", channel_->describe(),
+                                "; check the others, or allow longer"));
+    }
+  }
+}
+
+void ProducerState::close(bool finished) noexcept {
+  const Lock lock(mutex_);
+  if (ready_->closed()) return;
+  const auto is_held = [&](std::uint32_t index) { return !entries_[index].put_off; };
+  acquired_.erase(std::remove_if(acquired_.begin(), acquired_.end(), is_held), acquired_.end());
+  send_put_off();
+  if (finished && !recorder_.failed()) channel_->ring().header().finished = 1;
+  ready_->close();
+  for (const auto& reader : roster_.readers) reader->done->close();  // which ends another thread's acquire
+  roster_.readers.clear();
+}
+
+}  // namespace cuev::detail

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <boost/circular_buffer.hpp>
+#include <span>
+
+#include "client/channel/recorder.hpp"
+#include "client/channel/roster.hpp"
+
+namespace cuev::detail {
+
+// A producer and its slots. The mutex is never held across a wait, so a publish or a destructor never waits
+// for another thread's acquire.
+class ProducerState {
+ public:
+  explicit ProducerState(std::shared_ptr<const OpenChannel> channel);
+
+  [[nodiscard]] const OpenChannel& channel() const { return *channel_; }
+
+  std::uint32_t acquire(StreamOrHost stream, Timeout timeout);
+  std::optional<std::uint32_t> try_acquire(StreamOrHost stream);
+  void publish(std::uint32_t index, StreamOrHost stream, std::size_t bytes,
+               std::span<const std::byte> metadata);
+  void drop(std::uint32_t index) noexcept;
+
+  void wait_for_consumers(std::size_t count, Timeout timeout);
+  void close(bool finished) noexcept;
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  struct Entry {
+    std::uint64_t ticket = 0;  // of the last message in this slot
+    RememberedStream acquired_on;
+    Mark mark;  // after the writes of a publish that is put off, or of a dropped turn
+
+    bool put_off = false;
+    std::size_t bytes = 0;
+    std::vector<std::byte> metadata;
+  };
+
+  // What keeps the next slot from being taken.
+  struct Obstacle {
+    const char* reason = nullptr;
+    std::shared_ptr<Reader> reader = {};
+    std::uint64_t message = 0;
+  };
+
+  Lock lock_up_to_date(Timeout timeout);
+  void require_open() const;
+  std::optional<std::uint32_t> take(StreamOrHost stream, Timeout timeout, Obstacle& obstacle);
+  Obstacle find_obstacle(const Entry& entry, bool on_host);
+  void order_after_last_use(const Entry& entry, Stream stream);
+  void wait_out(const Obstacle& obstacle, bool on_host, Pacer& pacer) const;
+  template <class Point>
+  void send_first(const Point& point, std::size_t bytes, std::span<const std::byte> metadata);
+  void send_put_off() noexcept;
+
+  std::shared_ptr<const OpenChannel> channel_;
+  OwnedEvent ready_;
+
+  std::mutex mutex_;
+  Recorder recorder_;
+  Roster roster_;
+  std::vector<Entry> entries_;
+  boost::circular_buffer<std::uint32_t> free_;  // dropped ones, then the oldest message first
+  boost::circular_buffer<std::uint32_t> acquired_;
+  std::uint64_t sent_ = 0;
+  std::uint64_t known_complete_ = 0;
+};
+
+}  // namespace cuev::detail

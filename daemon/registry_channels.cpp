@@ -1,0 +1,145 @@
+// What the registry knows of channels: which objects make one up, who produces and consumes, and when its
+// buffer may back another. Messages never pass through here.
+#include <algorithm>
+#include <cuev/errors.hpp>
+
+#include "daemon/registry.hpp"
+#include "support/text.hpp"
+
+namespace cuev::daemon {
+
+using proto::Kind;
+using support::concat;
+
+Registry::Object& Registry::part(const proto::Request& request, std::uint64_t id, Kind kind) {
+  Object* object = find_by_id(request.table, id);
+  if (object == nullptr || noun(object->kind) != noun(kind)) {
+    throw NotFound(concat("the ", noun(kind), " has gone, or is another daemon's"));
+  }
+  return *object;
+}
+
+// News of a close or a death may still be on its way, so this looks at the table and the kernel too.
+void Registry::check_can_back_a_channel(const Object& buffer) const {
+  bool spoiled = buffer.ring_use && buffer.ring_use->spoiled;
+  bool busy = false;
+  if (buffer.ring_use) {
+    for (const Hold* role : buffer.ring_use->roles) {
+      const proto::Seat& seat = table_.table().seat(role->seat);
+      const bool left = has_left(*role);
+      spoiled = spoiled || (role->produces && left && seat.leaving == 0);
+      busy = busy || !left || seat.last_ticket > state_of(*role->object).observe().completed;
+    }
+    const auto last = objects_.find(buffer.ring_use->channel);
+    busy = busy || (last != objects_.end() && !is_spent(last->second));
+  }
+  if (spoiled) {
+    throw InvalidArgument(
+        "the buffer's last producer died, and its GPU may still write to it; use a new one");
+  }
+  if (busy) throw AlreadyExists("the buffer still backs a channel; close that one's producer and consumers");
+}
+
+std::unique_ptr<Registry::ChannelParts> Registry::find_parts(const proto::Request& request) {
+  Object& ready = part(request, request.ready, Kind::counter);
+  Object& buffer = part(request, request.buffer, Kind::buffer);
+  if (ready.users > 0 || !ready.named) throw InvalidArgument("the event is already part of a channel");
+  if (buffer.backing->bytes < request.shape.buffer_bytes()) {
+    throw InvalidArgument(concat("its slots, each a whole number of pages, need ",
+                                 request.shape.buffer_bytes(), " bytes, and the buffer has ",
+                                 buffer.backing->bytes, "; ask for less"));
+  }
+  check_can_back_a_channel(buffer);
+  return std::make_unique<ChannelParts>(ChannelParts{request.shape, &ready, &buffer});
+}
+
+void Registry::adopt(const Object& channel, Object& event, std::string_view role) {
+  drop_name(event);
+  event.name = concat(channel.name, '#', role);  // for messages only
+  ++event.users;
+}
+
+void Registry::adopt_parts(Object& channel) {
+  adopt(channel, *channel.parts->ready, "ready");
+  Object& buffer = *channel.parts->buffer;
+  ++buffer.users;
+  if (!buffer.ring_use) buffer.ring_use = std::make_unique<RingUse>();
+  buffer.ring_use->channel = channel.id();
+}
+
+void Registry::let_go_of_parts(const ChannelParts& parts) {
+  for (Object* done : parts.done) let_go_of(done);
+  let_go_of(parts.ready);
+  let_go_of(parts.buffer);
+}
+
+Registry::Object& Registry::channel_to_join(const proto::Request& request) {
+  if (noun(request.kind) != "event") throw InvalidArgument("only an event can join a channel");
+  Object& channel = part(request, request.channel, Kind::channel);
+  if (channel.parts->buffer->ring_use->channel == channel.id()) return channel;
+  throw Closed("it has ended, and its buffer now backs another channel; open that one");
+}
+
+Answer Registry::add_role(ClientId client, const proto::Request& request, Object& event, Object& buffer) {
+  Answer answer = add_hold(client, request, event);
+  event.holds.back()->ring_buffer = &buffer;
+  buffer.ring_use->roles.push_back(event.holds.back());
+  ++buffer.users;
+  return answer;
+}
+
+Answer Registry::join_as_producer(ClientId client, const proto::Request& request) {
+  ChannelParts& parts = *channel_to_join(request).parts;
+  if (parts.had_producer) {
+    throw AlreadyExists("a channel has one producer in its life, and this has had it; create another");
+  }
+  check_can_hold(client, request);
+  Answer answer = add_role(client, request, *parts.ready, *parts.buffer);
+  parts.ready->holds.back()->produces = parts.had_producer = true;
+  return answer;
+}
+
+Answer Registry::join_as_consumer(ClientId client, const proto::Request& request, BackingPtr backing) {
+  Object& channel = channel_to_join(request);
+  ChannelParts& parts = *channel.parts;
+  const auto is_free = [&](const Object* done) { return done == nullptr || !has_role(*done); };
+  auto* const place = std::find_if(parts.done.begin(), parts.done.end(), is_free);
+  if (place == parts.done.end()) {
+    throw LimitExceeded(
+        concat("it already has its limit of ", proto::kMaxConsumers, " consumers; close one"));
+  }
+  const auto index = static_cast<std::uint32_t>(place - parts.done.begin());
+  Object& done = add_object(request, std::move(backing));
+  adopt(channel, done, concat("done", index));
+  let_go_of(std::exchange(*place, &done));
+  Answer answer = add_role(client, request, done, *parts.buffer);
+  answer.reply.place = index;
+  return answer;
+}
+
+bool Registry::has_role(const Object& event) {
+  return std::any_of(event.holds.begin(), event.holds.end(),
+                     [](const Hold* hold) { return hold->ring_buffer != nullptr; });
+}
+
+void Registry::leave_role(const Hold& hold, Leaving how) {
+  RingUse& use = *hold.ring_buffer->ring_use;
+  std::erase(use.roles, &hold);
+  if (hold.produces) {
+    const bool died = how == Leaving::gone && table_.table().seat(hold.seat).leaving == 0;
+    use.spoiled = use.spoiled || died || state_of(*hold.object).broken();
+    const auto channel = objects_.find(use.channel);
+    if (how == Leaving::cancelled && channel != objects_.end()) channel->second.parts->had_producer = false;
+  }
+  let_go_of(hold.ring_buffer);
+}
+
+// Whoever joined it now could get no message.
+bool Registry::is_spent(const Object& object) const {
+  if (!object.parts || !object.parts->had_producer || object.parts->done.front() == nullptr) return false;
+  const auto& holds = object.parts->ready->holds;
+  return std::none_of(holds.begin(), holds.end(),
+                      [&](const Hold* hold) { return hold->produces && !has_left(*hold); });
+}
+
+}  // namespace cuev::daemon

@@ -1,0 +1,195 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include <cuev/shared_buffer.hpp>
+#include <cuev/shared_event.hpp>
+
+namespace cuev {
+
+namespace detail {
+class ChannelHold;
+class ConsumerState;
+class ProducerState;
+}  // namespace detail
+
+/// A producer's turn to fill one slot. Dropped unpublished, it uses no ticket. For one thread at a time.
+class CUEV_API Slot {
+ public:
+  Slot(Slot&& other) noexcept = default;
+  Slot& operator=(Slot&& other) noexcept;
+  ~Slot();
+
+  /// The page-aligned memory, for the stream or thread that acquired it. On a GPU this starts CUDA.
+  [[nodiscard]] void* data() const;
+
+  /// The channel's `slot_bytes`.
+  [[nodiscard]] std::size_t size() const;
+
+  /// Where the memory lies in the channel's buffer.
+  [[nodiscard]] std::size_t offset() const;
+
+  /// Sends the first `bytes`, once the work now on `stream` is done, with a copy of `metadata`. Never waits.
+  /// Messages go out in the order in which their slots were acquired.
+  void publish(StreamOrHost stream, std::size_t bytes, std::span<const std::byte> metadata = {});
+
+ private:
+  friend class Producer;
+  Slot(std::shared_ptr<detail::ProducerState> producer, std::uint32_t index);
+  [[nodiscard]] detail::ProducerState& producer() const;
+
+  std::shared_ptr<detail::ProducerState> producer_;
+  std::uint32_t index_;
+};
+
+/// A consumer's hold on one message. The destructor releases it on the receiving stream, which must still
+/// exist. For one thread at a time.
+class CUEV_API Message {
+ public:
+  Message(Message&& other) noexcept = default;
+  Message& operator=(Message&& other) noexcept;
+  ~Message();
+
+  /// The page-aligned memory, for the stream or thread that received it. On a GPU this starts CUDA.
+  [[nodiscard]] const void* data() const;
+
+  /// Where the memory lies in the channel's buffer.
+  [[nodiscard]] std::size_t offset() const;
+
+  /// Host memory that any thread can read at once, until `release`.
+  [[nodiscard]] std::span<const std::byte> metadata() const;
+
+  /// How many bytes were published.
+  [[nodiscard]] std::size_t size() const { return bytes_; }
+
+  /// The message's number in the channel, from 1.
+  [[nodiscard]] Ticket ticket() const { return ticket_; }
+
+  /// Gives the slot back, once the work now on `stream` is done and earlier messages are released. Never
+  /// waits.
+  void release(StreamOrHost stream);
+
+ private:
+  friend class detail::ConsumerState;
+  Message() = default;
+  [[nodiscard]] detail::ConsumerState& consumer() const;
+
+  std::shared_ptr<detail::ConsumerState> consumer_;
+  Ticket ticket_{0};
+  std::size_t bytes_ = 0;
+  std::span<const std::byte> metadata_;
+  std::uint32_t index_ = 0;
+};
+
+/// The sending end of a channel. It stays in the process that made it. Every call is thread-safe.
+class CUEV_API Producer {
+ public:
+  Producer(Producer&& other) noexcept = default;
+  Producer& operator=(Producer&& other) noexcept;
+
+  /// Closes it; or abandons it, if an exception is unwinding the stack.
+  ~Producer();
+
+  /// Takes the next slot. The thread waits until every consumer has released it, and `stream` until their
+  /// reads are done. Throws `Closed` or `PeerLost` if there have been consumers and none is left.
+  [[nodiscard]] Slot acquire(StreamOrHost stream, Timeout timeout = {}) const;
+
+  /// The same, but none where the thread would have to wait.
+  [[nodiscard]] std::optional<Slot> try_acquire(StreamOrHost stream) const;
+
+  /// Waits until the channel has at least `count` consumers.
+  void wait_for_consumers(std::size_t count, Timeout timeout = {}) const;
+
+  /// Ends the stream without blocking: consumers get what was published, and then `EndOfStream`.
+  void close() noexcept;
+
+  /// The same, but they then get `PeerLost`, as they do if the process exits with the producer open.
+  void abandon() noexcept;
+
+ private:
+  friend class Channel;
+  explicit Producer(std::shared_ptr<detail::ProducerState> state);
+
+  std::shared_ptr<detail::ProducerState> state_;
+  int exceptions_at_start_;
+};
+
+/// A receiving end of a channel. It stays in the process that made it. Every call is thread-safe.
+class CUEV_API Consumer {
+ public:
+  Consumer(Consumer&& other) noexcept = default;
+  Consumer& operator=(Consumer&& other) noexcept;
+  ~Consumer();
+
+  /// Takes the next message. The thread waits until it is published, and `stream` until its data is there.
+  /// After the last one it throws `EndOfStream`, or `PeerLost` if the producer did not close.
+  [[nodiscard]] Message receive(StreamOrHost stream, Timeout timeout = {}) const;
+
+  /// The same, but none where the thread would have to wait.
+  [[nodiscard]] std::optional<Message> try_receive(StreamOrHost stream) const;
+
+  /// Leaves without blocking. It keeps its place until its messages are released and their reads are done.
+  void close() noexcept;
+
+ private:
+  friend class Channel;
+  explicit Consumer(std::shared_ptr<detail::ConsumerState> state);
+
+  std::shared_ptr<detail::ConsumerState> state_;
+};
+
+/// A ring of slots in one shared buffer, with one producer and up to 64 consumers, each of which gets every
+/// message. Any process that holds the channel can take either part. Every call is thread-safe.
+class CUEV_API Channel {
+ public:
+  Channel(Channel&& other) noexcept;
+  Channel& operator=(Channel&& other) noexcept;
+  ~Channel();
+
+  /// Becomes the producer. Throws `AlreadyExists` if the channel has ever had one.
+  [[nodiscard]] Producer producer() const;
+
+  /// Joins as a consumer. The first gets every message; a later one starts with the next to be published.
+  [[nodiscard]] Consumer consumer() const;
+
+  /// Waits until a message's data is complete. A dead producer releases the streams that wait on a counter,
+  /// so only this says that what a stream has read was good.
+  void synchronize(Ticket ticket, Timeout timeout = {}) const;
+
+  /// As `SharedEvent::on_broken`: the producer died with a message's data unfinished.
+  Subscription on_broken(std::function<void(const PeerLost&)> callback) const;
+
+  /// The ticket of the newest message.
+  [[nodiscard]] Ticket published() const;
+
+  /// The memory of the slots. `pin` a host buffer before streams copy to or from it.
+  [[nodiscard]] std::shared_ptr<const SharedBuffer> buffer() const;
+
+  /// The name that the channel was created with.
+  [[nodiscard]] const std::string& name() const;
+
+  /// What it was created with.
+  [[nodiscard]] std::size_t slots() const;
+  [[nodiscard]] std::size_t slot_bytes() const;
+  [[nodiscard]] EventKind kind() const;
+
+  /// A token that keeps the channel, but not its name, until first opened or for 10 minutes.
+  [[nodiscard]] Token share() const;
+
+  /// Lets go of the channel without blocking. Its producer and consumers carry on.
+  void close() noexcept;
+
+ private:
+  friend class Client;
+  explicit Channel(std::shared_ptr<detail::ChannelHold> hold);
+
+  std::unique_ptr<detail::Handle<detail::ChannelHold>> handle_;
+};
+
+}  // namespace cuev

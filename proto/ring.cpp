@@ -1,0 +1,41 @@
+#include "proto/ring.hpp"
+
+#include <cuev/errors.hpp>
+
+#include "support/text.hpp"
+
+namespace cuev::proto {
+namespace {
+
+constexpr std::uint64_t kUnsettled = std::uint64_t{1} << 63;
+
+void check_range(const char* what, std::uint64_t value, std::uint64_t least, std::uint64_t most) {
+  if (value >= least && value <= most) return;
+  throw InvalidArgument(support::concat(what, " must be from ", least, " to ", most, ", not ", value));
+}
+
+}  // namespace
+
+void RingShape::check() const {
+  check_range("slots", slots, 1, 65536);
+  check_range("slot_bytes", slot_bytes, 1, std::uint64_t{1} << 46);
+  check_range("metadata_bytes", metadata_bytes, 0, 65536);
+}
+
+void Ring::enter(std::uint32_t index, std::uint64_t done) const {
+  place(index).first = done | kUnsettled;
+  place(index).done = done;
+  ++header().joins;
+}
+
+std::optional<std::uint64_t> Ring::settle(std::uint32_t index, std::uint64_t done,
+                                          std::uint64_t issued) const {
+  std::uint64_t nobody = 0;
+  header().first_consumer.compare_exchange_strong(nobody, done);
+  std::uint64_t unsettled = done | kUnsettled;
+  place(index).first.compare_exchange_strong(unsettled, header().first_consumer == done ? 1 : issued + 1);
+  const std::uint64_t first = place(index).first;
+  return first < kUnsettled && occupant(index) == done ? std::optional(first) : std::nullopt;
+}
+
+}  // namespace cuev::proto

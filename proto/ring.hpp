@@ -1,0 +1,100 @@
+// A channel's control memory: a host buffer that starts zeroed. As in the table, nothing here may move.
+//
+//   region   one per    written by
+//   -------  ---------  ---------------------------------------------------------------
+//   Header   channel    a joining consumer; the producer, when it closes
+//   Place    consumer   its consumer, when it joins; the producer may finish that for it
+//   Label    slot       the producer, before it records; ticket n has label n % slots
+//
+// A label names its slot, because a slot that is dropped unpublished leaves its turn to the next.
+#pragma once
+
+#include <optional>
+
+#include "proto/table.hpp"
+
+namespace cuev::proto {
+
+inline constexpr std::uint32_t kMaxConsumers = 64;
+
+struct alignas(kLine) RingHeader {
+  Word joins;
+  Word first_consumer;  // the id of its `done` event
+  Word finished;        // the producer has said that no more will come
+};
+
+struct Place {
+  Word done;   // the id of the consumer's `done` event, whose ticket 1 stands for message `first`
+  Word first;  // while the consumer is joining, that id with the top bit set
+};
+
+// The metadata follows it.
+struct Label {
+  std::uint64_t bytes;
+  std::uint32_t slot;
+  std::uint32_t metadata_bytes;
+};
+
+static_assert(sizeof(RingHeader) == kLine && offsetof(RingHeader, joins) == 0 &&
+              offsetof(RingHeader, first_consumer) == 8 && offsetof(RingHeader, finished) == 16);
+static_assert(sizeof(Place) == 16 && offsetof(Place, done) == 0 && offsetof(Place, first) == 8);
+static_assert(sizeof(Label) == 16 && offsetof(Label, bytes) == 0 && offsetof(Label, slot) == 8 &&
+              offsetof(Label, metadata_bytes) == 12);
+
+// It travels over the socket.
+struct RingShape {
+  std::uint64_t slots = 0;
+  std::uint64_t slot_bytes = 0;
+  std::uint64_t metadata_bytes = 0;
+
+  // Throws `InvalidArgument`. The sizes below cannot overflow once it has passed.
+  void check() const;
+
+  [[nodiscard]] std::size_t slot_stride() const { return round_up(slot_bytes, page_bytes()); }
+  [[nodiscard]] std::size_t buffer_bytes() const { return slots * slot_stride(); }
+  [[nodiscard]] std::size_t label_offset(std::uint64_t index) const {
+    return sizeof(RingHeader) + kMaxConsumers * sizeof(Place) +
+           index * round_up(sizeof(Label) + metadata_bytes, kLine);
+  }
+  [[nodiscard]] std::size_t control_bytes() const { return label_offset(slots); }
+
+ private:
+  static std::size_t page_bytes() { return support::Mapping::get_page_size(); }
+  static std::size_t round_up(std::size_t bytes, std::size_t unit) {
+    return (bytes + unit - 1) / unit * unit;
+  }
+};
+
+class Ring {
+ public:
+  Ring(int fd, RingShape shape)
+      : shape_(shape), mapping_(support::map_shared(fd, 0, shape.control_bytes())) {}
+
+  [[nodiscard]] const RingShape& shape() const { return shape_; }
+  [[nodiscard]] RingHeader& header() const { return *at<RingHeader>(0); }
+  [[nodiscard]] Label& label(std::uint64_t ticket) const {
+    return *at<Label>(shape_.label_offset(ticket % shape_.slots));
+  }
+  [[nodiscard]] static std::byte* metadata(Label& label) { return reinterpret_cast<std::byte*>(&label + 1); }
+  [[nodiscard]] std::uint64_t occupant(std::uint32_t index) const { return place(index).done; }
+
+  // Joining: enter, only then read `issued`, and settle. A message after that `issued` is overwritten only by
+  // an acquire that follows its publish, and so sees the entry.
+  void enter(std::uint32_t index, std::uint64_t done) const;
+
+  // The consumer's first ticket, fixed by whoever comes first. None if the place has changed hands.
+  [[nodiscard]] std::optional<std::uint64_t> settle(std::uint32_t index, std::uint64_t done,
+                                                    std::uint64_t issued) const;
+
+ private:
+  template <class Value>
+  [[nodiscard]] Value* at(std::size_t offset) const {
+    return reinterpret_cast<Value*>(static_cast<std::byte*>(mapping_.get_address()) + offset);
+  }
+  [[nodiscard]] Place& place(std::uint32_t index) const { return at<Place>(sizeof(RingHeader))[index]; }
+
+  RingShape shape_;
+  support::Mapping mapping_;
+};
+
+}  // namespace cuev::proto
