@@ -2,8 +2,8 @@
 get_directory_property(warnings COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN cuev
-  native/buffer.cpp native/client.cpp native/dlpack.cpp native/errors.cpp native/events.cpp native/gil.cpp
-  native/module.cpp)
+  native/buffer.cpp native/channel.cpp native/client.cpp native/dlpack.cpp native/errors.cpp native/events.cpp
+  native/gil.cpp native/module.cpp)
 target_compile_options(_native PRIVATE ${warnings})
 target_link_libraries(_native PRIVATE cuev::cuev cuev_driver)
 
@@ -18,8 +18,9 @@ else()
   # With python/ of the build tree on the PYTHONPATH, `import cuev` works in place.
   set(package ${CMAKE_CURRENT_BINARY_DIR}/cuev)
   set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
-  file(MAKE_DIRECTORY ${package})
-  file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/cuev CONFIGURE_DEPENDS cuev/*.py cuev/*.pyi cuev/py.typed)
+  file(MAKE_DIRECTORY ${package}/torch)
+  file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/cuev CONFIGURE_DEPENDS
+    cuev/*.py cuev/*.pyi cuev/py.typed cuev/torch/*.py)
   foreach(source IN LISTS sources)
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/cuev/${source} ${package}/${source} SYMBOLIC)
   endforeach()

@@ -5,12 +5,15 @@ Importing needs neither PyTorch nor a GPU, and starts neither CUDA nor the daemo
 
 from . import _errors, _exit, _native
 from ._broken import Subscription
+from ._channel import Channel, create_channel, open_channel
+from ._channel_ends import Consumer, Message, Producer, Slot
 from ._client import Token, remove
 from ._errors import (
     AlreadyExists,
     Closed,
     CudaError,
     DaemonLost,
+    EndOfStream,
     Error,
     InvalidArgument,
     LimitExceeded,
@@ -22,6 +25,7 @@ from ._errors import (
     TimingDisabled,
 )
 from ._event import Event
+from ._memory import Memory
 from ._shared_buffer import SharedBuffer, create_buffer, open_buffer
 from ._shared_event import SharedEvent, create_counter, create_event, open_event
 from ._streams import HOST
@@ -29,27 +33,36 @@ from ._streams import HOST
 __all__ = [
     "HOST",
     "AlreadyExists",
+    "Channel",
     "Closed",
+    "Consumer",
     "CudaError",
     "DaemonLost",
+    "EndOfStream",
     "Error",
     "Event",
     "InvalidArgument",
     "LimitExceeded",
+    "Memory",
+    "Message",
     "NotComplete",
     "NotFound",
     "NotRecorded",
     "PeerLost",
+    "Producer",
     "SharedBuffer",
     "SharedEvent",
+    "Slot",
     "Subscription",
     "TimeoutError",
     "TimingDisabled",
     "Token",
     "create_buffer",
+    "create_channel",
     "create_counter",
     "create_event",
     "open_buffer",
+    "open_channel",
     "open_event",
     "remove",
 ]

@@ -16,7 +16,7 @@ _KEY_BYTES = 8
 class Subscription:
     """Keeps an `on_broken` callback registered, until it is cancelled or dropped."""
 
-    def __init__(self, event: _native.SharedEvent, notify: Callable[[], None]) -> None:
+    def __init__(self, event: _native.SharedEvent | _native.Channel, notify: Callable[[], None]) -> None:
         self._notify: Callable[[], None] | None = notify
         self._native = _dispatcher.subscribe(event, self)
 
@@ -33,7 +33,9 @@ class _Dispatcher:
         self._keys = itertools.count()
         self._subscriptions: weakref.WeakValueDictionary[int, Subscription] = weakref.WeakValueDictionary()
 
-    def subscribe(self, event: _native.SharedEvent, subscription: Subscription) -> _native.Subscription:
+    def subscribe(
+        self, event: _native.SharedEvent | _native.Channel, subscription: Subscription
+    ) -> _native.Subscription:
         with self._lock:
             if self._pipe is None:
                 pipe = os.pipe()

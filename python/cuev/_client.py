@@ -12,7 +12,7 @@ DEFAULT_SOCKET: Final = b""
 
 @dataclass(frozen=True)
 class Token:
-    """Stands for one event or buffer, whatever becomes of its name. `text` is short, opaque ASCII."""
+    """Stands for one event, buffer or channel, whatever becomes of its name. `text` is short, opaque ASCII."""
 
     text: str
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeAlias
 from . import _native
 from ._arguments import whole_number, wrong_type
 from ._errors import InvalidArgument
-from ._streams import started_torch
+from ._streams import HOST, started_torch
 
 
 class _TorchDevice(Protocol):
@@ -65,6 +65,11 @@ def uuid_of(device: Any) -> str:
     if text.startswith("GPU-") and text.isascii():
         return text
     raise InvalidArgument(f'{text!r} is not a GPU; pass a number, "cuda", "cuda:N" or a UUID from `nvidia-smi -L`')
+
+
+def gpu_or_host(device: object) -> str | None:
+    """The GPU's UUID; None for None, `cuev.HOST` and "cpu"."""
+    return None if device is None or device is HOST or is_cpu(device) else uuid_of(device)
 
 
 def shown(uuid: str | None) -> int | str | None:

@@ -12,11 +12,15 @@ class TimeoutError(Error, builtins.TimeoutError):
 
 
 class PeerLost(Error, RuntimeError):
-    """A recorder died before the ticket completed."""
+    """A recorder died before the ticket completed, or a channel lost its producer or its last consumer."""
 
 
 class Closed(Error, RuntimeError):
     """The last recorder closed the event before the ticket, or the object itself is closed."""
+
+
+class EndOfStream(Closed):
+    """A channel's producer has closed it, and every message has been received."""
 
 
 class DaemonLost(Error, RuntimeError):

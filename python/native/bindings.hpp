@@ -4,10 +4,12 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <unistd.h>
 
 #include <cuev/cuev.hpp>
 #include <exception>
 
+#include "driver/context.hpp"
 #include "python/native/gil.hpp"
 
 namespace cuev::python {
@@ -15,6 +17,7 @@ namespace cuev::python {
 namespace nb = nanobind;
 
 void bind_errors();
+void bind_channel(nb::module_& module);
 void bind_client(nb::module_& module);
 void bind_events(nb::module_& module);
 void bind_buffer(nb::module_& module);
@@ -28,6 +31,27 @@ inline std::string text_of(const nb::bytes& bytes) { return {bytes.c_str(), byte
 
 inline std::optional<std::string> uuid_of(const std::optional<Device>& device) {
   return device ? std::optional(device->uuid()) : std::nullopt;
+}
+
+// A default stream's handle does not say which GPU it is of. If `gpu` does, its context is current for the
+// call.
+template <class Call>
+auto on_stream(std::uintptr_t handle, int gpu, const Call& call) {
+  return without_gil([&] {
+    std::optional<driver::ContextScope> scope;
+    if (gpu >= 0) scope.emplace(driver::lasting_primary(gpu));
+    return call(reinterpret_cast<CUstream>(handle));
+  });
+}
+
+// The callback leaves Python to a Python thread, which reads the other end of `pipe`.
+template <class Breakable>
+Subscription write_when_broken(const Breakable& object, int pipe, std::uint64_t key) {
+  return without_gil([&] {
+    return object.on_broken([=](const PeerLost& /*error*/) {
+      [[maybe_unused]] const ssize_t written = ::write(pipe, &key, sizeof key);
+    });
+  });
 }
 
 }  // namespace cuev::python

@@ -16,12 +16,14 @@ struct Exporter {
   const Buffer& buffer;
 };
 
-void* map(const Share& share) {
-  return without_gil([&] { return share->data(); });
+void* map(const Buffer& buffer) {
+  return without_gil(
+      [&, share = buffer.open()] { return static_cast<std::byte*>(share->data()) + buffer.offset(); });
 }
 
 int fill_view(PyObject* exporter, Py_buffer* view, int flags) {
-  auto share = std::make_unique<Share>(nb::cast<const Exporter&>(nb::handle(exporter)).buffer.open());
+  const Buffer& shown = nb::cast<const Exporter&>(nb::handle(exporter)).buffer;
+  auto share = std::make_unique<Share>(shown.open());
   const SharedBuffer& buffer = **share;
   if (buffer.device()) {
     const std::string message = support::concat("buffer ", support::quote(buffer.name()),
@@ -29,7 +31,7 @@ int fill_view(PyObject* exporter, Py_buffer* view, int flags) {
     PyErr_SetString(PyExc_BufferError, message.c_str());
     return -1;
   }
-  if (PyBuffer_FillInfo(view, exporter, map(*share), static_cast<Py_ssize_t>(buffer.size()), 0, flags) != 0)
+  if (PyBuffer_FillInfo(view, exporter, map(shown), static_cast<Py_ssize_t>(shown.size()), 0, flags) != 0)
     return -1;
   view->internal = share.release();
   return 0;
@@ -55,8 +57,14 @@ void release_view(PyObject* /*exporter*/, Py_buffer* view) noexcept {
 
 }  // namespace
 
-Buffer::Buffer(SharedBuffer buffer)
-    : name_(buffer.name()), open_(std::make_shared<SharedBuffer>(std::move(buffer))) {}
+Buffer::Buffer(Share buffer) : name_(buffer->name()), size_(buffer->size()), open_(std::move(buffer)) {}
+
+Buffer Buffer::part(std::size_t offset, std::size_t size) const {
+  Buffer result(open());
+  result.offset_ = offset;
+  result.size_ = size;
+  return result;
+}
 
 Share Buffer::open() const {
   if (open_) return open_;
@@ -68,16 +76,17 @@ void bind_buffer(nb::module_& module) {
   using Self = const Buffer&;
   nb::class_<Buffer>(module, "Buffer")
       .def("name", [](Self self) { return self.open()->name(); })
-      .def("size", [](Self self) { return self.open()->size(); })
+      .def("size", &Buffer::size)
+      .def("part", &Buffer::part)
       .def("gpu", [](Self self) { return uuid_of(self.open()->device()); })
-      .def("data", [](Self self) { return reinterpret_cast<std::uintptr_t>(map(self.open())); })
+      .def("data", [](Self self) { return reinterpret_cast<std::uintptr_t>(map(self)); })
       .def("pin", [](Self self) { without_gil([share = self.open()] { share->pin(); }); })
       .def("share",
            [](Self self) { return without_gil([share = self.open()] { return share->share().text(); }); })
       .def("dlpack",
            [](Self self, int device_type, int device_id, bool versioned) {
              const Share share = self.open();
-             return to_dlpack({share, map(share), share->size(), device_type, device_id}, versioned);
+             return to_dlpack({share, map(self), self.size(), device_type, device_id}, versioned);
            })
       .def("close", &Buffer::close);
 

@@ -8,7 +8,13 @@ namespace cuev::python {
 // Every view of the memory shares the buffer, which really closes when the last of them and this have let go.
 class Buffer {
  public:
-  explicit Buffer(SharedBuffer buffer);
+  explicit Buffer(SharedBuffer buffer) : Buffer(std::make_shared<SharedBuffer>(std::move(buffer))) {}
+  explicit Buffer(std::shared_ptr<const SharedBuffer> buffer);
+
+  // Another share, which shows only some of the bytes.
+  [[nodiscard]] Buffer part(std::size_t offset, std::size_t size) const;
+  [[nodiscard]] std::size_t offset() const { return offset_; }
+  [[nodiscard]] std::size_t size() const { return size_; }
 
   // Throws `Closed`. Call it with the GIL, which orders it against `close`.
   [[nodiscard]] std::shared_ptr<const SharedBuffer> open() const;
@@ -16,6 +22,8 @@ class Buffer {
 
  private:
   std::string name_;
+  std::size_t offset_ = 0;
+  std::size_t size_;
   std::shared_ptr<const SharedBuffer> open_;
 };
 

@@ -20,6 +20,7 @@ struct Translation {
 // A type comes before its base.
 std::array translations{Translation{"TimeoutError", is_a<TimeoutError>},
                         Translation{"PeerLost", is_a<PeerLost>},
+                        Translation{"EndOfStream", is_a<EndOfStream>},
                         Translation{"Closed", is_a<Closed>},
                         Translation{"DaemonLost", is_a<DaemonLost>},
                         Translation{"NotFound", is_a<NotFound>},

@@ -1,8 +1,5 @@
-#include <unistd.h>
-
 #include <cstring>
 
-#include "driver/context.hpp"
 #include "python/native/bindings.hpp"
 
 namespace cuev::python {
@@ -16,26 +13,6 @@ std::optional<Ticket> ticket_of(OptionalTicket number) {
 
 nb::bytes bytes_of(const IpcHandle& handle) {
   return nb::bytes(reinterpret_cast<const char*>(handle.bytes.data()), handle.bytes.size());
-}
-
-// A default stream's handle does not say which GPU it is of. If `gpu` does, its context is current for the
-// call.
-template <class Call>
-auto on_stream(std::uintptr_t handle, int gpu, const Call& call) {
-  return without_gil([&] {
-    std::optional<driver::ContextScope> scope;
-    if (gpu >= 0) scope.emplace(driver::lasting_primary(gpu));
-    return call(reinterpret_cast<CUstream>(handle));
-  });
-}
-
-// The callback leaves Python to a Python thread, which reads the other end of `pipe`.
-Subscription write_when_broken(const SharedEvent& event, int pipe, std::uint64_t key) {
-  return without_gil([&] {
-    return event.on_broken([=](const PeerLost& /*error*/) {
-      [[maybe_unused]] const ssize_t written = ::write(pipe, &key, sizeof key);
-    });
-  });
 }
 
 // Even a call that only reads may have to reopen the event after a fork, so each releases the GIL.
@@ -75,7 +52,7 @@ void bind_shared_event(nb::module_& module) {
            [](Self self, std::uint64_t after, double timeout) {
              return without_gil([&] { return self.wait_next(Ticket{after}, seconds(timeout)).value(); });
            })
-      .def("write_when_broken", write_when_broken)
+      .def("write_when_broken", write_when_broken<SharedEvent>)
       .def("issued", [](Self self) { return without_gil([&] { return self.issued().value(); }); })
       .def("completed", [](Self self) { return without_gil([&] { return self.completed().value(); }); })
       .def("name", &SharedEvent::name)

@@ -1,3 +1,5 @@
+#include <sys/mman.h>
+
 #include "driver/context.hpp"
 #include "driver/gpus.hpp"
 #include "python/native/bindings.hpp"
@@ -12,6 +14,7 @@ NB_MODULE(_native, module) {
   bind_errors();
   bind_events(module);
   bind_buffer(module);
+  bind_channel(module);
   bind_client(module);
 
   module.def("uuid_at",
@@ -25,6 +28,10 @@ NB_MODULE(_native, module) {
     return has_context ? std::optional(driver::current_device()) : std::nullopt;
   });
   module.def("process_has_context", [] { return driver::started() && driver::gpu_in_use().has_value(); });
+  module.def("prefer_huge_pages", [](std::uintptr_t address, std::size_t bytes) {
+    const std::uintptr_t before = address % static_cast<std::uintptr_t>(::getpagesize());
+    ::madvise(reinterpret_cast<void*>(address - before), before + bytes, MADV_HUGEPAGE);  // only a hint
+  });
   module.def("prepare_for_exit", [] {
     const GilReleased released;
     prepare_for_exit();

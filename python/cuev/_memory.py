@@ -1,0 +1,89 @@
+"""Shows shared bytes to NumPy, PyTorch and the rest, without a copy."""
+
+from typing import Any, TypeVar
+
+from . import _devices, _native, _streams
+from ._errors import InvalidArgument
+
+# DLPack's numbers.
+_CPU = 1
+_CUDA = 2
+_NO_ORDERING = -1
+_LEGACY_STREAM = 1
+
+_Kind = TypeVar("_Kind", bound="Memory")
+
+
+class Memory(_native.Exporter):
+    """A shared buffer, or one slot of it. `memoryview` and NumPy see host memory, and `from_dlpack` either sort."""
+
+    _buffer: _native.Buffer
+    _name: str
+    _size: int
+    _gpu: str | None
+
+    def __init__(self) -> None:
+        raise TypeError("get a Memory from the `data` of a channel's slot or message")
+
+    @classmethod
+    def _showing(cls: type[_Kind], native: _native.Buffer) -> _Kind:
+        memory = cls.__new__(cls)
+        _native.Exporter.__init__(memory, native)
+        memory._buffer = native
+        memory._name, memory._size, memory._gpu = native.name(), native.size(), native.gpu()
+        return memory
+
+    @property
+    def size(self) -> int:
+        """The size in bytes."""
+        return self._size
+
+    @property
+    def device(self) -> int | str | None:
+        """The number of the GPU, or its UUID if this process cannot see it; None for host memory."""
+        return _devices.shown(self._gpu)
+
+    def data_ptr(self) -> int:
+        """The memory's address, valid while its buffer is open. For a GPU buffer this starts CUDA."""
+        return self._buffer.data()
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        device = self.device
+        if isinstance(device, str):
+            raise InvalidArgument(
+                f"buffer {self._name!r} is on {device}, which this process cannot see; check CUDA_VISIBLE_DEVICES"
+            )
+        return (_CPU, 0) if device is None else (_CUDA, device)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """The bytes as a one-dimensional uint8 tensor. `stream` is made to wait for the GPU's current stream."""
+        place = self.__dlpack_device__()
+        if copy or (dl_device is not None and tuple(dl_device) != place):
+            raise BufferError(f"buffer {self._name!r} can only be viewed where it is; make the view, then copy that")
+        capsule = self._buffer.dlpack(*place, max_version is not None and max_version[0] >= 1)
+        if place[0] == _CUDA and stream != _NO_ORDERING:
+            _order_after_current(_streams.of(stream or _LEGACY_STREAM)[0], place[1])
+        return capsule
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        # NumPy ignores an error from the buffer protocol, and would make an array of this one object.
+        import numpy
+
+        array = numpy.asarray(memoryview(self), dtype=dtype)
+        return array.copy() if copy else array
+
+
+def _order_after_current(consumer: int, gpu: int) -> None:
+    producer = _streams.current(gpu)
+    if producer is None or (producer[0] or _LEGACY_STREAM) == consumer:
+        return
+    event = _native.make_event(False, False, False, False, None)
+    event.record(*producer)
+    event.block(consumer, gpu)
