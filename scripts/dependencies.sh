@@ -10,7 +10,11 @@ cuda_wheel=nvidia-cuda-runtime==13.0.96
 
 missing=()
 # The modules that each group needs from pip. The checkers are pinned, since their findings differ between releases.
-declare -A python_modules=([test]="nanobind numpy pytest" [lint]="ruff==0.17.8 mypy==2.5.0" [ci]=build)
+declare -A python_modules=(
+  [test]="nanobind numpy pytest"
+  [lint]="ruff==0.17.8 mypy==2.5.0"
+  [ci]="build torch==2.16.0 torchvision accelerate lightning transformers matplotlib psutil"
+)
 
 have_program() { command -v "$1" >/dev/null; }
 
@@ -71,7 +75,7 @@ want_lint() {
   clang_tidy=clang-tidy-$clang_version
 }
 
-# Elsewhere the tests that need systemd say that they were skipped.
+# Elsewhere the tests that need systemd or PyTorch say that they were skipped.
 want_ci() {
   want_program systemd-analyze systemd
   have_module ensurepip || missing+=(python3-venv)

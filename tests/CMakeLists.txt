@@ -44,16 +44,19 @@ cuev_register(sim "${needs_driver}:${needs_simulator}"
   ENVIRONMENT ${use_simulator} ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=unset:)
 cuev_register(gpu "${needs_driver}:${needs_gpu}")
 
-function(cuev_register_pytest label markers)
-  add_test(NAME ${label}.Python COMMAND ${Python_EXECUTABLE} -B -m pytest -m ${markers} ${CMAKE_CURRENT_SOURCE_DIR}/python)
+function(cuev_register_pytest name markers folder)
+  string(REGEX MATCH "^[a-z]+" label ${name})
+  add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -B -m pytest -m ${markers} ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
   set(paths ${PROJECT_BINARY_DIR}/python:$ENV{PYTHONPATH})
-  set_tests_properties(${label}.Python PROPERTIES LABELS ${label} TIMEOUT 900 COST 1000
+  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1800 COST 1000 SKIP_RETURN_CODE 77
     ENVIRONMENT "PYTHONPATH=${paths};${ARGN}" ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)
 endfunction()
 if(CUEV_BUILD_PYTHON)
-  cuev_register_pytest(host "not (cuda or simulated or frameworks)")
-  cuev_register_pytest(sim "cuda or simulated" ${use_simulator} CUDA_VISIBLE_DEVICES=0,1)
-  cuev_register_pytest(gpu "cuda or frameworks")
+  cuev_register_pytest(host.Python "not (cuda or simulated or frameworks)" python)
+  cuev_register_pytest(sim.Python "cuda or simulated" python ${use_simulator} CUDA_VISIBLE_DEVICES=0,1)
+  cuev_register_pytest(gpu.Python "cuda or frameworks" python)
+  cuev_register_pytest(host.Loader "not frameworks" python/loader)
+  cuev_register_pytest(gpu.Loader frameworks python/loader)
 endif()
 
 foreach(part library units)

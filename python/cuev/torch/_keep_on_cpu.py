@@ -1,0 +1,57 @@
+"""Finds the tensors that `keep_on_cpu=` names."""
+
+import types
+import warnings
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from .._arguments import wrong_type
+
+Names = frozenset[str | int]
+_LEAVES = (str, bytes, int, float, type, types.ModuleType, types.FunctionType, type(None))
+
+
+def checked(names: str | int | Iterable[str | int] | None) -> Names:
+    if names is None:
+        return frozenset()
+    listed = list(names) if isinstance(names, Collection) and not isinstance(names, str) else [names]
+    for name in listed:
+        if isinstance(name, bool) or not isinstance(name, str | int):
+            raise wrong_type("keep_on_cpu", "a key, an attribute's name, a position, or a list of those", name)
+    return frozenset(name for name in listed if isinstance(name, str | int))
+
+
+def _parts(value: Any) -> Iterator[tuple[object, object]]:
+    if isinstance(value, Mapping):
+        yield from value.items()
+    elif isinstance(value, list | tuple | set | frozenset | deque):
+        yield from enumerate(value)
+        yield from zip(getattr(value, "_fields", ()), value, strict=False)
+    yield from getattr(value, "__dict__", {}).items()
+    for kind in type(value).__mro__:
+        for name, member in vars(kind).items() if "__slots__" in vars(kind) else ():
+            if isinstance(member, types.MemberDescriptorType):
+                yield name, getattr(value, name, None)
+
+
+def find(batch: object, names: Names, warn: bool) -> list[torch.Tensor]:
+    """The tensors under a key or an attribute of those names at any depth, or under those positions of the batch."""
+    found, unused = [], set(names)
+    seen: dict[tuple[int, bool], object] = {}  # it holds them, or a lazy mapping's values would share ids
+    stack = [(batch, False)] if names else []
+    while stack:
+        value, kept = stack.pop()
+        if isinstance(value, torch.Tensor):
+            found += [value] if kept else []
+        elif not isinstance(value, _LEAVES) and (id(value), kept) not in seen:
+            seen[id(value), kept] = value
+            for name, part in _parts(value):
+                named = (isinstance(name, str) or value is batch) and name in names
+                unused -= {name} if named else set()
+                stack.append((part, kept or named))
+    if warn and unused:
+        warnings.warn(f"keep_on_cpu names {sorted(unused, key=str)}, which the first batch lacks", stacklevel=2)
+    return found

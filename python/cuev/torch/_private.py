@@ -1,0 +1,154 @@
+"""All that touches PyTorch's private names. They are the same from 2.4 on, but where this says otherwise."""
+
+import inspect
+import traceback
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch._tensor import _rebuild_from_type_v2
+from torch._utils import ExceptionWrapper as ExceptionWrapper
+from torch.utils.data import IterDataPipe, MapDataPipe, dataloader
+from torch.utils.data._utils import pin_memory, worker
+
+if torch.__version__ < (2, 4):
+    raise ImportError(f"cuev.torch needs PyTorch 2.4 or later, not {torch.__version__}; upgrade it")
+
+# What the worker's loop takes and gives besides tasks and batches.
+Resume = worker._ResumeIteration
+Exhausted = worker._IterableDatasetStopIteration
+
+
+class BaseLoader(dataloader.DataLoader):
+    """Lets a subclass make the iterators, and forget a persistent one."""
+
+    def _get_iterator(self) -> Any:
+        self.check_worker_number_rationality()
+        return self._make_iterator()
+
+    def _make_iterator(self) -> Any:
+        raise NotImplementedError
+
+    @property
+    def _persistent_iterator(self) -> Any:
+        return self._iterator
+
+    def _forget_persistent_iterator(self) -> None:
+        self._iterator = None
+
+    def _state_without_iterator(self) -> dict[str, Any]:
+        return {**vars(self), "_iterator": None}
+
+
+class BaseIterator(dataloader._BaseDataLoaderIter):
+    """PyTorch's own draws of seeds, its sampler and its count of batches. A subclass gives the batches."""
+
+    def __next__(self) -> Any:
+        # PyTorch's opens a profiler range even when nobody is profiling, which costs as much as a small upload.
+        if self._IterableDataset_len_called is not None or torch.autograd._profiler_enabled():
+            return super().__next__()
+        batch = self._fetch()
+        self._num_yielded += 1
+        return batch
+
+    def _next_data(self) -> Any:
+        return self._fetch()
+
+    def _reset(self, loader: Any, first_iter: bool = False) -> None:
+        self._restart(loader)
+
+    def _fetch(self) -> Any:
+        raise NotImplementedError
+
+    def _restart(self, loader: Any) -> None:
+        raise NotImplementedError
+
+    def _restart_sampler(self, loader: Any) -> Any:
+        """Returns what tells a persistent worker of the new epoch."""
+        super()._reset(loader)
+        return Resume(self._shared_seed)
+
+    def _next_key(self) -> Any:
+        return self._next_index()
+
+    def _pinned_if_asked(self, batch: Any) -> Any:
+        return pin_memory.pin_memory(batch, self._pin_memory_device) if self._pin_memory else batch
+
+    def _worker_arguments(self, loader: Any) -> dict[str, Any]:
+        init_fn = loader.worker_init_fn
+        if isinstance(self._dataset, IterDataPipe | MapDataPipe):
+            init_fn = partial(dataloader._sharding_worker_init_fn, init_fn, self._world_size, self._rank)
+        return {
+            "dataset_kind": self._dataset_kind,
+            "dataset": self._dataset,
+            "auto_collation": self._auto_collation,
+            "collate_fn": self._collate_fn,
+            "drop_last": self._drop_last,
+            "base_seed": self._base_seed,
+            "init_fn": init_fn,
+            "num_workers": self._num_workers,
+            "persistent_workers": self._persistent_workers,
+            "shared_seed": self._shared_seed,
+        }
+
+
+def reraise(failure: ExceptionWrapper) -> None:
+    try:
+        failure.reraise()
+    except BaseException as error:
+        # PyTorch's frame holds the exception, a cycle that would keep the iterator and its workers alive.
+        traceback.clear_frames(error.__traceback__)
+        raise
+
+
+def single_process_iterator(loader: Any) -> Any:
+    return dataloader._SingleProcessDataLoaderIter(loader)
+
+
+def run_worker(arguments: dict[str, Any], index: int, generation: int, queues: object) -> None:
+    """Seeds the process and fetches until `queues` gives None. Each generation of replacements has its own seeds."""
+    arguments["base_seed"] += generation * arguments["num_workers"]
+    if "dataset_holder" in inspect.signature(worker._worker_loop).parameters:  # as in 2.16
+        arguments["dataset_holder"] = [arguments.pop("dataset")]
+    worker._worker_loop(index_queue=queues, data_queue=queues, done_event=queues, worker_id=index, **arguments)
+
+
+def redirect_collation(allocate: Callable[[int], torch.Tensor]) -> None:
+    """In a worker, `default_collate` and its imitators stack into memory from this one method, in /dev/shm."""
+
+    def new_shared(storage: Any, size: int, *, device: Any = None) -> Any:
+        count = size * storage.dtype.itemsize
+        on_cpu = torch.device(device or "cpu").type == "cpu"
+        memory = allocate(count) if on_cpu else torch.empty(count, dtype=torch.uint8, device=device)
+        return torch.storage.TypedStorage(wrap_storage=memory.untyped_storage(), dtype=storage.dtype, _internal=True)
+
+    torch.storage.TypedStorage._new_shared = new_shared
+
+
+def is_ordinary(tensor: torch.Tensor) -> bool:
+    """Whether it is no more than numbers in host memory, dense or sparse."""
+    wraps_others = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return bool(tensor.is_cpu) and not (wraps_others or tensor.is_nested or tensor.is_quantized or tensor.is_mkldnn)
+
+
+def _same(value: object) -> object:
+    return value
+
+
+def reduce_subclass(tensor: torch.Tensor) -> Any:
+    """Its usual reduction, but around a plain tensor instead of a storage."""
+    reduction = tensor.__reduce_ex__(4)
+    if reduction[0] is not _rebuild_from_type_v2:
+        return reduction
+    _, kind, _, state = reduction[1]
+    return _rebuild_from_type_v2, (_same, kind, (tensor.as_subclass(torch.Tensor),), state)
+
+
+def sparse_parts(tensor: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """The indices, then the values."""
+    if tensor.layout == torch.sparse_coo:
+        return tensor._indices(), tensor._values()
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return tensor.crow_indices(), tensor.col_indices(), tensor.values()
+    return tensor.ccol_indices(), tensor.row_indices(), tensor.values()

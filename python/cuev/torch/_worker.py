@@ -1,0 +1,148 @@
+"""The trainer's side of one worker: its process, its socket and its channel."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing.util
+import signal
+import socket
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .. import _native
+from .._channel_ends import ON_HOST
+from .._client import connect
+from .._errors import AlreadyExists, EndOfStream, InvalidArgument, NotFound, PeerLost, TimeoutError
+from . import _wire, _worker_main
+
+_FIRST_SLOT_BYTES = 4096
+
+
+@dataclass
+class Slots:
+    """A channel's memory. It stays mapped and pinned from one epoch's worker to the next."""
+
+    buffer: _native.Buffer
+    count: int
+    size: int
+    in_place: bool
+    pinned: bool = False
+
+    def __post_init__(self) -> None:
+        self.memory = memoryview(_native.Exporter(self.buffer))
+        self.bytes = torch.frombuffer(self.memory, dtype=torch.uint8)
+
+
+class Worker:
+    def __init__(self, slot_count: int, spare: Slots | None) -> None:
+        self._client = connect()
+        self.has_gone = False  # all that it sent has been taken, and no more will come
+        self._backlog = bytearray()
+        self._process: Any = None
+        self._socket: socket.socket | None = None
+        self._answer: _native.Message | None = None
+        if spare is not None and spare.count == slot_count:
+            # The daemon refuses the memory of a worker that was killed, or of an earlier daemon.
+            with contextlib.suppress(AlreadyExists, InvalidArgument, NotFound):
+                self._join(self._create_channel(slot_count, spare.size, spare.buffer), spare)
+                return
+        self._join_new(self._create_channel(slot_count, _FIRST_SLOT_BYTES, None), in_place=True)
+
+    def _create_channel(self, count: int, size: int, buffer: _native.Buffer | None) -> _native.Channel:
+        return self._client.create_channel(None, size, None, buffer, count, _wire.METADATA_BYTES, -1, False)
+
+    def _join(self, channel: _native.Channel, slots: Slots) -> None:
+        self._consumer, self._channel, self.slots = channel.consumer(), channel, slots
+
+    def _join_new(self, channel: _native.Channel, in_place: bool) -> None:
+        self._join(channel, Slots(channel.buffer(), channel.slots(), channel.slot_bytes(), in_place))
+
+    def start(self, context: Any, job: _worker_main.Job) -> None:
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            for end in self._socket, theirs:
+                end.settimeout(None)  # whatever `setdefaulttimeout` says
+            # A copy in any forked worker would hide the trainer's death from this one.
+            multiprocessing.util.register_after_fork(self._socket, socket.socket.close)
+            route = self._client.socket(), self._channel.name().encode(), self.slots.in_place
+            process = context.Process(target=_worker_main.main, args=(theirs, route, job), daemon=True)
+            process.start()
+            self._process = process
+
+    def send(self, encoded: bytes = b"") -> bool:
+        """Never blocks, since the worker may be waiting for the trainer. Returns whether some is left to send."""
+        self._backlog += encoded
+        if self._backlog and self._socket is not None:
+            try:
+                del self._backlog[: self._socket.send(self._backlog, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)]
+            except BlockingIOError:
+                pass
+            except ConnectionError:
+                self._backlog.clear()  # it has died, which is noticed elsewhere
+        return bool(self._backlog)
+
+    def peek(self, patience: float) -> _native.Message | None:
+        """The next answer, and the same one again until `release`. None if it does not come in time."""
+        try:
+            while self._answer is None and not self.has_gone:
+                consumer = self._consumer
+                self._answer = consumer.receive(*ON_HOST, patience) if patience else consumer.try_receive(*ON_HOST)
+                if self._answer is None:
+                    break
+                if (metadata := self._answer.metadata()).startswith(_wire.MOVED):
+                    self._answer = None
+                    self._join_new(self._client.open_channel(metadata[2:], False, 0.0), metadata[1:2] == b"1")
+        except TimeoutError:
+            pass
+        except (EndOfStream, PeerLost, NotFound):
+            self.has_gone = True
+        return self._answer
+
+    def release(self, stream: int | None = None) -> None:
+        if self._answer is not None:
+            self._answer.release(stream, -1)
+        self._answer = None
+
+    def progress(self) -> object:
+        """Changes whenever the worker answers."""
+        return self._channel.name(), self._channel.published()
+
+    def is_alive(self) -> bool:
+        return self._process is not None and bool(self._process.is_alive())
+
+    def fate(self) -> str:
+        """Such as "(pid 42) was killed by SIGKILL"."""
+        self._process.join(_worker_main.EXIT_PATIENCE)
+        pid, code = self._process.pid, self._process.exitcode
+        if code is None or code >= 0:
+            return f"(pid {pid}) " + ("stopped answering" if code is None else f"exited unexpectedly with code {code}")
+        name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+        return f"(pid {pid}) was killed by {name}"
+
+    def _hang_up(self) -> None:
+        self._answer = None
+        self._consumer.close()
+        if self._socket is not None:
+            self._socket.shutdown(socket.SHUT_RDWR)
+            self._socket.close()
+        self._socket = None
+
+    def _reap(self, deadline: float) -> None:
+        if self._process is not None:
+            self._process.join(max(deadline - time.monotonic(), 0))
+            self._process.kill()
+            self._process.join()
+        self._process = None
+        self._channel.close()
+
+    @staticmethod
+    def stop(workers: Sequence[Worker]) -> None:
+        for worker in workers:
+            worker._hang_up()
+        deadline = time.monotonic() + _worker_main.EXIT_PATIENCE
+        for worker in workers:
+            worker._reap(deadline)

@@ -1,0 +1,117 @@
+"""A worker process: PyTorch's own loop, with a socket and a channel in place of its queues."""
+
+import os
+import pickle
+import select
+import socket
+import threading
+import time
+from typing import Any, NamedTuple
+
+from .._errors import Closed, DaemonLost, NotFound, PeerLost
+from . import _keep_on_cpu, _packing, _private, _wire
+from ._outbox import Outbox
+
+# How long a worker may take over its last batch.
+EXIT_PATIENCE = 5.0
+
+
+class _TrainerGone(BaseException):
+    pass
+
+
+class _Queues:
+    """Stands in for the loop's two queues and its event."""
+
+    def __init__(self, connection: socket.socket, outbox: Outbox, index: int, kept: _keep_on_cpu.Names) -> None:
+        self._tasks = connection.makefile("rb")
+        self._outbox = outbox
+        self._where = f"in DataLoader worker process {index}"
+        self._kept = kept
+        self._check_names = index == 0
+        self._stopping = False
+
+    def get(self, timeout: float) -> Any:
+        try:
+            (length,) = _wire.TASK_LENGTH.unpack(self._read(_wire.TASK_LENGTH.size))
+            encoded = self._read(length)
+        except (EOFError, ConnectionError):
+            self._stopping = True
+            return None
+        resume, payload = pickle.loads(encoded)
+        if resume is None:
+            return 0, payload
+        self._kept = payload
+        return resume
+
+    def _read(self, count: int) -> bytes:
+        if len(data := self._tasks.read(count)) < count:
+            raise EOFError
+        return data
+
+    def put(self, answer: tuple[Any, Any]) -> None:
+        task, result = answer
+        try:
+            if isinstance(task, _private.Resume):
+                self._outbox.signal(_wire.RESUMED)
+            elif isinstance(result, _private.Exhausted):
+                self._outbox.signal(_wire.EXHAUSTED)
+            else:
+                self._send(result)
+        except (Closed, PeerLost, DaemonLost):
+            raise _TrainerGone from None
+
+    def _send(self, result: Any) -> None:
+        failure = result if isinstance(result, _private.ExceptionWrapper) else None
+        if failure is None:
+            try:
+                warn, self._check_names = self._check_names, False
+                return self._outbox.send(_packing.take_apart(result, _keep_on_cpu.find(result, self._kept, warn)))
+            except Exception:
+                failure = _private.ExceptionWrapper(where=self._where)
+        try:
+            pickle.dumps(failure)
+        except Exception:  # the exception's class is local to a function
+            failure.exc_type = RuntimeError
+        self._outbox.send(_packing.take_apart(failure))
+
+    def is_set(self) -> bool:
+        return self._stopping
+
+    def cancel_join_thread(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self._tasks.close()
+
+
+def _end_after_hang_up(descriptor: int) -> None:
+    """A dead trainer cannot end a worker that is stuck in the dataset's code."""
+    poller = select.poll()
+    poller.register(descriptor, select.POLLRDHUP)
+    poller.poll()
+    time.sleep(EXIT_PATIENCE)
+    os._exit(1)
+
+
+class Job(NamedTuple):
+    number: int
+    generation: int
+    kept: _keep_on_cpu.Names
+    arguments: dict[str, Any]
+
+
+def main(connection: socket.socket, route: tuple[bytes, bytes, bool], job: Job) -> None:
+    threading.Thread(target=_end_after_hang_up, args=(os.dup(connection.fileno()),), daemon=True).start()
+    try:
+        outbox = Outbox(*route)
+    except (NotFound, Closed, KeyboardInterrupt):
+        return  # the iterator has ended already
+    queues = _Queues(connection, outbox, job.number, job.kept)
+    _private.redirect_collation(outbox.allocate)
+    try:
+        _private.run_worker(job.arguments, job.number, job.generation, queues)
+    except _TrainerGone:
+        pass
+    finally:
+        outbox.close()

@@ -1,0 +1,253 @@
+"""Workers dying, ending, and leaving nothing behind."""
+
+import contextlib
+import gc
+import multiprocessing
+import os
+import re
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+
+import cuev
+from cuev.torch import DataLoader
+from helpers import PATIENCE, wait_until
+
+
+class Rows:
+    """Sample n is a row of ns. Loading one of `fatal` kills the worker, as often as `deaths` allows."""
+
+    def __init__(self, count, width=30_000, fatal=(), deaths=1000):
+        self.count, self.width, self.fatal = count, width, fatal
+        self.deaths = multiprocessing.Value("i", deaths, lock=False)
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        if index in self.fatal and self.deaths.value > 0:
+            self.deaths.value -= 1
+            os.kill(os.getpid(), signal.SIGKILL)
+        return torch.full((self.width,), index)
+
+
+def buffers(pid="self"):
+    """The channels' memory that a process maps: each one's inode and size."""
+    found = re.findall(r"(\w+)-(\w+) \S+ \S+ \S+ (\d+) .*cuev-buffer", Path(f"/proc/{pid}/maps").read_text())
+    return {inode: int(end, 16) - int(start, 16) for start, end, inode in found}
+
+
+def descriptors(pid="self"):
+    return len(os.listdir(f"/proc/{pid}/fd"))
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def test_a_killed_worker_is_named_with_its_signal_and_samples(device):
+    batches = iter(DataLoader(Rows(40, fatal=[14]), 4, num_workers=2, device=device))
+    with pytest.raises(RuntimeError, match=r"worker 1 \(pid \d+\) was killed by SIGKILL .* \[12, 13, 14, 15\]"):
+        list(batches)
+    assert not multiprocessing.active_children()
+    with pytest.raises(cuev.PeerLost, match="worker 1"):
+        next(batches)
+
+
+def test_a_death_is_noticed_while_waiting_for_another_worker():
+    def collate(number):
+        return os._exit(7) if number == 1 else threading.Event().wait(3)
+
+    with pytest.raises(cuev.PeerLost, match=r"worker 1 .* code 7 while loading samples 1;"):
+        next(iter(DataLoader(range(2), None, num_workers=2, collate_fn=collate, device="cpu")))
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize("in_order", [True, False])
+def test_restarted_workers_lose_no_batch(device, persistent, in_order):
+    rows = Rows(60, fatal=[0, 33], deaths=2)
+    loader = DataLoader(
+        rows, 4, num_workers=2, persistent_workers=persistent, in_order=in_order, restart_workers=2, device=device
+    )
+    for _ in range(2):
+        rows.deaths.value = 2
+        with pytest.warns(UserWarning, match="SIGKILL .* taken over"):
+            got = torch.cat(list(loader))[:, -1].tolist()
+        assert (got if in_order else sorted(got)) == list(range(60))
+    rows.deaths.value = 1000
+    with pytest.raises(cuev.PeerLost, match="SIGKILL"), pytest.warns(UserWarning, match="taken over"):
+        list(loader)
+    rows.deaths.value = 0
+    assert len(list(loader)) == 15
+
+
+def test_an_iterator_that_has_raised_still_ends_when_dropped():
+    gc.disable()
+    batches = iter(DataLoader([0, 1], None, num_workers=1, collate_fn=lambda number: 1 / number, device="cpu"))
+    with contextlib.suppress(ZeroDivisionError):
+        next(batches)
+    del batches
+    assert not multiprocessing.active_children()
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("make", [DataLoader, torch.utils.data.DataLoader])
+def test_a_worker_survives_inheriting_batches_as_garbage(make):
+    gc.disable()
+    cycle = list(DataLoader(Rows(2), num_workers=1))
+    cycle.append(cycle)
+    del cycle
+    assert len(list(make([0], num_workers=1, collate_fn=lambda _: gc.collect()))) == 1
+
+
+def test_memory_is_bounded_and_serves_every_epoch(device):
+    loader = DataLoader(Rows(200), 4, num_workers=2, prefetch_factor=3, device=device)
+    list(loader)
+    slots = 2 * 3 * 4 * 30_000 * 8
+    wait_until(lambda: len(buffers()) == 2)
+    first = buffers()
+    assert slots <= sum(first.values()) <= 1.1 * slots
+    list(loader)
+    assert buffers() == first
+    del loader
+    wait_until(lambda: not buffers())
+
+
+def test_workers_use_neither_dev_shm_nor_cuda(device):
+    def collate(samples):
+        batch = torch.utils.data.default_collate(samples)
+        maps = Path("/proc/self/maps").read_text()
+        return batch, "/dev/shm/torch_" in maps, torch.cuda.is_initialized()
+
+    loader = DataLoader(Rows(8), 2, num_workers=1, collate_fn=collate, device=device)
+    assert [facts for _, *facts in loader] == [[False, False]] * 4
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_epochs_that_end_in_break_leave_nothing(device, daemon, persistent):
+    loader = DataLoader(Rows(40), 2, num_workers=2, persistent_workers=persistent, device=device)
+    list(loader)
+
+    def held():
+        return descriptors(), descriptors(daemon.pid), sum(buffers().values()), len(multiprocessing.active_children())
+
+    gc.disable()  # nothing may depend on it
+    wait_until(lambda: len(buffers()) == (4 if persistent else 2))
+    before = held()
+    for _ in range(200):
+        for batch in loader:
+            assert batch[:, 0].tolist() == [0, 1]
+            break
+    wait_until(lambda: all(now <= then for now, then in zip(held(), before, strict=True)))
+    assert before[-1] == (2 if persistent else 0)
+    del loader
+    assert not multiprocessing.active_children()
+    wait_until(lambda: not buffers())
+    assert device == "cpu" or torch.cuda.memory_reserved() < 64 << 20
+
+
+SCRIPT = """
+    import multiprocessing, signal, time, torch, cuev.torch
+    def collate(number):
+        return time.sleep(600) if number >= {stuck_from} else torch.ones(100_000)
+    arguments = dict(num_workers=2, collate_fn=collate, device="{device}")
+    loader = cuev.torch.DataLoader(range(99), None, **arguments, persistent_workers=True)
+    batches = iter(loader)
+    next(batches), next(batches)
+    print(*(child.pid for child in multiprocessing.active_children()), flush=True)
+    {then}
+"""
+
+
+def start_trainer(**fields):
+    command = [sys.executable, "-B", "-c", textwrap.dedent(SCRIPT.format(**fields))]
+    trainer = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    workers = [int(pid) for pid in trainer.stdout.readline().split()]
+    assert len(workers) == 2, trainer.stderr.read()
+    return trainer, workers
+
+
+def test_ctrl_c_ends_the_trainer_and_its_workers(device):
+    trainer, workers = start_trainer(stuck_from=2, device=device, then="next(batches)")
+    for pid in [*workers, trainer.pid]:  # as a terminal does
+        os.kill(pid, signal.SIGINT)
+    errors = trainer.communicate(timeout=PATIENCE)[1]
+    assert (trainer.returncode, errors.count("Traceback")) == (-signal.SIGINT, 1), errors
+    assert not any(map(is_running, workers))
+
+
+def test_an_interrupted_iterator_never_looks_finished():
+    go = multiprocessing.Value("b", False, lock=False)
+
+    def collate(number):
+        if not go.value:
+            go.value = True
+            wait_until(
+                lambda: (
+                    Path(f"/proc/{os.getppid()}/wchan").read_text().startswith(("futex", "__futex")) and inside.value
+                )
+            )
+            os.kill(os.getppid(), signal.SIGINT)
+            threading.Event().wait(1)
+        return number
+
+    inside = multiprocessing.Value("b", False, lock=False)
+    loader = DataLoader(range(3), None, num_workers=1, collate_fn=collate, persistent_workers=True, device="cpu")
+    batches = iter(loader)
+    inside.value = True
+    with pytest.raises(KeyboardInterrupt):
+        next(batches)
+    assert not multiprocessing.active_children()
+    with pytest.raises(cuev.Closed, match="interrupted"):
+        next(batches)
+    assert list(loader) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("stuck_from", [2, 99])
+def test_workers_end_when_the_trainer_is_killed(stuck_from):
+    trainer, workers = start_trainer(stuck_from=stuck_from, device="cpu", then="signal.pause()")
+    trainer.kill()
+    assert "Traceback" not in trainer.communicate(timeout=PATIENCE)[1]
+    wait_until(lambda: not any(map(is_running, workers)))
+
+
+def test_a_script_may_end_in_the_middle_of_an_epoch(device):
+    trainer, workers = start_trainer(stuck_from=99, device=device, then="")
+    errors = trainer.communicate(timeout=PATIENCE)[1]
+    assert trainer.returncode == 0
+    assert "Traceback" not in errors
+    assert not any(map(is_running, workers))
+
+
+def test_large_batches_need_little_dev_shm_and_few_descriptors(device, tmp_path):
+    mount = "mount -t tmpfs -o size=64m tmpfs /dev/shm"
+    unshare = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"]), "sh", "-c"]
+    if subprocess.run([*unshare, mount], capture_output=True).returncode != 0:
+        pytest.skip("a private /dev/shm cannot be mounted here")
+    (tmp_path / "train.py").write_text(
+        textwrap.dedent(f"""
+            import os, subprocess, torch, cuev.torch
+            daemon = subprocess.Popen(["cuevd", "--socket", os.environ["CUEV_SOCKET"]])
+            try:
+                samples = [torch.full((1_500_000,), n, dtype=torch.uint8) for n in range(100)] * 6
+                kept = list(cuev.torch.DataLoader(samples, 100, num_workers=2, device="{device}"))
+                assert [(batch.nbytes, int(batch[99].min())) for batch in kept] == [(150_000_000, 99)] * 6
+                assert len(list(cuev.torch.DataLoader(torch.ones(600, 9), num_workers=2, device="{device}"))) == 600
+            finally:
+                daemon.terminate()
+        """)
+    )
+    command = f'{mount} && ulimit -n 256 && exec "$0" -B "$1"'
+    environment = {**os.environ, "CUEV_SOCKET": os.environ["CUEV_SOCKET"] + "-small"}
+    subprocess.run(
+        [*unshare, command, sys.executable, tmp_path / "train.py"], env=environment, check=True, timeout=2 * PATIENCE
+    )
