@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "bench/channel_rate.hpp"
 #include "bench/daemon_costs.hpp"
 #include "bench/local_costs.hpp"
 #include "bench/python_trips.hpp"
@@ -95,7 +96,8 @@ std::vector<Row> host_rows() {
   const auto crowding = once(measure_crowding);
   rows.insert(
       rows.end(),
-      {{"query/counter", "atomic-load", "ns", {}, [] { return measure_query(false); }},
+      {{"channel/64-bytes", "unix-socket", "ns", faster(5), measure_channel_rate},
+       {"query/counter", "atomic-load", "ns", {}, [] { return measure_query(false); }},
        {"kill-until-told/host", "", "ms", at_most(100), [] { return measure_kill(false); }},
        {"create-open-close/60000", "100-alive", "us", within(1.5), [=] { return crowding.get().cycle; }},
        {"daemon/resident/100", "", "MiB", at_most(40), [=] { return single(crowding.get().few_resident); }},

@@ -1,0 +1,77 @@
+"""Measures cuev.torch.DataLoader beside PyTorch's, SPDL, and a bare loop over pinned slots."""
+
+import argparse
+import contextlib
+import multiprocessing
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+import cuev
+
+from . import report
+from .contenders import contenders_for, has_spdl
+from .measure import measure
+from .workloads import all_workloads
+
+
+@contextlib.contextmanager
+def _private_daemon() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="cuev-tmp-") as folder:
+        os.environ.update(CUEV_SOCKET=f"{folder}/socket", CUEV_AUTOSTART="0")
+        with subprocess.Popen(["cuevd", "--log-level", "error"]) as daemon:
+            try:
+                cuev.create_counter().close()  # which waits until it listens
+                yield Path(folder)
+            finally:
+                daemon.terminate()
+
+
+def _gpu_model() -> str:
+    return str(torch.cuda.get_device_name()) if torch.cuda.is_available() else ""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench-loader", description=__doc__)
+    parser.add_argument("--only", type=re.compile, default="", metavar="REGEX", help='such as "uint8/(cuev|stock)"')
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios, with Matplotlib")
+    parser.add_argument("--quick", action="store_true", help="only check that everything runs")
+    arguments = parser.parse_args()
+
+    with multiprocessing.get_context("fork").Pool(1) as pool:  # this process must not start CUDA
+        gpu = pool.apply(_gpu_model)
+    machine = f"{gpu or 'no GPU'} and {len(os.sched_getaffinity(0))} cores"
+    print(f"PyTorch {torch.__version__} on {machine}")
+    if not gpu:
+        print("The GPU workloads are SKIPPED.")
+    if not has_spdl():
+        print("SPDL is SKIPPED; pip install spdl")
+
+    torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
+    workloads = [work for work in all_workloads(arguments.quick) if gpu or work.device == "cpu"]
+    results = []
+    print(report.HEADING)
+    with _private_daemon() as folder:
+        for work in workloads:
+            chosen = [each for each in contenders_for(work) if arguments.only.search(f"{work.name}/{each.family}")]
+            if not chosen:
+                continue
+            dataset = work.dataset(folder)
+            for contender in chosen:
+                figures = measure(contender, work, dataset, 0 if arguments.quick else work.seconds)
+                results.append(report.Result(work, contender, figures))
+                print(results[-1], flush=True)
+    for work in [] if arguments.quick else workloads:
+        for verdict in report.verdicts(results, work):
+            print(verdict)
+    if arguments.chart is not None:
+        report.draw(results, workloads, machine, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()

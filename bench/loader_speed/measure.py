@@ -1,0 +1,94 @@
+"""Runs one loader on one workload, in a process of its own."""
+
+import contextlib
+import multiprocessing
+import os
+import re
+import signal
+import time
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import torch
+
+from .contenders import Contender
+from .workloads import Repeated, Workload
+
+_PATIENCE = 120
+
+
+@dataclass
+class Figures:
+    batches_a_second: float
+    first_batch_ms: float
+    trainer_cores: float
+    gpu_mib: float
+    host_mib: float
+
+
+def _available_mib() -> float:
+    return int(re.findall(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())[0]) / 1024
+
+
+def _finish(work: Workload) -> float:
+    if work.device == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def _run(contender: Contender, work: Workload, dataset: Repeated, seconds: float, report: Connection) -> None:
+    os.setpgid(0, 0)
+    torch.set_num_threads(len(os.sched_getaffinity(0)))
+    torch.zeros(1, device=work.device)
+    available = _available_mib()
+    started = _finish(work)
+    batches = contender.batches(work, dataset)
+    next(batches)
+    first = _finish(work) - started
+    # Whole rounds of the workers, after enough of them to have emptied every queue.
+    warm_from, rounds = time.perf_counter() + seconds / 4, 0
+    while rounds < 4 or time.perf_counter() < warm_from:
+        rounds += 1
+        for _ in range(work.workers):
+            next(batches)
+    count, started, cpu = 0, _finish(work), time.process_time()
+    while count == 0 or time.perf_counter() - started < seconds:
+        count += work.workers
+        for _ in range(work.workers):
+            next(batches)
+    elapsed, cpu = _finish(work) - started, time.process_time() - cpu
+    gpu_mib = torch.cuda.max_memory_reserved() / 2**20 if work.device == "cuda" else 0
+    report.send(Figures(count / elapsed, 1000 * first, cpu / elapsed, gpu_mib, available))
+    batches.close()
+
+
+def measure(contender: Contender, work: Workload, dataset: Repeated, seconds: float) -> Figures:
+    """Host memory is the machine's, so that it counts shared pages once, and those that nobody has mapped."""
+    fork = multiprocessing.get_context("fork")
+    results, report = fork.Pipe(duplex=False)
+    process = fork.Process(target=_run, args=(contender, work, dataset, seconds, report))
+    process.start()
+    try:
+        least, deadline = _available_mib(), time.monotonic() + _PATIENCE
+        while not results.poll(0.05):
+            least = min(least, _available_mib())
+            if not process.is_alive() or time.monotonic() > deadline:
+                raise RuntimeError(f"{contender.family} ({contender.setting}) gave no result on {work.name}")
+        figures: Figures = results.recv()
+        figures.host_mib = max(figures.host_mib - least, 0)
+        process.join(10)
+        return figures
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid or 0, signal.SIGKILL)  # with its workers
+        process.join()
+        _settle()
+
+
+def _settle() -> None:
+    """The last run's memory takes a moment to come back."""
+    before = -1.0
+    while (now := _available_mib()) > before + 16:
+        before = now
+        time.sleep(0.15)
