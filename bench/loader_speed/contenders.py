@@ -15,6 +15,7 @@ import torch
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler, default_collate
 
 import cuev.torch
+from cuev._native import gather
 
 from .workloads import Repeated, Workload
 
@@ -75,18 +76,23 @@ def _spdl_threads(
         yield from pipeline.get_iterator(timeout=60)
 
 
-def _fill_slots(work: Workload, dataset: Repeated, slots: Any, free: Any, full: Any, seed: int) -> None:
+def _fill_slots(
+    work: Workload, dataset: Repeated, slots: Any, free: Any, full: Any, seed: int, streaming: bool
+) -> None:
     torch.set_num_threads(1)
     torch.manual_seed(seed)
     for slot in itertools.cycle(slots):
         keys = torch.randint(len(dataset), (work.batch_size,)).tolist()
         samples = [_parts(dataset[key])[0] for key in keys]
         free.acquire()
-        torch.stack(samples, out=slot)
+        if streaming:
+            gather(slot.data_ptr(), [sample.data_ptr() for sample in samples], samples[0].nbytes)
+        else:
+            torch.stack(samples, out=slot)
         full.release()
 
 
-def _ceiling(work: Workload, dataset: Repeated) -> Batches:
+def _ceiling(work: Workload, dataset: Repeated, streaming: bool) -> Batches:
     """No sampler, labels, allocation or checks: workers stack into pinned slots, which go into one GPU tensor."""
     sample = _parts(dataset[0])[0]
     shape = work.workers, _SLOTS_A_WORKER, work.batch_size, *sample.shape
@@ -94,7 +100,10 @@ def _ceiling(work: Workload, dataset: Repeated) -> Batches:
     slots = torch.frombuffer(memory, dtype=sample.dtype).view(shape)
     fork = multiprocessing.get_context("fork")
     lanes = [(list(own), fork.Semaphore(_SLOTS_A_WORKER), fork.Semaphore(0)) for own in slots]
-    workers = [fork.Process(target=_fill_slots, args=(work, dataset, *lane, seed)) for seed, lane in enumerate(lanes)]
+    workers = [
+        fork.Process(target=_fill_slots, args=(work, dataset, *lane, seed, streaming))
+        for seed, lane in enumerate(lanes)
+    ]
     for worker in workers:
         worker.start()
     try:
@@ -127,7 +136,8 @@ def contenders_for(work: Workload) -> list[Contender]:
         setting = f"pin_memory={pinned}, prefetch_factor={prefetch}"
         found.append(Contender("stock", setting, partial(_stock, pin_memory=pinned, prefetch_factor=prefetch)))
     if on_gpu:
-        found.append(Contender("ceiling", "", _ceiling))
+        found.append(Contender("ceiling", "torch.stack", partial(_ceiling, streaming=False)))
+        found.append(Contender("ceiling", "cuev's copy", partial(_ceiling, streaming=True)))
     if has_spdl():
         found.append(Contender("SPDL", "threads", partial(_spdl_threads, collate=default_collate, torch_threads=1)))
     if has_spdl() and work.name == "jpeg":

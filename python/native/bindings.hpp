@@ -19,6 +19,7 @@ namespace nb = nanobind;
 void bind_errors();
 void bind_channel(nb::module_& module);
 void bind_client(nb::module_& module);
+void bind_copies(nb::module_& module);
 void bind_events(nb::module_& module);
 void bind_buffer(nb::module_& module);
 

@@ -1,5 +1,3 @@
-#include <sys/mman.h>
-
 #include "driver/context.hpp"
 #include "driver/gpus.hpp"
 #include "python/native/bindings.hpp"
@@ -16,6 +14,7 @@ NB_MODULE(_native, module) {
   bind_buffer(module);
   bind_channel(module);
   bind_client(module);
+  bind_copies(module);
 
   module.def("uuid_at",
              [](int ordinal) { return without_gil([&] { return Device::ordinal(ordinal).uuid(); }); });
@@ -28,10 +27,6 @@ NB_MODULE(_native, module) {
     return has_context ? std::optional(driver::current_device()) : std::nullopt;
   });
   module.def("process_has_context", [] { return driver::started() && driver::gpu_in_use().has_value(); });
-  module.def("prefer_huge_pages", [](std::uintptr_t address, std::size_t bytes) {
-    const std::uintptr_t before = address % static_cast<std::uintptr_t>(::getpagesize());
-    ::madvise(reinterpret_cast<void*>(address - before), before + bytes, MADV_HUGEPAGE);  // only a hint
-  });
   module.def("prepare_for_exit", [] {
     const GilReleased released;
     prepare_for_exit();

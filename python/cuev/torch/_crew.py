@@ -28,16 +28,11 @@ _indices.maxstring = _indices.maxother = 200
 
 @dataclass(eq=False)
 class _Task:
+    number: int
     index: int  # of its worker
     encoded: bytes
     answered: bool = False
     batch: Staged | None = None
-
-
-def _doing(task: _Task) -> str:
-    _, key = _wire.decode_task(task.encoded)
-    is_iterable = key is None or (isinstance(key, list) and all(each is None for each in key))
-    return "" if is_iterable else f" while loading samples {_indices.repr(key)}"
 
 
 @dataclass
@@ -48,6 +43,12 @@ class _Post:
     exhausted: bool = False
     resumes: int = 0  # until it has answered them, its answers are an old epoch's
     generation: int = 0
+
+    def doing(self) -> str:
+        task = next((task for task in self.unanswered if task.number >= self.worker.begun.value), None)
+        key = None if task is None else _wire.decode_task(task.encoded)[1]
+        has_no_indices = key is None or (isinstance(key, list) and all(each is None for each in key))
+        return "" if has_no_indices else f" while loading samples {_indices.repr(key)}"
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Crew:
         self._kept = kept
         self._posts: list[_Post] = []
         self._tasks: deque[_Task] = deque()
+        self._numbers = itertools.count(1)
         self._checked = time.perf_counter()
         self.failure: str | None = None
 
@@ -99,7 +101,7 @@ class Crew:
         self._kept = kept
         for post in self._posts:
             post.resumes += 1
-            post.worker.send(_wire.encode_task((resume, kept)))
+            post.worker.send(_wire.encode_task(0, (resume, kept)))
         for index, post in enumerate(self._posts):
             patience = _Patience(self)
             while post.resumes > 0:
@@ -113,7 +115,8 @@ class Crew:
             if post.exhausted:
                 continue
             if self._settings.in_order or post.load < self._settings.prefetch_factor * len(self._posts) // active:
-                task = _Task(index, _wire.encode_task((None, key)))
+                number = next(self._numbers)
+                task = _Task(number, index, _wire.encode_task(number, key))
                 self._tasks.append(task)
                 post.unanswered.append(task)
                 post.load += 1
@@ -204,7 +207,7 @@ class Crew:
         fate = post.worker.fate()
         while self._collect(index):
             pass
-        message = f"DataLoader worker {index} {fate}{_doing(post.unanswered[0]) if post.unanswered else ''}"
+        message = f"DataLoader worker {index} {fate}{post.doing()}"
         if self._restarts_left == 0:
             self.failure = f"{message}; look for a crash or a lack of memory, or set restart_workers"
             raise PeerLost(self.failure)

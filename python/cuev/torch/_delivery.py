@@ -15,14 +15,14 @@ import torch
 
 from .. import _native, _streams
 from .._errors import InvalidArgument
-from . import _packing, _wire
+from . import _packing, _private, _wire
+from ._copies import clone_bytes
 from ._stats import Stats
 from ._worker import Slots, Worker
 
 # The thread may run this many bytes, or batches if they are larger, ahead of the GPU `_MARKS` times over.
 _BYTES_PER_MARK = 32 << 20
 _MARKS = 2
-_HUGE_PAGE = 2 << 20
 
 
 class Staged(NamedTuple):
@@ -62,15 +62,6 @@ def _contents(slots: Slots, message: _native.Message) -> tuple[int, list[_wire.S
     return start, places, recipe
 
 
-def _copy_on_cpu(source: torch.Tensor) -> torch.Tensor:
-    if source.numel() < 2 * _HUGE_PAGE:
-        return source.clone()
-    # A large allocation is new memory, and faulting it in by small pages costs more than the copy.
-    copy = torch.empty_like(source)
-    _native.prefer_huge_pages(copy.data_ptr(), copy.numel())
-    return copy.copy_(source)
-
-
 class ToCpu:
     looks_ahead = False
 
@@ -82,7 +73,7 @@ class ToCpu:
         """Releases the message, unless it raises."""
         start, places, recipe = _contents(worker.slots, message)
         spans = [
-            _copy_on_cpu(worker.slots.bytes[start + offset : start + offset + count]) for offset, count, _ in places
+            clone_bytes(worker.slots.bytes[start + offset : start + offset + count]) for offset, count, _ in places
         ]
         worker.release()
         return Staged(spans, recipe)
@@ -113,8 +104,8 @@ class ToGpu(ToCpu):
     def __init__(self, device: torch.device, stats: Stats) -> None:
         super().__init__(device, stats)
         _keep_forks_from_freeing_batches()
-        self._stream = _side_stream(device)
-        self._handle: int = self._stream.cuda_stream
+        self._streams = _private.StreamSwitch(_side_stream(device))
+        self._handle: int = _side_stream(device).cuda_stream
         self._unmarked_bytes = 0
         self._marks: deque[tuple[_native.Event, _native.Event]] = deque()
 
@@ -127,20 +118,20 @@ class ToGpu(ToCpu):
         slots = worker.slots
         start, places, recipe = _contents(slots, message)
         spans = []
-        with torch.cuda.stream(self._stream):
+        with self._streams:
             if not slots.pinned:
                 slots.buffer.pin()
                 slots.pinned = True
             for offset, count, stays_on_cpu in places:
                 source = slots.bytes[start + offset : start + offset + count]
-                spans.append(_copy_on_cpu(source) if stays_on_cpu else source.to(self.device, non_blocking=True))
+                spans.append(clone_bytes(source) if stays_on_cpu else source.to(self.device, non_blocking=True))
         uploaded = self._mark((self._handle, -1))
         worker.release(self._handle)
         return Staged(spans, recipe, uploaded)
 
     def deliver(self, staged: Staged) -> Any:
         if staged.uploaded is not None:
-            current = torch.cuda.current_stream(self.device)
+            current = self._streams.current()
             raw = current.cuda_stream, self.device.index
             staged.uploaded.block(*raw)
             for span in staged.spans:

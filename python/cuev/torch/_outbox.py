@@ -10,6 +10,7 @@ from .. import _native
 from .._channel_ends import ON_HOST
 from .._client import connect
 from . import _wire
+from ._copies import copy_bytes
 from ._packing import Parts
 
 _ALIGNMENT = 256
@@ -98,7 +99,9 @@ class Outbox:
         start = slot.offset()
         for (offset, count, _), span in zip(places, parts.spans, strict=True):
             if count > 0 and span.data.data_ptr() != self._address + start + offset:
-                torch.frombuffer(self._memory, dtype=torch.uint8, count=count, offset=start + offset).copy_(span.data)
+                copy_bytes(
+                    torch.frombuffer(self._memory, dtype=torch.uint8, count=count, offset=start + offset), span.data
+                )
         self._memory[start + end : start + end + len(contents)] = contents
         self.signal(b"%s%d" % (_wire.BATCH, end), end + len(contents))
 

@@ -10,7 +10,9 @@ import torch
 from torch._tensor import _rebuild_from_type_v2
 from torch._utils import ExceptionWrapper as ExceptionWrapper
 from torch.utils.data import IterDataPipe, MapDataPipe, dataloader
-from torch.utils.data._utils import pin_memory, worker
+from torch.utils.data._utils import collate, pin_memory, worker
+
+from . import _copies
 
 if torch.__version__ < (2, 4):
     raise ImportError(f"cuev.torch needs PyTorch 2.4 or later, not {torch.__version__}; upgrade it")
@@ -115,7 +117,7 @@ def run_worker(arguments: dict[str, Any], index: int, generation: int, queues: o
 
 
 def redirect_collation(allocate: Callable[[int], torch.Tensor]) -> None:
-    """In a worker, `default_collate` and its imitators stack into memory from this one method, in /dev/shm."""
+    """In a worker, `default_collate` and its imitators stack into memory from one method, which uses /dev/shm."""
 
     def new_shared(storage: Any, size: int, *, device: Any = None) -> Any:
         count = size * storage.dtype.itemsize
@@ -123,7 +125,36 @@ def redirect_collation(allocate: Callable[[int], torch.Tensor]) -> None:
         memory = allocate(count) if on_cpu else torch.empty(count, dtype=torch.uint8, device=device)
         return torch.storage.TypedStorage(wrap_storage=memory.untyped_storage(), dtype=storage.dtype, _internal=True)
 
+    def collate_tensors(samples: Any, *, collate_fn_map: Any = None) -> Any:
+        stacked = _copies.stack(samples, allocate)
+        return collate.collate_tensor_fn(samples, collate_fn_map=collate_fn_map) if stacked is None else stacked
+
     torch.storage.TypedStorage._new_shared = new_shared
+    if collate.default_collate_fn_map.get(torch.Tensor) is collate.collate_tensor_fn:
+        collate.default_collate_fn_map[torch.Tensor] = collate_tensors
+
+
+class StreamSwitch:
+    """`torch.cuda.stream` and `current_stream` for one GPU, without their checks, which cost more than an upload."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = self._last_current = stream
+        self._gpu = stream.device_index
+
+    def current(self) -> Any:
+        if torch._C._cuda_getCurrentRawStream(self._gpu) != self._last_current.cuda_stream:
+            self._last_current = torch.cuda.current_stream(self._gpu)
+        return self._last_current
+
+    def __enter__(self) -> None:
+        self._before = self.current(), torch._C._cuda_getDevice()
+        torch.cuda.set_stream(self._stream)  # which also makes its GPU current
+
+    def __exit__(self, *exception: object) -> None:
+        stream, gpu = self._before
+        torch.cuda.set_stream(stream)
+        if gpu != self._gpu:
+            torch.cuda._maybe_exchange_device(gpu)  # which creates no context
 
 
 def is_ordinary(tensor: torch.Tensor) -> bool:

@@ -38,10 +38,15 @@ class _TaskPickler(ForkingPickler):
         return NotImplemented
 
 
-def encode_task(task: object) -> bytes:
-    file = io.BytesIO()
-    _TaskPickler(file).dump(task)
-    return TASK_LENGTH.pack(file.tell()) + file.getvalue()
+def encode_task(number: int, payload: Any) -> bytes:
+    """A key, numbered from 1; or with 0, what starts a persistent worker's next epoch."""
+    first = payload[0] if type(payload) is list and payload else payload
+    if first is None or type(first) is int:
+        encoded = pickle.dumps((number, payload))
+    else:
+        _TaskPickler(file := io.BytesIO()).dump((number, payload))
+        encoded = file.getvalue()
+    return TASK_LENGTH.pack(len(encoded)) + encoded
 
 
 def decode_task(encoded: bytes) -> Any:

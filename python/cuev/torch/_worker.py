@@ -9,6 +9,7 @@ import socket
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from multiprocessing.sharedctypes import RawValue
 from typing import Any
 
 import torch
@@ -41,6 +42,8 @@ class Worker:
     def __init__(self, slot_count: int, spare: Slots | None) -> None:
         self._client = connect()
         self.has_gone = False  # all that it sent has been taken, and no more will come
+        # The number of its latest task. Its answers cannot tell, as those in a channel not yet opened die with it.
+        self.begun = RawValue("Q")
         self._backlog = bytearray()
         self._process: Any = None
         self._socket: socket.socket | None = None
@@ -69,7 +72,7 @@ class Worker:
             # A copy in any forked worker would hide the trainer's death from this one.
             multiprocessing.util.register_after_fork(self._socket, socket.socket.close)
             route = self._client.socket(), self._channel.name().encode(), self.slots.in_place
-            process = context.Process(target=_worker_main.main, args=(theirs, route, job), daemon=True)
+            process = context.Process(target=_worker_main.main, args=(theirs, route, job, self.begun), daemon=True)
             process.start()
             self._process = process
 

@@ -16,6 +16,13 @@ from ._outbox import Outbox
 EXIT_PATIENCE = 5.0
 
 
+class Job(NamedTuple):
+    number: int
+    generation: int
+    kept: _keep_on_cpu.Names
+    arguments: dict[str, Any]
+
+
 class _TrainerGone(BaseException):
     pass
 
@@ -23,12 +30,13 @@ class _TrainerGone(BaseException):
 class _Queues:
     """Stands in for the loop's two queues and its event."""
 
-    def __init__(self, connection: socket.socket, outbox: Outbox, index: int, kept: _keep_on_cpu.Names) -> None:
+    def __init__(self, connection: socket.socket, outbox: Outbox, job: Job, begun: Any) -> None:
         self._tasks = connection.makefile("rb")
         self._outbox = outbox
-        self._where = f"in DataLoader worker process {index}"
-        self._kept = kept
-        self._check_names = index == 0
+        self._where = f"in DataLoader worker process {job.number}"
+        self._kept = job.kept
+        self._begun = begun
+        self._check_names = job.number == 0
         self._stopping = False
 
     def get(self, timeout: float) -> Any:
@@ -38,11 +46,12 @@ class _Queues:
         except (EOFError, ConnectionError):
             self._stopping = True
             return None
-        resume, payload = pickle.loads(encoded)
-        if resume is None:
-            return 0, payload
-        self._kept = payload
-        return resume
+        number, payload = pickle.loads(encoded)
+        if number == 0:
+            resume, self._kept = payload
+            return resume
+        self._begun.value = number
+        return number, payload
 
     def _read(self, count: int) -> bytes:
         if len(data := self._tasks.read(count)) < count:
@@ -94,20 +103,13 @@ def _end_after_hang_up(descriptor: int) -> None:
     os._exit(1)
 
 
-class Job(NamedTuple):
-    number: int
-    generation: int
-    kept: _keep_on_cpu.Names
-    arguments: dict[str, Any]
-
-
-def main(connection: socket.socket, route: tuple[bytes, bytes, bool], job: Job) -> None:
+def main(connection: socket.socket, route: tuple[bytes, bytes, bool], job: Job, begun: Any) -> None:
     threading.Thread(target=_end_after_hang_up, args=(os.dup(connection.fileno()),), daemon=True).start()
     try:
         outbox = Outbox(*route)
     except (NotFound, Closed, KeyboardInterrupt):
         return  # the iterator has ended already
-    queues = _Queues(connection, outbox, job.number, job.kept)
+    queues = _Queues(connection, outbox, job, begun)
     _private.redirect_collation(outbox.allocate)
     try:
         _private.run_worker(job.arguments, job.number, job.generation, queues)

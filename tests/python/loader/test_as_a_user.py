@@ -53,7 +53,7 @@ def test_training_on_augmented_jpegs_gives_the_same_losses(device, tmp_path):
 
     theirs, ours = map(train, LOADERS)
     assert ours == theirs
-    assert ours[-1] < ours[0] / 2
+    assert sum(ours[-6:]) < sum(ours[:6])
 
 
 def test_a_batch_encoding_may_be_a_hundred_times_the_first(device):

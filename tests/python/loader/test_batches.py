@@ -91,6 +91,19 @@ def test_tensors_are_allocations_of_their_own(device):
 
 
 @with_and_without_workers
+def test_large_samples_stack_as_in_pytorch(device, workers):
+    def collate(case):
+        torch.manual_seed(case)
+        samples = [torch.randint(255, (700_001 + case,), dtype=torch.uint8)[case:] for _ in range(7)]
+        odd_ones = {4: samples[3].repeat(2)[::2], 5: samples[3].bool()}
+        samples[3] = odd_ones.get(case, samples[3])
+        return default_collate(samples), torch.cat(samples)[3:]
+
+    arguments = {"dataset": range(6), "batch_size": None, "collate_fn": collate, "num_workers": workers}
+    assert_same(list(DataLoader(**arguments, device=device)), list(torch.utils.data.DataLoader(**arguments)), device)
+
+
+@with_and_without_workers
 def test_aliases_stay_aliases(device, workers):
     def make():
         base = torch.zeros(4, 4)

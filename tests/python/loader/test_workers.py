@@ -56,6 +56,7 @@ def is_running(pid):
 
 def test_a_killed_worker_is_named_with_its_signal_and_samples(device):
     batches = iter(DataLoader(Rows(40, fatal=[14]), 4, num_workers=2, device=device))
+    wait_until(lambda: len(multiprocessing.active_children()) == 1)
     with pytest.raises(RuntimeError, match=r"worker 1 \(pid \d+\) was killed by SIGKILL .* \[12, 13, 14, 15\]"):
         list(batches)
     assert not multiprocessing.active_children()

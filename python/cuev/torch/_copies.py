@@ -1,0 +1,47 @@
+"""Host copies that are faster than PyTorch's for large batches, on one thread."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from .. import _native
+
+# Anything smaller is better left in the cache.
+_LARGE = 4 << 20
+_SMALLEST_SAMPLE = 16 << 10
+
+
+def copy_bytes(target: torch.Tensor, source: torch.Tensor) -> None:
+    if source.numel() < _LARGE:
+        target.copy_(source)
+    else:
+        _native.gather(target.data_ptr(), [source.data_ptr()], source.numel())
+
+
+def clone_bytes(source: torch.Tensor) -> torch.Tensor:
+    target = torch.empty_like(source)
+    if source.numel() >= _LARGE:  # new memory, and faulting it in by small pages costs more than the copy
+        _native.prefer_huge_pages(target.data_ptr(), target.numel())
+    copy_bytes(target, source)
+    return target
+
+
+def _is_just_bytes(sample: Any) -> bool:
+    if type(sample) is not torch.Tensor or not sample.is_cpu or sample.layout != torch.strided:
+        return False
+    special = sample.requires_grad or sample.is_nested or sample.is_quantized or sample.is_conj() or sample.is_neg()
+    return not special and bool(sample.is_contiguous())
+
+
+def stack(samples: Sequence[Any], allocate: Callable[[int], torch.Tensor]) -> torch.Tensor | None:
+    """None unless the batch is large, and stacking it is no more than copying bytes."""
+    first = samples[0]
+    if not _is_just_bytes(first) or first.nbytes < max(_SMALLEST_SAMPLE, _LARGE // len(samples)):
+        return None
+    dtype, shape = first.dtype, first.shape
+    if not all(_is_just_bytes(sample) and sample.dtype == dtype and sample.shape == shape for sample in samples):
+        return None
+    memory = allocate(len(samples) * first.nbytes)
+    _native.gather(memory.data_ptr(), [sample.data_ptr() for sample in samples], first.nbytes)
+    return first.new_empty(0).set_(memory.untyped_storage(), 0, (len(samples), *shape))
