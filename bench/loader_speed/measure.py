@@ -53,7 +53,7 @@ def _run(contender: Contender, work: Workload, dataset: Repeated, seconds: float
         for _ in range(work.workers):
             next(batches)
     count, started, cpu = 0, _finish(work), time.process_time()
-    while count == 0 or time.perf_counter() - started < seconds:
+    while count == 0 or (time.perf_counter() - started < seconds and count < work.batches // 2):
         count += work.workers
         for _ in range(work.workers):
             next(batches)

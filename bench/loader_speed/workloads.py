@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-# Longer than any run, and still quick to shuffle.
+# A run times at most half of it, and it is still quick to shuffle.
 _BATCHES_AN_EPOCH = 4096
 
 

@@ -1,4 +1,4 @@
-"""Host copies that are faster than PyTorch's for large batches, on one thread."""
+"""Host copies that are faster than PyTorch's for large batches."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +13,7 @@ _SMALLEST_SAMPLE = 16 << 10
 
 
 def copy_bytes(target: torch.Tensor, source: torch.Tensor) -> None:
+    """For memory that this process will not read again."""
     if source.numel() < _LARGE:
         target.copy_(source)
     else:
@@ -23,8 +24,7 @@ def clone_bytes(source: torch.Tensor) -> torch.Tensor:
     target = torch.empty_like(source)
     if source.numel() >= _LARGE:  # new memory, and faulting it in by small pages costs more than the copy
         _native.prefer_huge_pages(target.data_ptr(), target.numel())
-    copy_bytes(target, source)
-    return target
+    return target.copy_(source)
 
 
 def _is_just_bytes(sample: Any) -> bool:
