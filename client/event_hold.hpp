@@ -53,6 +53,7 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   enum class Stage { issued, completed };
   [[nodiscard]] proto::Health health() const { return state_.health(); }
   [[nodiscard]] std::string last_recorder() const;
+  void mark_left_writing() const { seat_.left_writing = 1; }
   void require_daemon() const {
     if (session().lost()) throw_daemon_lost();
   }

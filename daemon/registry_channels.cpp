@@ -27,7 +27,7 @@ void Registry::check_can_back_a_channel(const Object& buffer) const {
     for (const Hold* role : buffer.ring_use->roles) {
       const proto::Seat& seat = table_.table().seat(role->seat);
       const bool left = has_left(*role);
-      spoiled = spoiled || (role->produces && left && seat.leaving == 0);
+      spoiled = spoiled || (role->produces && left && (seat.leaving == 0 || seat.left_writing != 0));
       busy = busy || !left || seat.last_ticket > state_of(*role->object).observe().completed;
     }
     const auto last = objects_.find(buffer.ring_use->channel);
@@ -35,7 +35,8 @@ void Registry::check_can_back_a_channel(const Object& buffer) const {
   }
   if (spoiled) {
     throw InvalidArgument(
-        "the buffer's last producer died, and its GPU may still write to it; use a new one");
+        "the buffer's last producer died, or closed while it was writing a slot, and may still write to it; "
+        "use a new one");
   }
   if (busy) throw AlreadyExists("the buffer still backs a channel; close that one's producer and consumers");
 }
@@ -126,8 +127,9 @@ void Registry::leave_role(const Hold& hold, Leaving how) {
   RingUse& use = *hold.ring_buffer->ring_use;
   std::erase(use.roles, &hold);
   if (hold.produces) {
-    const bool died = how == Leaving::gone && table_.table().seat(hold.seat).leaving == 0;
-    use.spoiled = use.spoiled || died || state_of(*hold.object).broken();
+    const proto::Seat& seat = table_.table().seat(hold.seat);
+    const bool died = how == Leaving::gone && seat.leaving == 0;
+    use.spoiled = use.spoiled || died || seat.left_writing != 0 || state_of(*hold.object).broken();
     const auto channel = objects_.find(use.channel);
     if (how == Leaving::cancelled && channel != objects_.end()) channel->second.parts->had_producer = false;
   }

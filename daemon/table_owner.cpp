@@ -73,6 +73,7 @@ std::uint32_t TableOwner::take_seat(std::uint64_t client, const proto::EventRef&
   seat.waiting_for = 0;
   seat.recorder = 0;
   seat.leaving = 0;
+  seat.left_writing = 0;
   seat.slot = event.slot;
   seat.generation = event.generation;
   seat.client = client;

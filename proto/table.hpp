@@ -63,7 +63,8 @@ struct alignas(kLine) Seat {
   Word waiting_since;  // CLOCK_MONOTONIC, in nanoseconds
   HalfWord slot;
   HalfWord recorder;
-  HalfWord leaving;  // the holder has closed, or is exiting normally
+  HalfWord leaving;       // the holder has closed, or is exiting normally
+  HalfWord left_writing;  // a channel's producer closed with writes that no ticket covers
 };
 
 static_assert(Word::is_always_lock_free && HalfWord::is_always_lock_free);
@@ -79,7 +80,8 @@ static_assert(sizeof(HandleLine) == kLine && offsetof(HandleLine, handle) == 0);
 static_assert(sizeof(Seat) == kLine && offsetof(Seat, client) == 0 && offsetof(Seat, generation) == 8 &&
               offsetof(Seat, last_ticket) == 16 && offsetof(Seat, waiting_for) == 24 &&
               offsetof(Seat, waiting_since) == 32 && offsetof(Seat, slot) == 40 &&
-              offsetof(Seat, recorder) == 44 && offsetof(Seat, leaving) == 48);
+              offsetof(Seat, recorder) == 44 && offsetof(Seat, leaving) == 48 &&
+              offsetof(Seat, left_writing) == 52);
 
 // Where the regions lie. The counts travel over the socket: no length is ever read from the table.
 struct Layout {

@@ -54,7 +54,7 @@ def main() -> None:
 
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
     workloads = [work for work in all_workloads(arguments.quick) if gpu or work.device == "cpu"]
-    results = []
+    results, failures = [], []
     print(report.HEADING)
     with _private_daemon() as folder:
         for work in workloads:
@@ -64,6 +64,9 @@ def main() -> None:
             dataset = work.dataset(folder)
             for contender in chosen:
                 figures = measure(contender, work, dataset, 0 if arguments.quick else work.seconds)
+                if figures is None:
+                    failures.append(f"{work.name}: {contender.family} ({contender.setting}) gave no result")
+                    continue
                 results.append(report.Result(work, contender, figures))
                 print(results[-1], flush=True)
     for work in [] if arguments.quick else workloads:
@@ -71,6 +74,8 @@ def main() -> None:
             print(verdict)
     if arguments.chart is not None:
         report.draw(results, workloads, machine, arguments.chart)
+    if failures:
+        raise SystemExit("\n".join(failures))
 
 
 if __name__ == "__main__":

@@ -129,6 +129,21 @@ def has_spdl() -> bool:
     return importlib.util.find_spec("spdl") is not None
 
 
+def _spdl_contenders(work: Workload) -> list[Contender]:
+    if work.name == "jpeg":  # on threads, the dataset's Python code would take turns
+        return [Contender("SPDL", "processes", _spdl_processes)]
+    settings = {
+        "threads": (default_collate, 1),
+        "threads, each with PyTorch's own": (default_collate, len(os.sched_getaffinity(0))),
+    }
+    if work.device == "cuda":
+        settings["threads, collating into pinned memory"] = _collate_pinned, 1
+    return [
+        Contender("SPDL", name, partial(_spdl_threads, collate=collate, torch_threads=threads))
+        for name, (collate, threads) in settings.items()
+    ]
+
+
 def contenders_for(work: Workload) -> list[Contender]:
     on_gpu = work.device == "cuda"
     found = [Contender("cuev", "defaults", _ours)]
@@ -138,15 +153,4 @@ def contenders_for(work: Workload) -> list[Contender]:
     if on_gpu:
         found.append(Contender("ceiling", "torch.stack", partial(_ceiling, streaming=False)))
         found.append(Contender("ceiling", "cuev's copy", partial(_ceiling, streaming=True)))
-    if has_spdl():
-        found.append(Contender("SPDL", "threads", partial(_spdl_threads, collate=default_collate, torch_threads=1)))
-    if has_spdl() and work.name == "jpeg":
-        found.append(Contender("SPDL", "processes", _spdl_processes))
-    elif has_spdl():
-        setting = "threads, each with PyTorch's own"
-        batches = partial(_spdl_threads, collate=default_collate, torch_threads=len(os.sched_getaffinity(0)))
-        found.append(Contender("SPDL", setting, batches))
-        if on_gpu:
-            batches = partial(_spdl_threads, collate=_collate_pinned, torch_threads=1)
-            found.append(Contender("SPDL", "threads, collating into pinned memory", batches))
-    return found
+    return found + (_spdl_contenders(work) if has_spdl() else [])

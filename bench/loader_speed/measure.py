@@ -15,7 +15,7 @@ import torch
 from .contenders import Contender
 from .workloads import Repeated, Workload
 
-_PATIENCE = 120
+_PATIENCE = 60
 
 
 @dataclass
@@ -63,7 +63,7 @@ def _run(contender: Contender, work: Workload, dataset: Repeated, seconds: float
     batches.close()
 
 
-def measure(contender: Contender, work: Workload, dataset: Repeated, seconds: float) -> Figures:
+def measure(contender: Contender, work: Workload, dataset: Repeated, seconds: float) -> Figures | None:
     """Host memory is the machine's, so that it counts shared pages once, and those that nobody has mapped."""
     fork = multiprocessing.get_context("fork")
     results, report = fork.Pipe(duplex=False)
@@ -74,7 +74,7 @@ def measure(contender: Contender, work: Workload, dataset: Repeated, seconds: fl
         while not results.poll(0.05):
             least = min(least, _available_mib())
             if not process.is_alive() or time.monotonic() > deadline:
-                raise RuntimeError(f"{contender.family} ({contender.setting}) gave no result on {work.name}")
+                return None
         figures: Figures = results.recv()
         figures.host_mib = max(figures.host_mib - least, 0)
         process.join(10)

@@ -25,16 +25,16 @@ void ProducerState::require_open() const {
 
 ProducerState::Lock ProducerState::lock_up_to_date(Timeout timeout) {
   channel_->require_ours("producer");
-  Lock lock(mutex_);
-  for (require_open(); roster_.joins != channel_->ring().header().joins; require_open()) {
+  for (Lock lock(mutex_);;) {
+    require_open();
+    roster_.drop_leavers();  // first, so that whoever joined before they left is counted below
+    if (roster_.joins == channel_->ring().header().joins) return lock;
     const Roster known = roster_;
     lock.unlock();
     Roster fresh = known.refreshed(*channel_, *ready_, timeout);
     lock.lock();
     if (!ready_->closed() && roster_.joins == known.joins) roster_ = std::move(fresh);
   }
-  roster_.drop_leavers();
-  return lock;
 }
 
 ProducerState::Obstacle ProducerState::find_obstacle(const Entry& entry, bool on_host) {
@@ -49,7 +49,7 @@ ProducerState::Obstacle ProducerState::find_obstacle(const Entry& entry, bool on
   }
   // A consumer may have joined after the slot's last message, or released it without reading.
   if (known_complete_ < message) known_complete_ = ready_->completed();
-  const bool being_written = known_complete_ < message || (entry.mark && !entry.mark->query());
+  const bool being_written = known_complete_ < message || entry.is_being_written();
   return {on_host && being_written ? "a stream of the producer is still writing to it" : nullptr};
 }
 
@@ -73,6 +73,7 @@ std::optional<std::uint32_t> ProducerState::take(StreamOrHost stream, Timeout ti
   if (roster_.joins != 0 && roster_.readers.empty()) roster_.throw_deserted(*channel_);
   obstacle = free_.empty() ? Obstacle{"the producer itself holds every slot"}
                            : find_obstacle(entries_[free_.front()], stream.is_host());
+  if (!acquired_.empty()) obstacle.reader = nullptr;  // another thread may drop its slot, which wakes nobody
   if (obstacle.reason != nullptr) return std::nullopt;
 
   const std::uint32_t index = free_.front();
@@ -115,9 +116,13 @@ std::uint32_t ProducerState::acquire(StreamOrHost stream, Timeout timeout) {
 
 std::optional<std::uint32_t> ProducerState::try_acquire(StreamOrHost stream) {
   Obstacle obstacle;
-  const auto index = take(stream, {}, obstacle);
-  if (!index) ready_->require_daemon();
-  return index;
+  try {
+    if (const auto index = take(stream, 0s, obstacle)) return index;
+  } catch (const TimeoutError&) {
+    return std::nullopt;  // the daemon has not opened a new consumer's event
+  }
+  ready_->require_daemon();
+  return std::nullopt;
 }
 
 // The label is free. Of its last ticket and the `slots` after it, two have shared a slot, and so every
@@ -201,8 +206,14 @@ void ProducerState::close(bool finished) noexcept {
   const Lock lock(mutex_);
   if (ready_->closed()) return;
   const auto is_held = [&](std::uint32_t index) { return !entries_[index].put_off; };
+  bool writing = std::any_of(acquired_.begin(), acquired_.end(), is_held);
   acquired_.erase(std::remove_if(acquired_.begin(), acquired_.end(), is_held), acquired_.end());
   send_put_off();
+  recorder_.keeping_failure([&] {
+    writing = writing || std::any_of(entries_.begin(), entries_.end(),
+                                     [](const Entry& entry) { return entry.is_being_written(); });
+  });
+  if (writing || recorder_.failed()) ready_->mark_left_writing();
   if (finished && !recorder_.failed()) channel_->ring().header().finished = 1;
   ready_->close();
   for (const auto& reader : roster_.readers) reader->done->close();  // which ends another thread's acquire

@@ -36,6 +36,8 @@ class ProducerState {
     bool put_off = false;
     std::size_t bytes = 0;
     std::vector<std::byte> metadata;
+
+    [[nodiscard]] bool is_being_written() const { return mark && !mark->query(); }
   };
 
   // What keeps the next slot from being taken.

@@ -100,7 +100,8 @@ class CUEV_API Producer {
   /// reads are done. Throws `Closed` or `PeerLost` if there have been consumers and none is left.
   [[nodiscard]] Slot acquire(StreamOrHost stream, Timeout timeout = {}) const;
 
-  /// The same, but none where the thread would have to wait.
+  /// The same, but none where the thread would have to wait. After a consumer has joined, either call asks
+  /// the daemon once, and this one gives it a second.
   [[nodiscard]] std::optional<Slot> try_acquire(StreamOrHost stream) const;
 
   /// Waits until the channel has at least `count` consumers.

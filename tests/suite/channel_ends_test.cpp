@@ -166,6 +166,15 @@ TEST_F(HostChannelEndsTest, AProducerWithNoConsumerLeftIsToldAndCanWaitForAnothe
   EXPECT_EQ(receive(lane, consumer), 5);
 }
 
+TEST_F(HostChannelEndsTest, AProducerIsNeverDesertedDuringAHandOver) {
+  const auto producer = channel.producer();
+  auto consumer = channel.consumer();
+  const std::jthread trying([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) ASSERT_NO_THROW(static_cast<void>(producer.try_acquire(host)));
+  });
+  for (int times = 0; times < 1000; ++times) consumer = channel.consumer();
+}
+
 TEST_F(HostChannelEndsTest, OnlyACloseIsTheEndOfTheStream) {
   const std::vector<std::function<void(Producer)>> ways_to_fail{
       [](Producer producer) { producer.abandon(); }, [](Producer /*open*/) { exit_now(); },

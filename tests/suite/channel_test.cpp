@@ -228,6 +228,24 @@ TEST_P(ChannelStreamTest, ADroppedSlotWaitsForTheWritesAlreadyQueued) {
   });
 }
 
+TEST_P(ChannelStreamTest, ABufferWithUnnumberedWritesPendingBacksNoOtherChannel) {
+  const auto channel = create_channel(1);
+  in_process([&] {
+    const Signal gate;
+    auto lane = make_lane();
+    auto producer = channel.producer();
+    {
+      const auto consumer = channel.consumer();
+      const Slot slot = producer.acquire(lane.where());
+      lane.hold_until(gate);
+    }
+    producer.close();
+    EXPECT_THAT([&] { return client.create_channel({}, 8, channel.buffer(), {.slots = 1}); },
+                fails_with<InvalidArgument>("while it was writing"));
+    gate.raise();
+  });
+}
+
 TEST_P(ChannelStreamTest, HostSlotsCanBeUploadedFrom) {
   const auto kind = GetParam() == Mode::Ipc ? EventKind::ipc : EventKind::counter;
   const auto channel = client.create_channel({}, PinnedReader::kBytes, host, {.slots = 1, .kind = kind});
@@ -285,6 +303,19 @@ TEST_F(HostChannelTest, ThreadsShareAProducerAndAConsumer) {
     producer.close();
   }
   EXPECT_EQ(sum, 4 * each * (each + 1) / 2);
+}
+
+TEST_F(HostChannelTest, ADroppedSlotGoesToAThreadThatWaitsForAnother) {
+  const auto channel = client.create_channel({}, 8, host, {.slots = 2});
+  const auto producer = channel.producer();
+  const auto consumer = channel.consumer();
+  producer.acquire(host).publish(host, 0);
+  std::optional<Slot> held = producer.acquire(host);
+  // The check runs only inside a wait that has gone on for a while.
+  const InterruptScope scope([&] { std::jthread([&] { held.reset(); }).join(); });
+  const auto start = support::Clock::now();
+  EXPECT_EQ(producer.acquire(host, kPatience).offset(), 4096);
+  EXPECT_LT(support::Clock::now() - start, kPatience);
 }
 
 TEST_F(HostChannelTest, BadArgumentsAreNamedAndLoseNothing) {

@@ -39,6 +39,6 @@ def accelerate(
     ours._forget_persistent_iterator()
     ours._take_extras(device, keep_on_cpu, restart_workers)
     wrapper.base_dataloader = ours
-    if not dispatches:
+    if not dispatches and (keep_on_cpu is not None or device is not wrapper.device):
         wrapper.device = None  # or it would move what is to stay on the CPU
     return prepared

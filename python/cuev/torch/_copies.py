@@ -1,5 +1,6 @@
 """Host copies that are faster than PyTorch's for large batches."""
 
+import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,8 +23,11 @@ def copy_bytes(target: torch.Tensor, source: torch.Tensor) -> None:
 
 def clone_bytes(source: torch.Tensor) -> torch.Tensor:
     target = torch.empty_like(source)
-    if source.numel() >= _LARGE:  # new memory, and faulting it in by small pages costs more than the copy
-        _native.prefer_huge_pages(target.data_ptr(), target.numel())
+    if source.numel() < _LARGE:
+        ctypes.memmove(target.data_ptr(), source.data_ptr(), source.numel())  # not worth waking PyTorch's threads
+        return target
+    # It is new memory, and faulting it in by small pages costs more than the copy.
+    _native.prefer_huge_pages(target.data_ptr(), target.numel())
     return target.copy_(source)
 
 

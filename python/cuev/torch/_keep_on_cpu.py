@@ -37,21 +37,30 @@ def _parts(value: Any) -> Iterator[tuple[object, object]]:
                 yield name, getattr(value, name, None)
 
 
-def find(batch: object, names: Names, warn: bool) -> list[torch.Tensor]:
-    """The tensors under a key or an attribute of those names at any depth, or under those positions of the batch."""
-    found, unused = [], set(names)
+def _walk(batch: object, names: Names, met: set[object]) -> Iterator[tuple[torch.Tensor, bool]]:
+    """Each tensor, and whether it is under one of `names`. Those that occur are added to `met`."""
     seen: dict[tuple[int, bool], object] = {}  # it holds them, or a lazy mapping's values would share ids
-    stack = [(batch, False)] if names else []
+    stack = [(batch, False)]
     while stack:
         value, kept = stack.pop()
         if isinstance(value, torch.Tensor):
-            found += [value] if kept else []
+            yield value, kept
         elif not isinstance(value, _LEAVES) and (id(value), kept) not in seen:
             seen[id(value), kept] = value
             for name, part in _parts(value):
-                named = (isinstance(name, str) or value is batch) and name in names
-                unused -= {name} if named else set()
+                if named := (isinstance(name, str) or value is batch) and name in names:
+                    met.add(name)
                 stack.append((part, kept or named))
-    if warn and unused:
-        warnings.warn(f"keep_on_cpu names {sorted(unused, key=str)}, which the first batch lacks", stacklevel=2)
+
+
+def tensors_in(value: object) -> Iterator[torch.Tensor]:
+    return (tensor for tensor, _ in _walk(value, frozenset(), set()))
+
+
+def find(batch: object, names: Names, warn: bool) -> list[torch.Tensor]:
+    """The tensors under a key or an attribute of those names at any depth, or under those positions of the batch."""
+    met: set[object] = set()
+    found = [tensor for tensor, kept in _walk(batch, names, met) if kept] if names else []
+    if warn and (unused := sorted(names - met, key=str)):
+        warnings.warn(f"keep_on_cpu names {unused}, which the first batch lacks", stacklevel=2)
     return found

@@ -1,14 +1,18 @@
 """A worker's end of its channel: it lends slots to collation, sends batches, and moves when they outgrow it."""
 
-import math
+import os
 import pickle
+import threading
 import weakref
+from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 
 from .. import _native
 from .._channel_ends import ON_HOST
 from .._client import connect
+from .._errors import Closed, TimeoutError
 from . import _wire
 from ._copies import copy_bytes
 from ._packing import Parts
@@ -16,6 +20,9 @@ from ._packing import Parts
 _ALIGNMENT = 256
 _SPARE_BYTES = 64 << 10
 _GROWTH = 1.5
+_SLICE = 0.1
+
+_Result = TypeVar("_Result")
 
 
 def _padded(count: int) -> int:
@@ -23,10 +30,22 @@ def _padded(count: int) -> int:
 
 
 class Outbox:
-    def __init__(self, socket: bytes, name: bytes, in_place: bool) -> None:
-        self._socket = socket
+    def __init__(self, socket: bytes, name: bytes, in_place: bool, hung_up: threading.Event) -> None:
+        self._client = connect(socket)
         self._in_place = in_place
-        self._adopt(connect(socket).open_channel(name, False, 0.0))
+        self._hung_up = hung_up
+        self._owner = os.getpid(), threading.get_ident()
+        self._growth = _GROWTH
+        self._adopt(self._patiently(lambda: self._client.open_channel(name, False, 0.0)))
+
+    def _patiently(self, wait: Callable[[], _Result]) -> _Result:
+        """A channel that the trainer has not opened yet cannot say that it has gone."""
+        while not self._hung_up.is_set():
+            try:
+                return wait()
+            except TimeoutError:
+                continue
+        raise Closed("the loader's iterator has ended")
 
     def _adopt(self, channel: _native.Channel) -> None:
         self._channel = channel
@@ -42,7 +61,8 @@ class Outbox:
     def _acquire(self) -> _native.Slot:
         if self._slot is None:
             still_in_use = any(reference() is not None for reference in self._lent)
-            self._slot, self._used, self._lent = self._producer.acquire(*ON_HOST, math.inf), 0, []
+            self._slot = self._patiently(lambda: self._producer.acquire(*ON_HOST, _SLICE))
+            self._used, self._lent = 0, []
             if still_in_use:
                 # The dataset has kept a collated tensor. Its memory is left to it, and no more is lent.
                 self._in_place = False
@@ -50,9 +70,10 @@ class Outbox:
         return self._slot
 
     def _move(self, capacity: int) -> _native.Slot:
-        self._producer.wait_for_consumers(1, math.inf)  # or this channel's name would go before it is opened
+        # Or this channel's name would go before it is opened.
+        self._patiently(lambda: self._producer.wait_for_consumers(1, _SLICE))
         shape = self._channel.slots(), _wire.METADATA_BYTES
-        channel = connect(self._socket).create_channel(None, capacity, None, None, *shape, -1, False)
+        channel = self._client.create_channel(None, capacity, None, None, *shape, -1, False)
         slot, producer = self._acquire(), self._producer
         self._adopt(channel)
         slot.publish(*ON_HOST, 0, b"%s%d%s" % (_wire.MOVED, self._in_place, channel.name().encode()))
@@ -60,11 +81,12 @@ class Outbox:
         return self._acquire()
 
     def _grow(self, needed: int) -> _native.Slot:
-        return self._move(max(needed + needed // 64 + _SPARE_BYTES, int(self._capacity * _GROWTH)))
+        growth, self._growth = self._growth, 1.0  # once a batch, however many steps it takes to learn its size
+        return self._move(max(needed + needed // 64 + _SPARE_BYTES, int(self._capacity * growth)))
 
     def allocate(self, count: int) -> torch.Tensor:
         """Bytes for collation: in the slot if they fit, which saves the batch a copy."""
-        if self._in_place and count > 0:
+        if self._in_place and count > 0 and self._owner == (os.getpid(), threading.get_ident()):
             slot = self._acquire()
             if self._in_place and self._used == 0 and count > self._capacity:
                 slot = self._grow(count)
@@ -107,7 +129,8 @@ class Outbox:
 
     def signal(self, metadata: bytes, size: int = 0) -> None:
         self._acquire().publish(*ON_HOST, size, metadata)
-        self._slot = None
+        self._slot, self._growth = None, _GROWTH
 
     def close(self) -> None:
+        self._slot = None
         self._producer.close()

@@ -6,7 +6,6 @@ bytes that they use are in it.
 
 import io
 import pickle
-import types
 from collections.abc import Iterable, Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple, TypeAlias
@@ -15,6 +14,7 @@ import torch
 from torch.nn.utils.rnn import PackedSequence
 
 from . import _private
+from ._keep_on_cpu import tensors_in
 
 # Neighbours in one storage stay together across a gap up to this.
 _GAP = 256
@@ -42,15 +42,6 @@ def _placeholder(*arguments: object) -> Any:
     raise pickle.UnpicklingError("only cuev.torch can load this")
 
 
-def _identity(tensor: torch.Tensor) -> object:
-    """What a tensor has in common with the plain one that a subclass or a sparse tensor is rebuilt from."""
-    if not _private.is_ordinary(tensor):
-        return id(tensor)
-    if tensor.layout != torch.strided:
-        return _identity(_private.sparse_parts(tensor)[-1])
-    return tensor.data_ptr(), tensor.dtype, tuple(tensor.shape), tensor.stride()
-
-
 def _extent(tensor: torch.Tensor) -> int:
     if tensor.is_contiguous() or tensor.numel() == 0:
         return int(tensor.nbytes)
@@ -70,26 +61,23 @@ class _Dissector(ForkingPickler):
         super().__init__(file, 4)  # with 5, a read-only NumPy array would stay read-only
         self.tensors: list[tuple[torch.Tensor, bool]] = []
         self.borrowed: list[object] = []
-        self._kept = {_identity(tensor) for tensor in kept}
+        self._kept = {id(tensor): tensor for tensor in kept}
         self._may_borrow = may_borrow
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            return self._reduce_tensor(value, bool(self._kept) and _identity(value) in self._kept)
+            reduction = self._reduce_tensor(value, kept := id(value) in self._kept)
+            if kept:  # and so are those that a subclass or a sparse tensor is rebuilt from
+                self._kept.update((id(part), part) for part in tensors_in(reduction[1]))
+            return reduction
         if isinstance(value, PackedSequence):
-            self._kept.add(_identity(value.batch_sizes))
-        return self._reduce_or_borrow(value) if self._may_borrow and value is not _placeholder else NotImplemented
-
-    def _reduce_or_borrow(self, value: Any) -> Any:
-        """Within one process a batch need not be picklable, so what is not stays as it is."""
-        if not isinstance(value, type | types.FunctionType) and type(value).__module__ != "numpy":
-            try:
-                if not isinstance(reduction := value.__reduce_ex__(4), str):
-                    return reduction
-            except Exception:
-                pass
-        self.borrowed.append(value)
-        return _placeholder, ("borrowed", len(self.borrowed) - 1)
+            self._kept[id(value.batch_sizes)] = value.batch_sizes
+        if self._may_borrow and value is not _placeholder and next(tensors_in(value), None) is None:
+            self.borrowed.append(value)  # within one process it keeps its identity, and need not be picklable
+            return _placeholder, ("borrowed", len(self.borrowed) - 1)
+        if isinstance(value, torch.Generator):  # its state is a tensor, which must stay on the CPU
+            return pickle.loads, (pickle.dumps(value),)
+        return NotImplemented
 
     def _reduce_tensor(self, tensor: torch.Tensor, kept: bool) -> Any:
         if not _private.is_ordinary(tensor):
@@ -99,7 +87,6 @@ class _Dissector(ForkingPickler):
             return _placeholder, ("borrowed tensor", len(self.borrowed) - 1, kept)
         if tensor.layout != torch.strided:
             parts = _private.sparse_parts(tensor.detach())
-            self._kept.update(_identity(part) for part in parts if kept)
             coalesced = tensor.layout == torch.sparse_coo and tensor.is_coalesced()
             return _sparse, (tensor.layout, parts, tuple(tensor.shape), coalesced, tensor.requires_grad)
         if type(tensor) is not torch.Tensor:

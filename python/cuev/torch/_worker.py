@@ -17,7 +17,7 @@ import torch
 from .. import _native
 from .._channel_ends import ON_HOST
 from .._client import connect
-from .._errors import AlreadyExists, EndOfStream, InvalidArgument, NotFound, PeerLost, TimeoutError
+from .._errors import AlreadyExists, Closed, EndOfStream, InvalidArgument, NotFound, PeerLost, TimeoutError
 from . import _wire, _worker_main
 
 _FIRST_SLOT_BYTES = 4096
@@ -48,9 +48,10 @@ class Worker:
         self._process: Any = None
         self._socket: socket.socket | None = None
         self._answer: _native.Message | None = None
+        self._move: bytes | None = None  # kept until the daemon has answered
         if spare is not None and spare.count == slot_count:
-            # The daemon refuses the memory of a worker that was killed, or of an earlier daemon.
-            with contextlib.suppress(AlreadyExists, InvalidArgument, NotFound):
+            # The daemon refuses the memory of a killed worker or an earlier daemon, and after a fork it may be gone.
+            with contextlib.suppress(AlreadyExists, Closed, InvalidArgument, NotFound):
                 self._join(self._create_channel(slot_count, spare.size, spare.buffer), spare)
                 return
         self._join_new(self._create_channel(slot_count, _FIRST_SLOT_BYTES, None), in_place=True)
@@ -92,13 +93,15 @@ class Worker:
         """The next answer, and the same one again until `release`. None if it does not come in time."""
         try:
             while self._answer is None and not self.has_gone:
+                if (move := self._move) is not None:
+                    self._join_new(self._client.open_channel(move[2:], False, 0.0), move[1:2] == b"1")
+                    self._move = None
                 consumer = self._consumer
                 self._answer = consumer.receive(*ON_HOST, patience) if patience else consumer.try_receive(*ON_HOST)
                 if self._answer is None:
                     break
                 if (metadata := self._answer.metadata()).startswith(_wire.MOVED):
-                    self._answer = None
-                    self._join_new(self._client.open_channel(metadata[2:], False, 0.0), metadata[1:2] == b"1")
+                    self._answer, self._move = None, metadata
         except TimeoutError:
             pass
         except (EndOfStream, PeerLost, NotFound):
@@ -117,9 +120,14 @@ class Worker:
     def is_alive(self) -> bool:
         return self._process is not None and bool(self._process.is_alive())
 
+    def _await_exit(self, deadline: float) -> None:
+        # One long `join` would also wait for whatever the worker has forked, which holds its pipe.
+        while self.is_alive() and time.monotonic() < deadline:
+            self._process.join(0.01)
+
     def fate(self) -> str:
         """Such as "(pid 42) was killed by SIGKILL"."""
-        self._process.join(_worker_main.EXIT_PATIENCE)
+        self._await_exit(time.monotonic() + _worker_main.EXIT_PATIENCE)
         pid, code = self._process.pid, self._process.exitcode
         if code is None or code >= 0:
             return f"(pid {pid}) " + ("stopped answering" if code is None else f"exited unexpectedly with code {code}")
@@ -136,7 +144,7 @@ class Worker:
 
     def _reap(self, deadline: float) -> None:
         if self._process is not None:
-            self._process.join(max(deadline - time.monotonic(), 0))
+            self._await_exit(deadline)
             self._process.kill()
             self._process.join()
         self._process = None

@@ -94,19 +94,21 @@ class _Queues:
         self._tasks.close()
 
 
-def _end_after_hang_up(descriptor: int) -> None:
+def _end_after_hang_up(descriptor: int, hung_up: threading.Event) -> None:
     """A dead trainer cannot end a worker that is stuck in the dataset's code."""
     poller = select.poll()
     poller.register(descriptor, select.POLLRDHUP)
     poller.poll()
+    hung_up.set()
     time.sleep(EXIT_PATIENCE)
     os._exit(1)
 
 
 def main(connection: socket.socket, route: tuple[bytes, bytes, bool], job: Job, begun: Any) -> None:
-    threading.Thread(target=_end_after_hang_up, args=(os.dup(connection.fileno()),), daemon=True).start()
+    hung_up = threading.Event()
+    threading.Thread(target=_end_after_hang_up, args=(os.dup(connection.fileno()), hung_up), daemon=True).start()
     try:
-        outbox = Outbox(*route)
+        outbox = Outbox(*route, hung_up)
     except (NotFound, Closed, KeyboardInterrupt):
         return  # the iterator has ended already
     queues = _Queues(connection, outbox, job, begun)

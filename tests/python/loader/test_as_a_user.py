@@ -116,6 +116,7 @@ def test_accelerate_gets_the_loader_back(device, dataset):
     prepared = cuev.torch.accelerate(accelerator.prepare(LOADERS[1](dataset, 4, num_workers=1)))
     assert_same(list(prepared), theirs, device)
     assert prepared.stats().batches == 3
+    assert_same(list(accelerator.skip_first_batches(prepared, 1)), theirs[1:], device)
     with pytest.raises(cuev.InvalidArgument, match=r"Accelerator\.prepare"):
         cuev.torch.accelerate(LOADERS[1](dataset))
 

@@ -7,6 +7,7 @@ import os
 import pickle
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -166,9 +167,11 @@ def test_with_no_workers_a_batch_need_not_be_picklable():
     class Local:
         tensor: object
         lock: object
+        marker: object
 
-    lock = threading.Lock()
-    batch = one_batch(lambda: Local(torch.ones(1), lock), "cuda", workers=0)
+    lock, marker = threading.Lock(), object()
+    batch = one_batch(lambda: Local(torch.ones(1), lock, marker), "cuda", workers=0)
+    assert batch.marker is marker
     assert batch.tensor.is_cuda
     assert batch.lock is lock
 
@@ -189,6 +192,32 @@ def test_a_slow_gpu_neither_sees_reused_memory_nor_fills_up():
         sums.append(batch.mean())
     assert [round(float(each), 2) for each in sums] == list(range(60))
     assert torch.cuda.max_memory_reserved() < 10 * 4 * size
+
+
+@pytest.mark.frameworks
+@with_and_without_workers
+def test_an_unnamed_view_and_a_generator_are_not_confused_with_what_stays(workers):
+    def make():
+        ids = torch.arange(4)
+        return {
+            "ids": ids,
+            "labels": ids.view(4),
+            "weight": torch.nn.Parameter(torch.ones(1)),
+            "dice": torch.Generator().manual_seed(3),
+        }
+
+    batch = one_batch(make, "cuda", workers, keep_on_cpu=["labels", "weight"])
+    assert (batch["ids"].is_cuda, batch["labels"].is_cpu, batch["weight"].is_cpu) == (True, True, True)
+    assert batch["dice"].initial_seed() == 3
+
+
+def test_a_datasets_own_threads_may_collate():
+    def collate(number):
+        with ThreadPoolExecutor(4) as pool:
+            return list(pool.map(lambda part: default_collate([torch.full((9000,), number + part)] * 2), range(8)))
+
+    got = list(DataLoader(range(50), None, num_workers=1, collate_fn=collate, device="cpu"))
+    assert_same(got, [collate(number) for number in range(50)])
 
 
 def test_a_batch_that_cannot_be_sent_raises_in_its_place():

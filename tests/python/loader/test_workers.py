@@ -17,7 +17,7 @@ import torch
 
 import cuev
 from cuev.torch import DataLoader
-from helpers import PATIENCE, wait_until
+from helpers import PATIENCE, finish, start, wait_until
 
 
 class Rows:
@@ -89,6 +89,32 @@ def test_restarted_workers_lose_no_batch(device, persistent, in_order):
         list(loader)
     rows.deaths.value = 0
     assert len(list(loader)) == 15
+
+
+def test_workers_that_are_still_growing_end_by_themselves():
+    batches = iter(DataLoader([(torch.ones(90_000), torch.ones(90_000))] * 9, num_workers=3, device="cpu"))
+    workers = multiprocessing.active_children()
+    wait_until(lambda: all(max(buffers(worker.pid).values()) > 360_000 for worker in workers))
+    del batches
+    assert [worker.exitcode for worker in workers] == [0, 0, 0]
+
+
+def test_a_pause_of_the_daemon_loses_no_batch(daemon):
+    batches = iter(DataLoader(Rows(4), num_workers=1, device="cpu"))
+    (worker,) = multiprocessing.active_children()
+    wait_until(lambda: max(buffers(worker.pid).values()) > 240_000)
+    daemon.send_signal(signal.SIGSTOP)
+    threading.Timer(1.5, daemon.send_signal, [signal.SIGCONT]).start()  # longer than one request is given
+    assert [int(batch[0, 0]) for batch in batches] == [0, 1, 2, 3]
+
+
+def test_a_forked_trainer_outlives_its_parents_loader():
+    loaders, dropped = [DataLoader(Rows(4), num_workers=1, device="cpu")], multiprocessing.Event()
+    list(loaders[0])
+    trainer = start(lambda: dropped.wait() and sys.exit(len(list(loaders[0])) - 4))
+    loaders.clear()
+    dropped.set()
+    finish(trainer)
 
 
 def test_an_iterator_that_has_raised_still_ends_when_dropped():
