@@ -18,6 +18,9 @@ package = Path(cuev.__file__).parent
 assert package.is_relative_to(sys.prefix)
 assert (package / "py.typed").exists()
 assert (package / "_native.pyi").exists()
+assert (package / "torch/_private.py").exists()
+without_torch = subprocess.run([sys.executable, "-c", "import cuev.torch"], capture_output=True, text=True)
+assert "cuev[torch]" in without_torch.stderr
 assert cuev.__version__ == importlib.metadata.version("cuev")
 assert cuev.__version__ in subprocess.check_output(["cuevd", "--version"], text=True)
 

@@ -71,7 +71,6 @@ class Crew:
         self._tasks: deque[_Task] = deque()
         self._numbers = itertools.count(1)
         self._checked = time.perf_counter()
-        self.failure: str | None = None
 
     def hire(self, count: int) -> None:
         for index in range(count):
@@ -209,8 +208,7 @@ class Crew:
             pass
         message = f"DataLoader worker {index} {fate}{post.doing()}"
         if self._restarts_left == 0:
-            self.failure = f"{message}; look for a crash or a lack of memory, or set restart_workers"
-            raise PeerLost(self.failure)
+            raise PeerLost(f"{message}; look for a crash or a lack of memory, or set restart_workers")
         self._restarts_left -= 1
         Worker.stop([post.worker])
         post.worker, post.resumes = Worker(self._settings.prefetch_factor, None), 0

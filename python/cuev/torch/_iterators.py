@@ -9,24 +9,23 @@ from typing import Any
 
 import torch
 
-from .._errors import Closed, PeerLost
+from .._errors import Closed, DaemonLost, Error, PeerLost
 from . import _delivery, _keep_on_cpu, _packing, _private
 from ._crew import Crew, Settings
 from ._stats import Stats
 
 
 class WorkerIterator(_private.BaseIterator):
-    _crew: Crew | None = None
+    _pid = 0  # until it has a crew
 
     def __init__(self, loader: Any) -> None:
-        self._pid = os.getpid()
         self._entered = time.perf_counter()
         super().__init__(loader)
         if loader.prefetch_factor <= 0:
             raise AssertionError("prefetch_factor must be greater than 0 for MultiProcessingDataLoaderIter")
         self._prefetch = loader.prefetch_factor * loader.num_workers
         self._persistent = loader.persistent_workers
-        self._interrupted = False
+        self._failure: tuple[type[Error], str] | None = None  # so that it never looks finished
         settings = Settings(
             context=loader.multiprocessing_context or torch.multiprocessing,
             prefetch_factor=loader.prefetch_factor,
@@ -35,14 +34,15 @@ class WorkerIterator(_private.BaseIterator):
             worker_arguments=self._worker_arguments(loader),
         )
         self._crew = Crew(settings, loader._spare_slots, _keep_on_cpu.checked(loader.keep_on_cpu))
-        self._begin(self._crew, loader, first=True)
+        self._pid = os.getpid()
+        self._begin(loader, first=True)
 
     def _restart(self, loader: Any) -> None:
         self._entered = time.perf_counter()
-        if self._crew is not None:
-            self._begin(self._crew, loader, first=False)
+        self._begin(loader, first=False)
 
-    def _begin(self, crew: Crew, loader: Any, first: bool) -> None:
+    def _begin(self, loader: Any, first: bool) -> None:
+        crew = self._crew
         self._stats: Stats = loader._stats
         try:
             if first:
@@ -52,7 +52,7 @@ class WorkerIterator(_private.BaseIterator):
             if not first:
                 crew.resume(resume, _keep_on_cpu.checked(loader.keep_on_cpu))
             for _ in range(self._prefetch):
-                self._assign(crew)
+                self._assign()
             # Last, so that the workers load while CUDA starts.
             device = _delivery.resolve(loader.device)
             if not first:
@@ -65,14 +65,14 @@ class WorkerIterator(_private.BaseIterator):
         self._stats.waiting = self._left - self._entered
 
     def can_go_again(self) -> bool:
-        return self._pid == os.getpid() and self._crew is not None and self._crew.is_whole()
+        return self._pid == os.getpid() and self._crew.is_whole()
 
-    def _assign(self, crew: Crew) -> None:
+    def _assign(self) -> None:
         try:
             key = self._next_key()
         except StopIteration:
             return
-        crew.assign(key)
+        self._crew.assign(key)
 
     def _fetch(self) -> Any:
         stats, entered = self._stats, time.perf_counter()
@@ -81,7 +81,8 @@ class WorkerIterator(_private.BaseIterator):
         try:
             batch = self._next_batch()
         except KeyboardInterrupt:
-            self._interrupted = True  # it may have struck between any two steps
+            # It may have struck between any two steps.
+            self._failure = Closed, "this iterator was interrupted, and its workers have ended; call iter() again"
             self.close()
             raise
         finally:
@@ -94,17 +95,16 @@ class WorkerIterator(_private.BaseIterator):
 
     def _next_batch(self) -> Any:
         crew = self._crew
-        if crew is None or self._interrupted:
-            raise Closed("this iterator was interrupted, and its workers have ended; call iter() again")
-        if crew.failure is not None:
-            raise PeerLost(crew.failure)
+        if self._failure is not None:
+            raise self._failure[0](self._failure[1])
         while crew.has_tasks():
             try:
                 staged = crew.take()
-            except PeerLost:
+            except (PeerLost, DaemonLost) as error:
+                self._failure = type(error), str(error)
                 crew.dismiss()
                 raise
-            self._assign(crew)
+            self._assign()
             if staged is not None:
                 batch = crew.delivery.deliver(staged)
                 crew.look_ahead()
@@ -115,7 +115,7 @@ class WorkerIterator(_private.BaseIterator):
 
     def close(self) -> None:
         # At exit, `multiprocessing` has already ended the workers.
-        if self._crew is not None and self._pid == os.getpid() and not sys.is_finalizing():
+        if self._pid == os.getpid() and not sys.is_finalizing():
             self._crew.dismiss()
 
     def __del__(self) -> None:

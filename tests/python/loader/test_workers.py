@@ -108,6 +108,22 @@ def test_a_pause_of_the_daemon_loses_no_batch(daemon):
     assert [int(batch[0, 0]) for batch in batches] == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize("persistent", [False, True])
+def test_the_epoch_after_the_daemons_death_runs_through_a_new_one(daemon, persistent):
+    loader = DataLoader(Rows(40), num_workers=2, persistent_workers=persistent, device="cpu")
+    batches = iter(loader)
+    next(batches)
+    os.kill(daemon.pid, signal.SIGKILL)
+    wait_until(lambda: not is_running(daemon.pid))
+    with pytest.raises(cuev.DaemonLost):
+        list(batches)
+    with subprocess.Popen(["cuevd", "--log-level", "error"]) as successor:
+        try:
+            assert len(list(loader)) == 40
+        finally:
+            successor.terminate()
+
+
 def test_a_forked_trainer_outlives_its_parents_loader():
     loaders, dropped = [DataLoader(Rows(4), num_workers=1, device="cpu")], multiprocessing.Event()
     list(loaders[0])
