@@ -5,6 +5,7 @@ import itertools
 import mmap
 import multiprocessing
 import os
+from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -109,16 +110,24 @@ def _ceiling(work: Workload, dataset: Repeated, streaming: bool) -> Batches:
     try:
         torch.cuda.check_error(torch.cuda.cudart().cudaHostRegister(slots.data_ptr(), slots.nbytes, 0))
         target = torch.empty_like(slots[0, 0], device="cuda")
-        events, last = itertools.cycle([torch.cuda.Event(), torch.cuda.Event()]), None
+        events = itertools.cycle([torch.cuda.Event(), torch.cuda.Event()])
+        uploading: deque[tuple[Any, Any]] = deque()
+
+        def free_all_but(count: int) -> None:
+            while len(uploading) > count:
+                uploaded, free = uploading.popleft()
+                uploaded.synchronize()
+                free.release()
+
         for turn in itertools.cycle(range(_SLOTS_A_WORKER)):
             for own, free, full in lanes:
-                full.acquire()
+                if not full.acquire(False):
+                    free_all_but(0)
+                    full.acquire()
                 target.copy_(own[turn], non_blocking=True)
                 (uploaded := next(events)).record()
-                if last is not None:
-                    last[0].synchronize()
-                    last[1].release()
-                last = uploaded, free
+                uploading.append((uploaded, free))
+                free_all_but(1)
                 yield target
     finally:
         for worker in workers:
@@ -152,5 +161,6 @@ def contenders_for(work: Workload) -> list[Contender]:
         found.append(Contender("stock", setting, partial(_stock, pin_memory=pinned, prefetch_factor=prefetch)))
     if on_gpu:
         found.append(Contender("ceiling", "torch.stack", partial(_ceiling, streaming=False)))
+    if on_gpu and work.name in ("uint8", "float32"):
         found.append(Contender("ceiling", "cuev's copy", partial(_ceiling, streaming=True)))
     return found + (_spdl_contenders(work) if has_spdl() else [])

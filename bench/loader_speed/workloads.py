@@ -72,6 +72,6 @@ def all_workloads(quick: bool) -> list[Workload]:
         Workload("uint8", "Images, uint8", _images(torch.uint8, count), batch, workers, 10),
         Workload("float32", "Images, float32", _images(torch.float32, count), batch, workers, 8),
         Workload("tokens", "Tokens", _tokens, 8, workers, 10, batches=200_000),
-        Workload("jpeg", "JPEG decoding", _jpegs, batch // 2, workers if quick else max(cores - 2, 1), 1, seconds=6),
+        Workload("jpeg", "JPEG decoding", _jpegs, batch // 2, workers if quick else max(cores - 2, 1), 1, seconds=12),
         Workload("cpu", 'Images, device="cpu"', _images(torch.uint8, count), batch, 2, 1.5, device="cpu"),
     ]
