@@ -76,13 +76,7 @@ class EventState {
   void issue(std::uint64_t ticket) const { issue_->issued.store(ticket, std::memory_order_release); }
   // A hint that `complete` is coming, so that taking the line from a spinning waiter overlaps the other
   // steps.
-  void prepare_to_complete() const {
-#if defined(__x86_64__)
-    asm volatile("prefetchw %0" : : "m"(*completed_));  // the builtin gives a read prefetch without -mprfchw
-#else
-    __builtin_prefetch(completed_, 1);
-#endif
-  }
+  void prepare_to_complete() const { support::prefetch_to_write(completed_); }
   void complete(std::uint64_t ticket) const {
     completed_->word.store(word_for(ticket), std::memory_order_release);
   }

@@ -18,6 +18,15 @@ Mapping map_shared(int fd, std::size_t offset, std::size_t bytes);
 // Zeroed pages that forked children share, and that a fork therefore never moves.
 Mapping map_anonymous(std::size_t bytes);
 
+// Starts taking a cache line from whichever core has it.
+inline void prefetch_to_write(const void* address) {
+#if defined(__x86_64__)
+  asm volatile("prefetchw (%0)" : : "r"(address));  // the builtin gives a read prefetch without -mprfchw
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 // A value that forked processes share. It starts as zero bytes.
 template <class Value>
 class Shared {

@@ -15,7 +15,8 @@ OpenChannel::OpenChannel(const Grant& grant, std::shared_ptr<const SharedBuffer>
       granted_(grant.response.reply),
       ring_(grant.response.fd.get(), granted_.shape),
       stride_(granted_.shape.slot_stride()),
-      buffer_(std::move(buffer)) {}
+      buffer_(std::move(buffer)),
+      host_memory_(buffer_->device() ? nullptr : static_cast<const std::byte*>(buffer_->data())) {}
 
 OpenChannel::~OpenChannel() {
   try {

@@ -10,6 +10,9 @@ namespace cuev::detail {
 // What a channel's objects in this process share. The daemon's hold ends with the last of them.
 class OpenChannel {
  public:
+  // How many messages ahead each end fetches cache lines. For small ones, moving those is most of the cost.
+  static constexpr std::size_t kPrefetchDistance = 2;
+
   OpenChannel(const Grant& grant, std::shared_ptr<const SharedBuffer> buffer);
   OpenChannel(const OpenChannel&) = delete;
   OpenChannel& operator=(const OpenChannel&) = delete;
@@ -20,6 +23,17 @@ class OpenChannel {
   [[nodiscard]] std::size_t offset_of(std::uint32_t slot) const { return slot * stride_; }
   [[nodiscard]] void* data_of(std::uint32_t slot) const {
     return static_cast<std::byte*>(buffer_->data()) + offset_of(slot);
+  }
+
+  // Null for slots on a GPU.
+  [[nodiscard]] const void* host_data_of(std::uint32_t slot) const {
+    return host_memory_ != nullptr ? host_memory_ + offset_of(slot) : nullptr;
+  }
+
+  // For an end that has caught up with the other. Looking again at once would take the counter's cache line
+  // from that one at every message, and slow it more than this pause slows the caller.
+  void fall_behind() const {
+    for (auto pauses = std::min(ring_.shape().slots / 4, kLongestLag); pauses > 0; --pauses) relax_cpu();
   }
 
   [[nodiscard]] std::shared_ptr<EventHold> open_event(std::uint64_t id, Timeout timeout = {}) const;
@@ -44,6 +58,8 @@ class OpenChannel {
   [[noreturn]] void throw_ended(const EventHold& ready, std::uint64_t ticket, proto::Health health) const;
 
  private:
+  static constexpr std::uint64_t kLongestLag = 32;
+
   [[noreturn]] void throw_inherited(const char* role) const;
 
   std::shared_ptr<const Endpoint> endpoint_;
@@ -52,6 +68,7 @@ class OpenChannel {
   proto::Ring ring_;
   std::size_t stride_;
   std::shared_ptr<const SharedBuffer> buffer_;
+  const std::byte* host_memory_;  // only for prefetching
   std::uint32_t depth_ = fork_depth;
 };
 

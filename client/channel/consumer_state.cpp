@@ -68,7 +68,17 @@ std::optional<Message> ConsumerState::take(StreamOrHost stream, std::uint64_t& w
   message.metadata_ = {proto::Ring::metadata(shared), label.metadata_bytes};
   message.index_ = label.slot;
   ++held_;
+  prefetch_later_messages();
   return message;
+}
+
+// A label comes first, because it names the slot.
+void ConsumerState::prefetch_later_messages() const {
+  const proto::Ring& ring = channel_->ring();
+  const std::uint64_t later = next_ + OpenChannel::kPrefetchDistance;
+  if (later <= known_complete_) __builtin_prefetch(&ring.label(later));
+  if (next_ > known_complete_) return;
+  if (const void* data = channel_->host_data_of(ring.label(next_).slot)) __builtin_prefetch(data);
 }
 
 Message ConsumerState::receive(StreamOrHost stream, Timeout timeout) {
@@ -83,6 +93,7 @@ Message ConsumerState::receive(StreamOrHost stream, Timeout timeout) {
                                 " s waiting for message ", wanted, " of ", channel_->describe(), ": ", reason,
                                 "; check the producer and the other consumers, or allow longer"));
     }
+    channel_->fall_behind();
     in_time = ready_->wait_quietly(
         wanted, stream.is_host() ? EventHold::Stage::completed : EventHold::Stage::issued, pacer);
   }

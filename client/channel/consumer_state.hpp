@@ -32,6 +32,7 @@ class ConsumerState : public std::enable_shared_from_this<ConsumerState> {
   Entry& entry_of(std::uint64_t ticket) { return entries_[ticket % entries_.size()]; }
   bool has_come(StreamOrHost stream);
   std::optional<Message> take(StreamOrHost stream, std::uint64_t& wanted);
+  void prefetch_later_messages() const;
   void release_locked(std::uint64_t ticket, StreamOrHost stream);
   void leave_if_finished() noexcept;
 

@@ -86,7 +86,17 @@ std::optional<std::uint32_t> ProducerState::take(StreamOrHost stream, Timeout ti
   entry.mark = nullptr;
   free_.pop_front();
   acquired_.push_back(index);
+  prefetch_a_later_slot();
   return index;
+}
+
+void ProducerState::prefetch_a_later_slot() const {
+  if (free_.size() < OpenChannel::kPrefetchDistance) return;
+  const std::uint32_t index = free_[OpenChannel::kPrefetchDistance - 1];
+  const auto may_read_it = [&](const auto& reader) { return reader->finished < entries_[index].ticket; };
+  if (std::any_of(roster_.readers.begin(), roster_.readers.end(), may_read_it)) return;
+  support::prefetch_to_write(&channel_->ring().label(sent_ + 1 + OpenChannel::kPrefetchDistance));
+  if (const void* data = channel_->host_data_of(index)) support::prefetch_to_write(data);
 }
 
 // It may return early. Whatever has changed, the next `take` finds it.
@@ -95,6 +105,7 @@ void ProducerState::wait_out(const Obstacle& obstacle, bool on_host, Pacer& pace
     ready_->require_daemon();
     return pacer.nap();
   }
+  channel_->fall_behind();
   const Reader& reader = *obstacle.reader;
   reader.done->wait_quietly(reader.done_ticket(obstacle.message),
                             on_host ? EventHold::Stage::completed : EventHold::Stage::issued, pacer);

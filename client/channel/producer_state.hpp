@@ -52,6 +52,7 @@ class ProducerState {
   std::optional<std::uint32_t> take(StreamOrHost stream, Timeout timeout, Obstacle& obstacle);
   Obstacle find_obstacle(const Entry& entry, bool on_host);
   void order_after_last_use(const Entry& entry, Stream stream);
+  void prefetch_a_later_slot() const;
   void wait_out(const Obstacle& obstacle, bool on_host, Pacer& pacer) const;
   template <class Point>
   void send_first(const Point& point, std::size_t bytes, std::span<const std::byte> metadata);
