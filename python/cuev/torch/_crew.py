@@ -218,14 +218,14 @@ class Crew:
             post.worker.send(task.encoded)
         warnings.warn(f"{message}; a new one has taken over", stacklevel=1)
 
-    def dismiss(self) -> None:
+    def dismiss(self, hurry: bool = False) -> None:
         posts, self._posts = self._posts, []
         self._tasks.clear()
         try:
             if posts and hasattr(self, "delivery"):
                 self.delivery.finish()
         finally:
-            Worker.stop([post.worker for post in posts])
+            Worker.stop([post.worker for post in posts], hurry)
         self._spares.update((index, post.worker.slots) for index, post in enumerate(posts))
 
 

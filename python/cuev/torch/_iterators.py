@@ -59,7 +59,7 @@ class WorkerIterator(_private.BaseIterator):
                 crew.delivery.finish()
             crew.delivery = _delivery.to(device, self._stats)
         except BaseException:
-            crew.dismiss()
+            crew.dismiss(hurry=True)
             raise
         self._left = time.perf_counter()
         self._stats.waiting = self._left - self._entered
@@ -83,7 +83,7 @@ class WorkerIterator(_private.BaseIterator):
         except KeyboardInterrupt:
             # It may have struck between any two steps.
             self._failure = Closed, "this iterator was interrupted, and its workers have ended; call iter() again"
-            self.close()
+            self._crew.dismiss(hurry=True)
             raise
         finally:
             self._left = time.perf_counter()
@@ -102,7 +102,7 @@ class WorkerIterator(_private.BaseIterator):
                 staged = crew.take()
             except (PeerLost, DaemonLost) as error:
                 self._failure = type(error), str(error)
-                crew.dismiss()
+                crew.dismiss(hurry=True)
                 raise
             self._assign()
             if staged is not None:

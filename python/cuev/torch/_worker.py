@@ -21,6 +21,7 @@ from .._errors import AlreadyExists, Closed, EndOfStream, InvalidArgument, NotFo
 from . import _wire, _worker_main
 
 _FIRST_SLOT_BYTES = 4096
+_HURRIED_EXIT = 0.25
 
 
 @dataclass
@@ -142,18 +143,22 @@ class Worker:
             self._socket.close()
         self._socket = None
 
-    def _reap(self, deadline: float) -> None:
+    def _reap(self) -> None:
         if self._process is not None:
-            self._await_exit(deadline)
-            self._process.kill()
             self._process.join()
         self._process = None
         self._channel.close()
 
     @staticmethod
-    def stop(workers: Sequence[Worker]) -> None:
+    def stop(workers: Sequence[Worker], hurry: bool = False) -> None:
+        """Lets them finish the batch that they are at, unless somebody is waiting to hear of a failure."""
         for worker in workers:
             worker._hang_up()
-        deadline = time.monotonic() + _worker_main.EXIT_PATIENCE
+        deadline = time.monotonic() + (_HURRIED_EXIT if hurry else _worker_main.EXIT_PATIENCE)
         for worker in workers:
-            worker._reap(deadline)
+            worker._await_exit(deadline)
+        for worker in workers:
+            if worker.is_alive():
+                worker._process.kill()
+        for worker in workers:
+            worker._reap()

@@ -220,6 +220,15 @@ def test_a_datasets_own_threads_may_collate():
     assert_same(got, [collate(number) for number in range(50)])
 
 
+@pytest.mark.frameworks
+def test_the_current_stream_waits_for_a_long_upload():
+    loader = DataLoader(range(1, 5), None, num_workers=1, collate_fn=lambda n: torch.full((64 << 20,), float(n)))
+    torch.ones(1, device="cuda").neg()  # a kernel's first launch would wait for the upload
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.ones(1, device="cuda").neg()  # and so might a stream's first allocation
+        assert [float(batch[-1:].neg()) for batch in loader] == [-1, -2, -3, -4]
+
+
 def test_a_batch_that_cannot_be_sent_raises_in_its_place():
     class LocalError(Exception):
         pass

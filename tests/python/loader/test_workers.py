@@ -66,7 +66,7 @@ def test_a_killed_worker_is_named_with_its_signal_and_samples(device):
 
 def test_a_death_is_noticed_while_waiting_for_another_worker():
     def collate(number):
-        return os._exit(7) if number == 1 else threading.Event().wait(3)
+        return os._exit(7) if number == 1 else threading.Event().wait()
 
     with pytest.raises(cuev.PeerLost, match=r"worker 1 .* code 7 while loading samples 1;"):
         next(iter(DataLoader(range(2), None, num_workers=2, collate_fn=collate, device="cpu")))
