@@ -30,12 +30,6 @@ class OpenChannel {
     return host_memory_ != nullptr ? host_memory_ + offset_of(slot) : nullptr;
   }
 
-  // For an end that has caught up with the other. Looking again at once would take the counter's cache line
-  // from that one at every message, and slow it more than this pause slows the caller.
-  void fall_behind() const {
-    for (auto pauses = std::min(ring_.shape().slots / 4, kLongestLag); pauses > 0; --pauses) relax_cpu();
-  }
-
   [[nodiscard]] std::shared_ptr<EventHold> open_event(std::uint64_t id, Timeout timeout = {}) const;
   [[nodiscard]] std::shared_ptr<EventHold> open_ready() const { return open_event(granted_.ready); }
 
@@ -58,8 +52,6 @@ class OpenChannel {
   [[noreturn]] void throw_ended(const EventHold& ready, std::uint64_t ticket, proto::Health health) const;
 
  private:
-  static constexpr std::uint64_t kLongestLag = 32;
-
   [[noreturn]] void throw_inherited(const char* role) const;
 
   std::shared_ptr<const Endpoint> endpoint_;

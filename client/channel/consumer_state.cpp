@@ -93,7 +93,6 @@ Message ConsumerState::receive(StreamOrHost stream, Timeout timeout) {
                                 " s waiting for message ", wanted, " of ", channel_->describe(), ": ", reason,
                                 "; check the producer and the other consumers, or allow longer"));
     }
-    channel_->fall_behind();
     in_time = ready_->wait_quietly(
         wanted, stream.is_host() ? EventHold::Stage::completed : EventHold::Stage::issued, pacer);
   }

@@ -105,7 +105,6 @@ void ProducerState::wait_out(const Obstacle& obstacle, bool on_host, Pacer& pace
     ready_->require_daemon();
     return pacer.nap();
   }
-  channel_->fall_behind();
   const Reader& reader = *obstacle.reader;
   reader.done->wait_quietly(reader.done_ticket(obstacle.message),
                             on_host ? EventHold::Stage::completed : EventHold::Stage::issued, pacer);
