@@ -1,7 +1,10 @@
-// Large host copies for the loader.
+// Large host copies for the loader, and the memory that they use.
+#include <malloc.h>
 #include <nanobind/stl/vector.h>
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <climits>
 #include <cstring>
 
 #include "python/native/bindings.hpp"
@@ -60,11 +63,22 @@ void prefer_huge_pages(std::uintptr_t address, std::size_t bytes) {
   ::madvise(reinterpret_cast<void*>(address - before), before + bytes, MADV_HUGEPAGE);  // only a hint
 }
 
+// Setting either threshold stops glibc from adapting both, so neither is left below what it could reach.
+void keep_freed_memory([[maybe_unused]] std::size_t bytes) {
+#if defined(__GLIBC__)
+  constexpr std::size_t kLargestHeapBlock = 32 << 20;
+  ::mallopt(M_MMAP_THRESHOLD, static_cast<int>(kLargestHeapBlock));
+  ::mallopt(M_TRIM_THRESHOLD,
+            static_cast<int>(std::clamp<std::size_t>(bytes, 2 * kLargestHeapBlock, INT_MAX)));
+#endif
+}
+
 }  // namespace
 
 void bind_copies(nb::module_& module) {
   module.def("gather", gather);
   module.def("prefer_huge_pages", prefer_huge_pages);
+  module.def("keep_freed_memory", keep_freed_memory);
 }
 
 }  // namespace cuev::python

@@ -1,6 +1,7 @@
-"""Host copies that are faster than PyTorch's for large batches."""
+"""Host copies that are faster than PyTorch's for large batches, and the memory that they use."""
 
 import ctypes
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from .. import _native
 # Anything smaller is better left in the cache.
 _LARGE = 4 << 20
 _SMALLEST_SAMPLE = 16 << 10
+_MALLOC_SETTINGS = {"MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_", "MALLOC_TOP_PAD_", "MALLOC_MMAP_MAX_"}
 
 
 def copy_bytes(target: torch.Tensor, source: torch.Tensor) -> None:
@@ -29,6 +31,13 @@ def clone_bytes(source: torch.Tensor) -> torch.Tensor:
     # It is new memory, and faulting it in by small pages costs more than the copy.
     _native.prefer_huge_pages(target.data_ptr(), target.numel())
     return target.copy_(source)
+
+
+def keep_room_for_samples(batch_bytes: int) -> None:
+    """Or malloc gives the samples' memory back after each batch, and the next one faults it in again."""
+    user_has_chosen = _MALLOC_SETTINGS & os.environ.keys() or "glibc.malloc." in os.environ.get("GLIBC_TUNABLES", "")
+    if batch_bytes >= _LARGE and not user_has_chosen:
+        _native.keep_freed_memory(2 * batch_bytes)
 
 
 def _is_just_bytes(sample: Any) -> bool:

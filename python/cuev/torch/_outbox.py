@@ -14,7 +14,7 @@ from .._channel_ends import ON_HOST
 from .._client import connect
 from .._errors import Closed, TimeoutError
 from . import _wire
-from ._copies import copy_bytes
+from ._copies import copy_bytes, keep_room_for_samples
 from ._packing import Parts
 
 _ALIGNMENT = 256
@@ -51,6 +51,7 @@ class Outbox:
         self._channel = channel
         self._producer = channel.producer()
         self._capacity = channel.slot_bytes()
+        keep_room_for_samples(self._capacity)
         buffer = channel.buffer()
         self._memory = memoryview(_native.Exporter(buffer))
         self._address = buffer.data()

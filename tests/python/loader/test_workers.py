@@ -17,7 +17,7 @@ import torch
 
 import cuev
 from cuev.torch import DataLoader
-from helpers import PATIENCE, finish, start, wait_until
+from helpers import PATIENCE, finish, run_python, start, wait_until
 
 
 class Rows:
@@ -163,6 +163,28 @@ def test_memory_is_bounded_and_serves_every_epoch(device):
     assert buffers() == first
     del loader
     wait_until(lambda: not buffers())
+
+
+@pytest.mark.parametrize("setting", ["", "MALLOC_TRIM_THRESHOLD_", "GLIBC_TUNABLES"])
+def test_a_worker_keeps_its_samples_memory_unless_malloc_is_set_otherwise(setting):
+    if setting:
+        os.environ[setting] = "glibc.malloc.trim_threshold=131072" if setting == "GLIBC_TUNABLES" else "131072"
+    result = run_python("""
+        import resource, torch
+        from cuev.torch import DataLoader
+
+        def collate(_):
+            before = resource.getrusage(resource.RUSAGE_SELF)
+            samples = [b"x" * (600 << 10) for _ in range(128)]  # more than glibc ever keeps by itself
+            faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before.ru_minflt
+            return torch.empty(128 * len(samples[0]), dtype=torch.uint8), faults
+
+        faults = [count for _, count in DataLoader(range(12), None, num_workers=1, collate_fn=collate, device="cpu")]
+        print(sum(faults[4:]) / faults[0])
+    """)
+    assert result.returncode == 0, result.stderr
+    batches_faulted_in_again = float(result.stdout)
+    assert (batches_faulted_in_again > 1) == bool(setting), batches_faulted_in_again
 
 
 def test_workers_use_neither_dev_shm_nor_cuda(device):
