@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import multiprocessing
 import os
 import re
@@ -15,9 +16,11 @@ import torch
 import cuev
 
 from . import report
-from .contenders import contenders_for, has_spdl
+from .contenders import Contender, contenders_for, has_spdl
 from .measure import measure
-from .workloads import all_workloads
+from .workloads import Repeated, Workload, all_workloads
+
+_RIVALS = "cuev", "stock"
 
 
 @contextlib.contextmanager
@@ -34,6 +37,32 @@ def _private_daemon() -> Iterator[Path]:
 
 def _gpu_model() -> str:
     return str(torch.cuda.get_device_name()) if torch.cuda.is_available() else ""
+
+
+def _race(contenders: list[Contender], work: Workload, dataset: Repeated, failures: list[str]) -> list[report.Result]:
+    results = []
+    for contender in contenders:
+        if (figures := measure(contender, work, dataset)) is None:
+            failures.append(f"{work.name}: {contender.family} ({contender.setting}) gave no result")
+            continue
+        results.append(report.Result(work, contender, figures))
+        print(results[-1], flush=True)
+    return results
+
+
+def _compare(
+    contenders: list[Contender], work: Workload, dataset: Repeated, failures: list[str]
+) -> list[report.Result]:
+    """After rematches, cuev and the stock loader are each judged by the median of those alone."""
+    results = _race(contenders, work, dataset, failures)
+    best = {each.contender.family: each.contender for each in report.slowest_first(results)}
+    if work.rematches == 0 or not best.keys() >= set(_RIVALS):
+        return results
+    print(f"{work.name}: the best settings again, taking turns")
+    again = report.slowest_first(_race([best[name] for name in _RIVALS] * work.rematches, work, dataset, failures))
+    runs = [[each for each in again if each.contender.family == name] for name in _RIVALS]
+    medians = [own[len(own) // 2] for own in runs if own]
+    return medians + [each for each in results if each.contender.family not in _RIVALS]
 
 
 def main() -> None:
@@ -54,21 +83,16 @@ def main() -> None:
 
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
     workloads = [work for work in all_workloads(arguments.quick) if gpu or work.device == "cpu"]
-    results, failures = [], []
+    if arguments.quick:
+        workloads = [dataclasses.replace(work, seconds=0, rematches=1) for work in workloads]
+    results: list[report.Result] = []
+    failures: list[str] = []
     print(report.HEADING)
     with _private_daemon() as folder:
         for work in workloads:
             chosen = [each for each in contenders_for(work) if arguments.only.search(f"{work.name}/{each.family}")]
-            if not chosen:
-                continue
-            dataset = work.dataset(folder)
-            for contender in chosen:
-                figures = measure(contender, work, dataset, 0 if arguments.quick else work.seconds)
-                if figures is None:
-                    failures.append(f"{work.name}: {contender.family} ({contender.setting}) gave no result")
-                    continue
-                results.append(report.Result(work, contender, figures))
-                print(results[-1], flush=True)
+            if chosen:
+                results += _compare(chosen, work, work.dataset(folder), failures)
     for work in [] if arguments.quick else workloads:
         for verdict in report.verdicts(results, work):
             print(verdict)

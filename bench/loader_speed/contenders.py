@@ -35,8 +35,10 @@ def _parts(batch: Any) -> list[Any]:
     return list(batch) if isinstance(batch, list | tuple) else [batch]
 
 
-def _ours(work: Workload, dataset: Repeated) -> Batches:
-    yield from cuev.torch.DataLoader(dataset, work.batch_size, True, num_workers=work.workers, device=work.device)
+def _ours(work: Workload, dataset: Repeated, **setting: Any) -> Batches:
+    yield from cuev.torch.DataLoader(
+        dataset, work.batch_size, True, num_workers=work.workers, device=work.device, **setting
+    )
 
 
 def _moved(loader: Any, device: str) -> Batches:
@@ -156,6 +158,8 @@ def _spdl_contenders(work: Workload) -> list[Contender]:
 def contenders_for(work: Workload) -> list[Contender]:
     on_gpu = work.device == "cuda"
     found = [Contender("cuev", "defaults", _ours)]
+    if work.name == "jpeg":  # a deeper queue evens out the workers' times, for every loader
+        found.append(Contender("cuev", "prefetch_factor=4", partial(_ours, prefetch_factor=4)))
     for pinned, prefetch in itertools.product((True, False) if on_gpu else (False,), (2, 4)):
         setting = f"pin_memory={pinned}, prefetch_factor={prefetch}"
         found.append(Contender("stock", setting, partial(_stock, pin_memory=pinned, prefetch_factor=prefetch)))

@@ -37,7 +37,7 @@ def _finish(work: Workload) -> float:
     return time.perf_counter()
 
 
-def _run(contender: Contender, work: Workload, dataset: Repeated, seconds: float, report: Connection) -> None:
+def _run(contender: Contender, work: Workload, dataset: Repeated, report: Connection) -> None:
     os.setpgid(0, 0)
     torch.set_num_threads(len(os.sched_getaffinity(0)))
     torch.zeros(1, device=work.device)
@@ -47,13 +47,13 @@ def _run(contender: Contender, work: Workload, dataset: Repeated, seconds: float
     next(batches)
     first = _finish(work) - started
     # Whole rounds of the workers, after enough of them to have emptied every queue.
-    warm_from, rounds = time.perf_counter() + seconds / 4, 0
+    warm_from, rounds = time.perf_counter() + work.seconds / 4, 0
     while rounds < 4 or time.perf_counter() < warm_from:
         rounds += 1
         for _ in range(work.workers):
             next(batches)
     count, started, cpu = 0, _finish(work), time.process_time()
-    while count == 0 or (time.perf_counter() - started < seconds and count < work.batches // 2):
+    while count == 0 or (time.perf_counter() - started < work.seconds and count < work.batches // 2):
         count += work.workers
         for _ in range(work.workers):
             next(batches)
@@ -63,11 +63,11 @@ def _run(contender: Contender, work: Workload, dataset: Repeated, seconds: float
     batches.close()
 
 
-def measure(contender: Contender, work: Workload, dataset: Repeated, seconds: float) -> Figures | None:
+def measure(contender: Contender, work: Workload, dataset: Repeated) -> Figures | None:
     """Host memory is the machine's, so that it counts shared pages once, and those that nobody has mapped."""
     fork = multiprocessing.get_context("fork")
     results, report = fork.Pipe(duplex=False)
-    process = fork.Process(target=_run, args=(contender, work, dataset, seconds, report))
+    process = fork.Process(target=_run, args=(contender, work, dataset, report))
     process.start()
     try:
         least, deadline = _available_mib(), time.monotonic() + _PATIENCE

@@ -28,9 +28,12 @@ class Result:
         )
 
 
+def slowest_first(results: list[Result]) -> list[Result]:
+    return sorted(results, key=lambda each: each.figures.batches_a_second)
+
+
 def _best(results: list[Result], work: Workload) -> dict[str, Figures]:
-    ranked = sorted((each for each in results if each.work is work), key=lambda each: each.figures.batches_a_second)
-    return {each.contender.family: each.figures for each in ranked}
+    return {each.contender.family: each.figures for each in slowest_first(results) if each.work is work}
 
 
 def verdicts(results: list[Result], work: Workload) -> list[str]:
