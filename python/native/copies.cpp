@@ -63,10 +63,11 @@ void prefer_huge_pages(std::uintptr_t address, std::size_t bytes) {
   ::madvise(reinterpret_cast<void*>(address - before), before + bytes, MADV_HUGEPAGE);  // only a hint
 }
 
+[[maybe_unused]] constexpr std::size_t kLargestHeapBlock = 32 << 20;
+
 // Setting either threshold stops glibc from adapting both, so neither is left below what it could reach.
 void keep_freed_memory([[maybe_unused]] std::size_t bytes) {
 #if defined(__GLIBC__)
-  constexpr std::size_t kLargestHeapBlock = 32 << 20;
   ::mallopt(M_MMAP_THRESHOLD, static_cast<int>(kLargestHeapBlock));
   ::mallopt(M_TRIM_THRESHOLD,
             static_cast<int>(std::clamp<std::size_t>(bytes, 2 * kLargestHeapBlock, INT_MAX)));
