@@ -55,11 +55,12 @@ def _compare(
 ) -> list[report.Result]:
     """After rematches, cuev and the stock loader are each judged by the median of those alone."""
     results = _race(contenders, work, dataset, failures)
-    best = {each.contender.family: each.contender for each in report.slowest_first(results)}
+    best = report.best_by_family(results, work)
     if work.rematches == 0 or not best.keys() >= set(_RIVALS):
         return results
     print(f"{work.name}: the best settings again, taking turns")
-    again = report.slowest_first(_race([best[name] for name in _RIVALS] * work.rematches, work, dataset, failures))
+    finalists = [best[name].contender for name in _RIVALS]
+    again = report.slowest_first(_race(finalists * work.rematches, work, dataset, failures))
     runs = [[each for each in again if each.contender.family == name] for name in _RIVALS]
     medians = [own[len(own) // 2] for own in runs if own]
     return medians + [each for each in results if each.contender.family not in _RIVALS]

@@ -32,8 +32,12 @@ def slowest_first(results: list[Result]) -> list[Result]:
     return sorted(results, key=lambda each: each.figures.batches_a_second)
 
 
+def best_by_family(results: list[Result], work: Workload) -> dict[str, Result]:
+    return {each.contender.family: each for each in slowest_first(results) if each.work is work}
+
+
 def _best(results: list[Result], work: Workload) -> dict[str, Figures]:
-    return {each.contender.family: each.figures for each in slowest_first(results) if each.work is work}
+    return {family: each.figures for family, each in best_by_family(results, work).items()}
 
 
 def verdicts(results: list[Result], work: Workload) -> list[str]:
