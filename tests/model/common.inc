@@ -1,0 +1,30 @@
+// What every model shares: named properties, and death at any step.
+
+// Variables, so that Spin's message has the name. A fault's run checks ONLY the one that it should violate.
+hidden byte no_false_success = 1, tickets_stay_good = 2, close_breaks_nothing = 3, no_stray_write = 4;
+hidden byte no_overwritten_read = 5, first_gets_all = 6;
+#ifdef ONLY
+#define CHECK(property, condition) assert(property != ONLY || (condition))
+#else
+#define CHECK(property, condition) assert(property == 0 || (condition))
+#endif
+
+// A poll is modelled as blocking until a look would find something new, and no sleep has a time limit. So
+// every hang is a deadlock, which Spin reports as an invalid end state. That is the property no_hang.
+
+#define BIT(n) (1 << (n))
+#define HAS(set, n) (((set) & BIT(n)) != 0)
+
+// A mortal process is `{ ... } unless { kill[me] ? _ ... }`. Being a rendezvous, a kill takes effect at once.
+chan kill[4] = [0] of { bit };
+byte dead;  // a set of processes
+
+// It spares process 2, whose waits must end. It may stop at any time, since one more death could hide a hang.
+active proctype Fate() {
+  do
+  :: kill[0] ! 0
+  :: kill[1] ! 0
+  :: kill[3] ! 0
+  :: break
+  od
+}

@@ -1,0 +1,170 @@
+// Consumers join a channel while its producer sends: proto/ring.cpp and client/channel/. Anyone may die at any
+// step. The other models cover the events, so here each is a pair of counters and a flag for its end.
+//
+// FAULT_ISSUED_BEFORE_ENTER     no_overwritten_read  A consumer reads `issued`, and then enters its place.
+// FAULT_JOINS_READ_LAST         no_overwritten_read  The producer reads the count of joins after the places.
+// FAULT_COUNT_BEFORE_PLACE      no_overwritten_read  A consumer counts its join, and then fills in its place.
+// FAULT_NO_WAIT_FOR_FIRST       no_overwritten_read  The producer reuses a slot before anyone has joined.
+// FAULT_FIRST_LIKE_THE_REST     first_gets_all       The first consumer starts after `issued` too.
+// FAULT_LEAVERS_KEPT            no_hang              The producer waits for a consumer that has gone.
+#include "common.inc"
+
+#define SLOTS 1
+#define MESSAGES 3
+#define PLACES 2
+#define PRODUCER 3
+#define UNSETTLED 128
+
+// Consumer n has the `done` event with id n + 1.
+#define ID (me + 1)
+
+byte joins, first_consumer, place_done[PLACES], place_first[PLACES];
+byte content[SLOTS];  // the ticket of the message in the slot and its label, or 0 while it is being written
+byte issued, completed;
+bit ready_ended;
+byte done_completed[3];  // by id
+byte done_ended;         // a set of ids
+byte granted[PLACES];    // the daemon's record of who has each place
+
+// Sets `first`, or leaves 0 if the place has changed hands.
+inline settle(index, done) {
+  first_consumer = (first_consumer == 0 -> done : first_consumer);
+  // `first_consumer` is fixed by now, so reading it is no step of its own.
+  atomic {
+    if
+#ifndef FAULT_FIRST_LIKE_THE_REST
+    :: place_first[index] == UNSETTLED + done && first_consumer == done -> place_first[index] = 1
+#endif
+    :: else -> place_first[index] = (place_first[index] == UNSETTLED + done -> newest + 1 : place_first[index])
+    fi;
+    newest = 0
+  }
+  first = place_first[index];
+  first = (first < UNSETTLED && place_done[index] == done -> first : 0)
+}
+
+inline enter() {
+#ifdef FAULT_COUNT_BEFORE_PLACE
+  joins++;
+#endif
+  place_first[place] = UNSETTLED + ID;
+  place_done[place] = ID;
+#ifndef FAULT_COUNT_BEFORE_PLACE
+  joins++
+#endif
+}
+
+// To the producer, a close is the same as a death between two messages.
+active [2] proctype Consumer() {
+  byte me = _pid - 1, place, newest, first, next;
+  {
+    atomic { place = (granted[0] == 0 -> 0 : 1); granted[place] = ID }
+#ifdef FAULT_ISSUED_BEFORE_ENTER
+    newest = issued;
+    enter();
+#else
+    enter();
+    newest = issued;
+#endif
+    settle(place, ID);
+    atomic {
+      CHECK(first_gets_all, first != 0 && (first == 1 || first_consumer != ID));
+      next = first; first = 0; place = 0
+    }
+    do
+    :: completed >= next ->
+       // The last moment of the reading is the one that matters, so it shares a step with the release.
+       atomic { CHECK(no_overwritten_read, content[next % SLOTS] == next); done_completed[ID]++; next++ }
+    :: atomic { completed < next && ready_ended -> next = 0 } break
+    od;
+end:
+    false
+  } unless { atomic { kill[me] ? _; dead = dead | BIT(me); place = 0; newest = 0; first = 0; next = 0 } }
+}
+
+// The daemon ends a dead process's event, and then frees its place. A holder's guardian does only the first.
+active proctype Undertaker() {
+end:
+  do
+  :: atomic { HAS(dead, 0) && !HAS(done_ended, 1) -> done_ended = done_ended | BIT(1) }
+  :: atomic { HAS(dead, 1) && !HAS(done_ended, 2) -> done_ended = done_ended | BIT(2) }
+  :: atomic { granted[0] != 0 && HAS(done_ended, granted[0]) -> granted[0] = 0 }
+  :: atomic { HAS(dead, PRODUCER) && !ready_ended -> ready_ended = 1 }
+  od
+}
+
+// The producer's roster. A reader's first ticket is 0 for an id that is not in it.
+byte known_joins, seen[PLACES], reader_first[3];
+
+inline refresh() {
+#ifndef FAULT_JOINS_READ_LAST
+  known_joins = joins;
+#endif
+  do
+  :: atomic { place < PLACES && place_done[place] == seen[place] -> place++ }
+  :: atomic { place < PLACES && place_done[place] != seen[place] -> seen[place] = place_done[place] }
+     newest = issued;
+     settle(place, seen[place]);
+     // Opening the event can fail only if it has ended.
+     atomic {
+       if
+       :: reader_first[seen[place]] = first
+       :: HAS(done_ended, seen[place])
+       fi;
+       first = 0;
+       place++
+     }
+  :: atomic { place == PLACES -> place = 0 } break
+  od;
+#ifdef FAULT_JOINS_READ_LAST
+  known_joins = joins
+#endif
+}
+
+#define LAST_USE (sent + 1 > SLOTS -> sent + 1 - SLOTS : 0)
+#define STILL_HAS(id) (reader_first[id] != 0 && reader_first[id] - 1 + done_completed[id] < LAST_USE)
+
+#ifdef FAULT_LEAVERS_KEPT
+#define HAS_LEFT(id) false
+#else
+#define HAS_LEFT(id) HAS(done_ended, id)
+#endif
+
+#ifdef FAULT_NO_WAIT_FOR_FIRST
+#define AWAITS_FIRST false
+#else
+#define AWAITS_FIRST (LAST_USE != 0 && known_joins == 0)
+#endif
+
+inline drop_leaver(id) {
+  reader_first[id] = (HAS_LEFT(id) -> 0 : reader_first[id])
+}
+
+active proctype Producer() {
+  byte sent, place, newest, first;
+  {
+    do
+    :: sent == MESSAGES -> break
+    :: else ->
+       drop_leaver(1);
+       drop_leaver(2);
+       if
+       :: known_joins != joins -> refresh()
+       :: else ->
+          // The counters only grow, so reading them at once is the same as reading them in turn.
+          if
+          :: known_joins != 0 && reader_first[1] == 0 && reader_first[2] == 0 -> break  // deserted
+          :: AWAITS_FIRST -> end_nobody_came: joins != 0
+          :: STILL_HAS(1) -> !STILL_HAS(1) || HAS_LEFT(1)
+          :: !STILL_HAS(1) && STILL_HAS(2) -> !STILL_HAS(2) || HAS_LEFT(2)
+          :: atomic { else -> content[(sent + 1) % SLOTS] = 0 }
+             atomic { sent++; content[sent % SLOTS] = sent; issued = sent }
+             completed = sent
+          fi
+       fi
+    od;
+    ready_ended = 1
+  } unless {
+    atomic { kill[PRODUCER] ? _; dead = dead | BIT(PRODUCER); sent = 0; place = 0; newest = 0; first = 0 }
+  }
+}

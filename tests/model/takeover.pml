@@ -1,0 +1,38 @@
+// The daemon dies at any step, even half way through a break, and holders that may die too take over.
+//
+// FAULT_TRUST_THE_BREAKER     no_hang  A holder leaves a broken event to whoever broke it.
+// FAULT_SHARED_LIST           no_hang  The first holder to notice a departure strikes the seat off for all.
+// FAULT_HOLDER_RELEASES_ONCE  no_hang  A holder does not repeat the release.
+// FAULT_CLOSE_WHILE_BLOCKED   no_hang  A close retires while the holder's stream waits for a pending ticket.
+//
+// The code itself has this one, because a close waits only for the latest holder to leave a record unfinished:
+// FAULT_SECOND_LATE_WRITER    no_hang  Another recorder's write undoes the release after the last holder's close.
+#include "guardian.inc"
+
+init {
+  atomic {
+    in_use = 7;
+    recorders = 1;
+    run Stream(0);
+    run Stream(1);
+    run Stream(2);
+    if
+#ifdef FAULT_SECOND_LATE_WRITER
+    :: dead = BIT(DAEMON);
+       run Recorder(0, ON_STREAM, 1); run Recorder(1, ON_STREAM, 1); run Blocker(2, 2); run Watcher(2, CLOSES)
+#else
+    // The daemon dies at any step.
+    :: run Daemon(); run Recorder(0, ON_STREAM, 1); run Blocker(2, 1); run Watcher(2, CLOSES)
+    :: run Daemon(); run Recorder(0, ON_STREAM, 1); run Waiter(2, 1, COMPLETED); run Watcher(2, STAYS)
+    // Two holders see to one departure, and one of them dies at any step.
+    :: dead = BIT(DAEMON);
+       run Recorder(0, ON_STREAM, 1); run Watcher(1, STAYS); run Blocker(2, 1); run Watcher(2, CLOSES)
+    :: dead = BIT(DAEMON);
+       run Recorder(0, ON_HOST, 1); run Watcher(1, STAYS); run Waiter(2, 1, ISSUED); run Watcher(2, STAYS)
+    // One holder sees to two departures.
+    :: dead = BIT(DAEMON);
+       run Recorder(0, ON_STREAM, 1); run Recorder(1, ON_STREAM, 1); run Blocker(2, 2); run Watcher(2, STAYS)
+#endif
+    fi
+  }
+}
