@@ -1,7 +1,7 @@
 add_library(cuev SHARED
   buffer_hold.cpp client.cpp context_view.cpp device.cpp dial.cpp event_hold.cpp event_host.cpp
-  event_stream.cpp hold.cpp interrupts.cpp janitor.cpp launcher.cpp link.cpp pacer.cpp process.cpp session.cpp
-  shared_buffer.cpp shared_event.cpp tracing.cpp watcher.cpp
+  event_stream.cpp guardian.cpp hold.cpp interrupts.cpp janitor.cpp launcher.cpp link.cpp pacer.cpp process.cpp
+  sentry.cpp session.cpp shared_buffer.cpp shared_event.cpp tracing.cpp watcher.cpp
   channel/channel.cpp channel/channel_hold.cpp channel/consumer_state.cpp channel/ends.cpp
   channel/producer_state.cpp channel/recorder.cpp channel/roster.cpp
   local/event.cpp local/event_pool.cpp local/event_shelf.cpp local/gpu_context.cpp local/native_event.cpp

@@ -109,6 +109,18 @@ Request creating_channel(OptionalName name, std::size_t slot_bytes, ChannelOptio
   return request;
 }
 
+// A channel takes several requests, and the parts that one daemon made are of no use to its successor.
+template <class Create>
+Channel starting_afresh(Create create) {
+  for (int attempt = 1;; ++attempt) {
+    try {
+      return create();
+    } catch (const NotFound&) {
+      if (attempt == kAttempts) throw;
+    }
+  }
+}
+
 }  // namespace
 
 Client::Client(EndpointPtr endpoint) : endpoint_(std::move(endpoint)) {}
@@ -165,15 +177,19 @@ SharedBuffer Client::open_buffer(const Token& token) const {
 Channel Client::create_channel(OptionalName name, std::size_t slot_bytes, Host /*host*/,
                                ChannelOptions options) const {
   const std::size_t bytes = creating_channel(name, slot_bytes, options).shape.buffer_bytes();
-  return create_channel(name, slot_bytes, std::make_shared<SharedBuffer>(create_buffer({}, bytes, host)),
-                        options);
+  return starting_afresh([&] {
+    return create_channel(name, slot_bytes, std::make_shared<SharedBuffer>(create_buffer({}, bytes, host)),
+                          options);
+  });
 }
 
 Channel Client::create_channel(OptionalName name, std::size_t slot_bytes, const Device& device,
                                ChannelOptions options) const {
   const std::size_t bytes = creating_channel(name, slot_bytes, options).shape.buffer_bytes();
-  return create_channel(name, slot_bytes, std::make_shared<SharedBuffer>(create_buffer({}, bytes, device)),
-                        options);
+  return starting_afresh([&] {
+    return create_channel(name, slot_bytes, std::make_shared<SharedBuffer>(create_buffer({}, bytes, device)),
+                          options);
+  });
 }
 
 Channel Client::create_channel(OptionalName name, std::size_t slot_bytes,

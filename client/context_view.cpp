@@ -41,6 +41,12 @@ ContextView::ContextView(std::uint64_t context_id, int table_fd, const proto::La
   marker_memory_ = std::make_unique<PinnedMapping>(markers);
 }
 
+driver::Fate ContextView::examine() {
+  const driver::Fate fate = completed_->fate_of_context();
+  if (fate != driver::Fate::alive) lost_ = true;
+  return fate;
+}
+
 bool ContextView::wait_for_event(CUstream stream, CUevent event, std::uint64_t hold) {
   for (std::size_t tried = 0; tried < kMarkers; ++tried) {
     const std::size_t index = next_marker_.fetch_add(1, std::memory_order_relaxed) % kMarkers;
@@ -59,8 +65,8 @@ bool ContextView::wait_for_event(CUstream stream, CUevent event, std::uint64_t h
 }
 
 bool ContextView::has_queued_wait(std::uint64_t hold) const {
-  return std::any_of(markers_.begin(), markers_.end(),
-                     [&](const proto::Word& marker) { return marker == hold; });
+  return !lost_ && std::any_of(markers_.begin(), markers_.end(),
+                               [&](const proto::Word& marker) { return marker == hold; });
 }
 
 ContextViews::~ContextViews() {

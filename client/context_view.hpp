@@ -22,6 +22,7 @@ class PinnedMapping {
 
   [[nodiscard]] CUdeviceptr device_address() const { return registration_.address(); }
   [[nodiscard]] bool in_primary_context() const { return registration_.in_primary_context(); }
+  [[nodiscard]] driver::Fate fate_of_context() const { return registration_.fate_of_context(); }
 
  private:
   std::unique_ptr<support::Mapping> mapping_;
@@ -42,6 +43,10 @@ class ContextView {
     return completed_->device_address() + slot * proto::kLine;
   }
 
+  // Asks the driver, from any thread. A lost context runs no more work.
+  driver::Fate examine();
+  [[nodiscard]] bool is_lost() const { return lost_; }
+
   // Queues a wait for an interprocess event, which must stay alive until the stream has passed it. So a
   // marker word takes the hold's id now, and the stream clears it after the wait. Returns false if none is
   // free.
@@ -57,6 +62,7 @@ class ContextView {
   std::unique_ptr<PinnedMapping> marker_memory_;
   std::span<proto::Word> markers_;
   std::atomic<std::size_t> next_marker_{0};
+  std::atomic<bool> lost_{false};
   std::unique_ptr<ContextView> older_;
 };
 

@@ -13,18 +13,11 @@ namespace cuev {
 namespace {
 
 using namespace std::chrono_literals;
+using driver::is_uuid;
 using support::concat;
 using support::quote;
 
 constexpr auto kHelperPatience = 120s;
-
-bool is_uuid(std::string_view text) {
-  constexpr std::string_view shape = "GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
-  constexpr std::string_view digits = "0123456789abcdef";
-  return std::equal(shape.begin(), shape.end(), text.begin(), text.end(), [&](char wanted, char found) {
-    return wanted == 'x' ? digits.find(found) != std::string_view::npos : wanted == found;
-  });
-}
 
 // Asking CUDA here would start it, and then this process could no longer fork CUDA children.
 std::vector<std::string> ask_helper() {

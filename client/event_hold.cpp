@@ -1,5 +1,6 @@
 #include "client/event_hold.hpp"
 
+#include "proto/liveness.hpp"
 #include "support/text.hpp"
 
 namespace cuev::detail {
@@ -7,17 +8,35 @@ namespace cuev::detail {
 using proto::Health;
 using support::concat;
 
+namespace {
+
+proto::Seat nobodys_seat;
+
+}  // namespace
+
 std::shared_ptr<EventHold> EventHold::make(const Grant& grant) {
   auto hold = std::make_shared<EventHold>(grant);
-  grant.session->watcher().add(hold);
+  grant.session->watcher().add(hold, hold->seat() != kNoSeat);
   hold->trace(TraceAction::create);
   return hold;
 }
 
+std::shared_ptr<EventHold> EventHold::make_seatless(Grant grant) {
+  const proto::Table& table = grant.session->table();
+  proto::Reply& reply = grant.response.reply;
+  while (reply.slot < table.layout().events && table.status(reply.slot).generation != reply.object)
+    ++reply.slot;
+  if (reply.slot == table.layout().events) throw NotFound("the event has gone");
+  reply.kind = proto::Kind::counter;
+  reply.base = table.issue(reply.slot).base;
+  reply.seat = kNoSeat;
+  return make(grant);
+}
+
 EventHold::EventHold(const Grant& grant)
     : Hold(grant),
-      state_(session().table(), {granted().slot, granted().object, granted().base}),
-      seat_(session().table().seat(granted().seat)),
+      state_(session().table(), ref()),
+      seat_(seat() == kNoSeat ? nobodys_seat : session().table().seat(seat())),
       handle_(is_ipc() ? session().table().handle(granted().slot) : IpcHandle{}) {}
 
 IpcHandle EventHold::ipc_handle() const {
@@ -49,6 +68,23 @@ void EventHold::close() noexcept {
   }
 }
 
+void EventHold::break_for(proto::Mishap mishap) {
+  if (state_.broken()) return;
+  proto::Culprit who = proto::holder_of(session().table(), seat());
+  who.mishap = mishap;
+  state_.break_for_good(who);
+  session().send_broken(id());
+}
+
+void EventHold::break_if_open(proto::Mishap mishap) {
+  try {
+    const Call call(*this);
+    break_for(mishap);
+  } catch (const Closed&) {
+    return;  // the slot may be another event's by now
+  }
+}
+
 void EventHold::wake_callers() const {
   if (calls_ > 0) state_.wake();
 }
@@ -59,8 +95,32 @@ bool EventHold::has_pending_record() const {
   return progress.health != Health::broken && seat_.last_ticket > progress.completed;
 }
 
-bool EventHold::retired() const {
-  if (calls_ > 0 || has_pending_record()) return false;
+// If the daemon goes, only holders are left to release a stream, and to do so again after a late write.
+bool EventHold::may_strand_a_stream() {
+  const proto::Progress progress = state_.observe();
+  if (highest_queued_wait_ <= progress.completed) return false;
+  if (progress.health != Health::broken) return true;
+  if (next_look_for_writers_ && !next_look_for_writers_->passed()) return true;
+  const bool no_writer = !has_late_writer(progress.completed);
+  if (std::exchange(saw_no_writer_, no_writer) && no_writer) return false;
+  next_look_for_writers_.emplace(proto::EventState::kTeardownGrace);
+  return true;
+}
+
+// The daemon frees a dead recorder's seat, so that one is known only by `late_writer`.
+bool EventHold::has_late_writer(std::uint64_t last_good) const {
+  const proto::Table& table = session().table();
+  for (std::uint32_t index = 0; index < table.seats_used(); ++index) {
+    const proto::Seat& other = table.seat(index);
+    const bool unfinished =
+        other.generation == object() && (other.last_ticket > last_good || state_.is_owned_by(index));
+    if (unfinished && proto::family_is_alive(session().table_fd(), other.client)) return true;
+  }
+  return proto::family_is_alive(session().table_fd(), state_.late_writer());
+}
+
+bool EventHold::retired() {
+  if (calls_ > 0 || has_pending_record() || may_strand_a_stream()) return false;
   const ContextView* view = waits_queued_in_;
   return view == nullptr || !view->has_queued_wait(id());
 }
@@ -73,7 +133,9 @@ std::optional<PeerLost> EventHold::broken_error() const {
 
 std::string EventHold::last_recorder() const {
   const proto::Culprit who = state_.culprit();
-  return concat("pid ", who.pid, " (", support::printable(who.program), ")");
+  // The kernel gives the daemon no pid for a process outside the daemon's own namespace.
+  return concat(who.pid != 0 ? concat("pid ", who.pid) : "a process in another PID namespace", " (",
+                support::printable(who.program), ")");
 }
 
 PeerLost EventHold::peer_lost(std::uint64_t ticket, Health health) const {
@@ -83,10 +145,26 @@ PeerLost EventHold::peer_lost(std::uint64_t ticket, Health health) const {
                            ", died; a new recorder can carry on")};
   }
   return PeerLost{concat("ticket ", ticket, " of ", describe(), " can never complete: its recorder, ", who,
-                         ", died with a record unfinished; the event is broken, so create a new one")};
+                         ", ", mishap(), "; the event is broken, so create a new one")};
+}
+
+const char* EventHold::mishap() const {
+  switch (state_.culprit().mishap) {
+    case proto::Mishap::lost_context:
+      return "lost its CUDA context to a fault or a reset";
+    case proto::Mishap::stuck_stream:
+      return "has a stream stuck behind a dead process's ipc event, and must be restarted";
+    default:
+      return "died with a record unfinished";
+  }
 }
 
 void EventHold::throw_ended(std::uint64_t ticket, Health health) const {
+  if (health == Health::orphaned) {
+    throw DaemonLost(concat("ticket ", ticket, " of ", describe(),
+                            " will not come: its name went with the daemon at ",
+                            support::quote(session().socket()), ", and it has no recorder; create it again"));
+  }
   if (health != Health::closed) throw peer_lost(ticket, health);
   throw Closed(concat("ticket ", ticket, " of ", describe(), " will not come: its last recorder, ",
                       last_recorder(), ", closed it; use keep if recorders come and go"));

@@ -16,6 +16,10 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   static std::shared_ptr<EventHold> make(const Grant& grant);
   explicit EventHold(const Grant& grant);
 
+  // Opens a counter straight from the table of a daemon that has gone, where no slot is reused any more. With
+  // no seat, the hold can only wait. Throws `NotFound` if the counter is not there.
+  static std::shared_ptr<EventHold> make_seatless(Grant grant);
+
   [[nodiscard]] bool is_ipc() const { return granted().kind == proto::Kind::ipc; }
   [[nodiscard]] IpcHandle ipc_handle() const;
   std::shared_ptr<BrokenCallback> subscribe(BrokenCallback callback);
@@ -53,12 +57,17 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   enum class Stage { issued, completed };
   [[nodiscard]] proto::Health health() const { return state_.health(); }
   [[nodiscard]] std::string last_recorder() const;
+  void break_if_open(proto::Mishap mishap);
+  [[nodiscard]] const char* mishap() const;
+  [[nodiscard]] bool has_stuck_a_stream() const;
   void mark_left_writing() const { seat_.left_writing = 1; }
-  void require_daemon() const {
-    if (session().lost()) throw_daemon_lost();
+  [[nodiscard]] bool has_lost_daemon() const { return session().lost(); }
+  void require_daemon_if_ipc() const {
+    if (is_cut_off()) throw_daemon_lost();
   }
   // Also returns when the event ends or the hold is closed. False if the time is up.
   bool wait_quietly(std::uint64_t ticket, Stage stage, Pacer& pacer);
+  void require_recordable() const;
   void check_stream(CUstream stream) const;
   void check_can_record(CUstream stream) const;
   // The GPU of an `ipc` event, or of the stream that last recorded through this hold.
@@ -67,19 +76,36 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   }
 
   // For the watcher.
+  [[nodiscard]] proto::EventRef ref() const { return {granted().slot, granted().object, granted().base}; }
+  [[nodiscard]] std::uint32_t seat() const { return granted().seat; }
   [[nodiscard]] bool is_inside_record() const { return state_.is_owned_by(granted().seat); }
   [[nodiscard]] bool has_pending_record() const;
-  [[nodiscard]] bool retired() const;
+  [[nodiscard]] bool retired();
   [[nodiscard]] std::optional<PeerLost> broken_error() const;
   void release_gpu_resources();
   void mark_leaving() const { seat_.leaving = 1; }
+  void mark_left() const { seat_.left = 1; }
   void wake_callers() const;
 
+  // For the sentry.
+  [[nodiscard]] const proto::EventState& state() const { return state_; }
+  void break_for(proto::Mishap mishap);
+  void disclaim_late_writes() const { seat_.last_ticket = 0; }
+
  private:
+  static constexpr std::uint32_t kNoSeat = std::uint32_t{1} << 31;
+
   class Call;
   class Ownership;
   class StreamScope;
   class Import;
+
+  // An `ipc` event ends with the daemon that exported it. A counter carries on.
+  [[nodiscard]] bool is_cut_off() const { return is_ipc() && session().lost(); }
+  std::uint64_t queue_record(CUstream stream, Pacer& pacer);
+  void wait_on_word(CUstream stream, const ContextView& view, std::uint64_t ticket);
+  [[nodiscard]] bool may_strand_a_stream();
+  [[nodiscard]] bool has_late_writer(std::uint64_t last_good) const;
 
   // The newest completed ticket if `ticket` has reached `stage`; none if it still may; else throws.
   [[nodiscard]] std::optional<std::uint64_t> look(std::uint64_t ticket, Stage stage) const;
@@ -89,7 +115,6 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   void sleep_until_issued(std::uint64_t ticket, const Pacer& pacer) const;
   [[nodiscard]] bool try_own() const;
   void take_ownership(Pacer& pacer);
-  void require_recordable() const;
   void require_home(const StreamScope& scope) const;
   CUevent imported_event(const StreamScope& scope);
 
@@ -104,12 +129,20 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   std::uint64_t trace_id_ = next_event_id();
   std::atomic<std::uint32_t> calls_{0};
   std::atomic<std::uint64_t> last_host_ticket_{0};
+  std::atomic<std::uint64_t> highest_queued_wait_{0};
+  std::atomic<std::uint64_t> highest_ipc_wait_{0};
+
+  // The watcher's.
+  std::optional<support::Deadline> next_look_for_writers_;
+  bool saw_no_writer_ = false;
 
   // Guarded by the event's owner word.
   struct {
     bool joined = false;
     const ContextView* view = nullptr;
     unsigned long long stream_id = 0;
+    const ContextView* trail_view = nullptr;
+    Sentry::Trail* trail = nullptr;
   } recorder_;
 
   std::mutex importing_;

@@ -41,7 +41,7 @@ std::uint64_t EventHold::issued() const {
 bool EventHold::query(std::optional<Ticket> ticket) const {
   const std::uint64_t wanted = resolve(ticket);
   if (look(wanted, Stage::completed)) return true;
-  if (!session().lost()) return false;
+  if (!is_cut_off()) return false;
   if (look(wanted, Stage::completed)) return true;
   throw_daemon_lost();
 }
@@ -88,12 +88,15 @@ std::uint64_t EventHold::wait(std::uint64_t ticket, Stage stage, Pacer& pacer) {
   for (;;) {
     if (const auto completed = spin(ticket, stage, pacer)) return *completed;
     // One more look follows these, so that neither hides a ticket that came before it.
-    const bool lost = session().lost();
+    const bool lost = is_cut_off();
     const bool in_time = pacer.advance();
     if (const auto completed = look(ticket, stage)) return *completed;
     if (lost) throw_daemon_lost();
     if (!in_time) throw_timeout(ticket, pacer);
-    if (pacer.spinning()) continue;
+    if (pacer.spinning()) {
+      if (state_.issued() < ticket) pacer.give_way();
+      continue;
+    }
 
     note.show(ticket, pacer.started());
     if (state_.issued() < ticket) {
@@ -106,7 +109,7 @@ std::uint64_t EventHold::wait(std::uint64_t ticket, Stage stage, Pacer& pacer) {
 
 void EventHold::sleep_until_issued(std::uint64_t ticket, const Pacer& pacer) const {
   const std::uint32_t epoch = state_.announce_sleep();
-  if (!look(ticket, Stage::issued) && !session().lost()) state_.sleep(epoch, pacer.longest_sleep());
+  if (!look(ticket, Stage::issued) && !is_cut_off()) state_.sleep(epoch, pacer.longest_sleep());
 }
 
 void EventHold::require_recordable() const {
@@ -125,7 +128,7 @@ bool EventHold::try_own() const {
 void EventHold::take_ownership(Pacer& pacer) {
   for (require_recordable(); !try_own(); require_recordable()) {
     require_open();
-    if (session().lost()) throw_daemon_lost();
+    require_daemon_if_ipc();
     if (!pacer.advance()) {
       throw TimeoutError(support::concat("timed out recording ", describe(),
                                          ": another thread or process is inside record; check that it is not "

@@ -10,6 +10,16 @@ namespace cuev::detail {
 using driver::cuda;
 using support::concat;
 
+namespace {
+
+void raise_to(std::atomic<std::uint64_t>& highest, std::uint64_t value) {
+  std::uint64_t known = highest.load(std::memory_order_relaxed);
+  while (known < value && !highest.compare_exchange_weak(known, value)) {
+  }
+}
+
+}  // namespace
+
 // Checks a stream, and makes its context current for the length of a call.
 class EventHold::StreamScope {
  public:
@@ -83,8 +93,10 @@ CUevent EventHold::imported_event(const StreamScope& scope) {
     try {
       import_ = std::make_shared<Import>(scope, handle_);
     } catch (const CudaError& error) {
+      if (session().lost() || session().link().has_hung_up()) throw_daemon_lost();
       throw CudaError(concat("cannot reopen the handle of ", describe(), ": ", error.what(),
-                             "; an ipc event needs the daemon's /dev/shm, which a counter does not"),
+                             "; an ipc event needs the daemon's /dev/shm, so share that with this container "
+                             "(docker run --ipc=host), or use a counter"),
                       error.code());
     }
   }
@@ -93,6 +105,7 @@ CUevent EventHold::imported_event(const StreamScope& scope) {
 
 // No call is running, so nothing else touches the import.
 void EventHold::release_gpu_resources() {
+  session().sentry().forget(*this);
   // The driver can hang on a destroyed event whose record never completes.
   if (import_ && state_.broken()) import_->leave_to_the_context();
   Process::get().janitor().dispose(std::move(import_));
@@ -110,11 +123,33 @@ void EventHold::check_stream(CUstream stream) const { const StreamScope scope(*t
 
 void EventHold::check_can_record(CUstream stream) const { require_home(StreamScope(*this, stream)); }
 
+void EventHold::wait_on_word(CUstream stream, const ContextView& view, std::uint64_t ticket) {
+  cuda().stream_wait_value(stream, view.completed_word(granted().slot), state_.word_for(ticket),
+                           CU_STREAM_WAIT_VALUE_GEQ);
+  raise_to(highest_queued_wait_, ticket);
+}
+
+bool EventHold::has_stuck_a_stream() const {
+  const proto::Progress progress = state_.observe();
+  const ContextView* view = waits_queued_in_;
+  return progress.health == proto::Health::broken && highest_ipc_wait_ > progress.completed &&
+         view != nullptr && view->has_queued_wait(id());
+}
+
 std::uint64_t EventHold::record(CUstream stream, Pacer pacer) {
   const Call call(*this);
-  if (is_ipc() && session().lost()) throw_daemon_lost();
+  try {
+    return queue_record(stream, pacer);
+  } catch (const CudaError& error) {
+    if (driver::is_sticky(error.code()) && seat_.recorder != 0) break_for(proto::Mishap::lost_context);
+    throw;
+  }
+}
+
+std::uint64_t EventHold::queue_record(CUstream stream, Pacer& pacer) {
+  require_daemon_if_ipc();
   const StreamScope scope(*this, stream);
-  const ContextView& view = scope.view();
+  ContextView& view = scope.view();
   require_home(scope);
   CUevent event = is_ipc() ? imported_event(scope) : nullptr;
   unsigned long long stream_id = 0;
@@ -122,6 +157,10 @@ std::uint64_t EventHold::record(CUstream stream, Pacer pacer) {
   const CUdeviceptr word = view.completed_word(granted().slot);
 
   const Ownership ownership(*this, pacer);
+  if (recorder_.trail_view != &view) {
+    recorder_.trail = &session().sentry().follow(*this, view);
+    recorder_.trail_view = &view;
+  }
   const std::uint64_t previous = state_.issued();
   const std::uint64_t ticket = previous + 1;
   const std::uint64_t own_previous = seat_.last_ticket.load(std::memory_order_relaxed);
@@ -130,7 +169,7 @@ std::uint64_t EventHold::record(CUstream stream, Pacer pacer) {
   seat_.last_ticket.store(ticket, std::memory_order_release);
   try {
     if (!follows_on_same_stream && state_.observe().completed < previous) {
-      cuda().stream_wait_value(stream, word, state_.word_for(previous), CU_STREAM_WAIT_VALUE_GEQ);
+      wait_on_word(stream, view, previous);
     }
     if (event != nullptr) cuda().event_record(event, stream);
     cuda().stream_write_value(stream, word, state_.word_for(ticket), CU_STREAM_WRITE_VALUE_DEFAULT);
@@ -138,6 +177,7 @@ std::uint64_t EventHold::record(CUstream stream, Pacer pacer) {
     seat_.last_ticket = own_previous;
     rethrow_with("cannot record " + describe());
   }
+  recorder_.trail->store(ticket, std::memory_order_release);
   recorder_.view = &view;
   recorder_.stream_id = stream_id;
   state_.issue(ticket);
@@ -146,7 +186,7 @@ std::uint64_t EventHold::record(CUstream stream, Pacer pacer) {
 
 void EventHold::block(CUstream stream, std::uint64_t wanted, Pacer pacer) {
   const Call call(*this);
-  if (is_ipc() && session().lost()) throw_daemon_lost();
+  require_daemon_if_ipc();
   const StreamScope scope(*this, stream);
   ContextView& view = scope.view();
   // Opening the handle for a stream of any other context would create one that the process has no use for.
@@ -154,18 +194,18 @@ void EventHold::block(CUstream stream, std::uint64_t wanted, Pacer pacer) {
   CUevent event = is_ipc() && scope.is_home_of(granted().gpu) ? imported_event(scope) : nullptr;
 
   if (wait(wanted, Stage::issued, pacer) >= wanted) return;
-  if (session().lost()) throw_daemon_lost();  // nobody would release the stream
+  require_daemon_if_ipc();
   try {
-    if (event == nullptr) {
-      cuda().stream_wait_value(stream, view.completed_word(granted().slot), state_.word_for(wanted),
-                               CU_STREAM_WAIT_VALUE_GEQ);
-      return;
-    }
+    if (event == nullptr) return wait_on_word(stream, view, wanted);
+    if (waits_queued_in_ != &view) session().sentry().follow(*this, view);
     waits_queued_in_ = &view;
     if (!view.wait_for_event(stream, event, id())) {
       throw LimitExceeded(
           "too many waits for ipc events are queued in this context; let its streams catch up");
     }
+    // The driver waits for the newest record, which may be one that has no ticket yet.
+    const std::uint64_t unnumbered = state_.is_owned() ? 1 : 0;
+    raise_to(highest_ipc_wait_, state_.issued() + unnumbered);
   } catch (const Error&) {
     rethrow_with("cannot block on " + describe());
   }

@@ -12,7 +12,7 @@ void Janitor::dispose(std::shared_ptr<void> garbage) {
   try {
     start_background_thread("cuev-janitor", [this] { run(); });
     running_ = true;
-  } catch (const std::system_error&) {
+  } catch (const LimitExceeded&) {
     return;  // no thread to be had now; the next piece tries again
   }
 }

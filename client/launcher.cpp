@@ -85,6 +85,8 @@ DaemonRun::DaemonRun(std::vector<std::string> arguments, const std::vector<std::
   pipe_.reset(ends[0]);
   const support::UniqueFd write_end(ends[1]);
   if (const int error = spawn(pid_, pointers, environment_without(unset), write_end.get()); error != 0) {
+    errno = error;
+    if (error == EMFILE || error == ENFILE || error == ENOMEM) support::throw_errno("run cuevd");
     throw DaemonLost(support::concat("cannot run ", support::quote(arguments[0]), ": ",
                                      std::generic_category().message(error),
                                      "; install cuevd with the library, or put it on the PATH"));

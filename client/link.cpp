@@ -13,7 +13,24 @@ namespace {
 // Bounds how long a reader overlooks output that another thread could not send.
 constexpr std::chrono::milliseconds kLongestPoll{100};
 
+void require_usable(const Response& response, const proto::Request& request) {
+  const proto::Reply& reply = response.reply;
+  proto::check_version(reply.needs, "daemon", "client");
+  if (request.op == proto::Op::open && reply.kind == proto::Kind::unknown) {
+    throw InvalidArgument("it is of a kind that cuev " CUEV_VERSION
+                          " does not know; upgrade this program's cuev");
+  }
+  if (reply.has_fd && !response.fd) {
+    throw LimitExceeded("this process is out of descriptors; close some, or raise `ulimit -n`");
+  }
+}
+
 }  // namespace
+
+bool Link::has_hung_up() const {
+  pollfd wanted{fd(), POLLRDHUP, 0};
+  return ::poll(&wanted, 1, 0) > 0;
+}
 
 std::optional<Response> Link::call(proto::Request request, support::Deadline deadline) {
   std::unique_lock lock(mutex_);
@@ -34,10 +51,13 @@ std::optional<Response> Link::call(proto::Request request, support::Deadline dea
   auto response = std::move(awaited_.extract(request.id).mapped());
   if (!response && ended_) throw DaemonLost("the daemon has gone; open the object again through a new one");
   if (response) proto::throw_if_failed(response->reply);
-  if (!response || (response->reply.has_fd && !response->fd)) {
+  try {
+    if (response) require_usable(*response, request);
+  } catch (const Error&) {
     send_locked(cancel);
-    if (response) throw LimitExceeded("this process is out of descriptors; close some, or raise `ulimit -n`");
+    throw;
   }
+  if (!response) send_locked(cancel);
   return response;
 }
 

@@ -23,6 +23,8 @@ class Link {
 
   [[nodiscard]] int fd() const { return socket_.get(); }
 
+  [[nodiscard]] bool has_hung_up() const;
+
   // Throws the daemon's error, or `DaemonLost`. At the deadline it cancels the request and returns none.
   std::optional<Response> call(proto::Request request, support::Deadline deadline);
 

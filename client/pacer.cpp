@@ -1,6 +1,7 @@
 #include "client/pacer.hpp"
 
 #include <thread>
+#include <utility>
 
 #include "client/interrupts.hpp"
 
@@ -18,6 +19,22 @@ constexpr auto kPendingSpin = 400us;
 constexpr auto kLongestNap = 800us;
 // Only a backstop: every change wakes the sleepers.
 constexpr auto kLongestSleep = 1s;
+// A yield that takes longer has let another thread run.
+constexpr auto kLoneYield = 2us;
+// Time enough for a few turns on a core that other waiters share.
+constexpr auto kSharedSpin = 100us;
+// A thread that computes keeps the core for a whole time slice, while a sleeper gets it back when woken. So
+// when yields this long are not rare, waits do without them for a while.
+constexpr auto kLongYield = 500us;
+constexpr std::uint64_t kRareYields = 16;
+constexpr auto kShortestRest = 2ms;
+constexpr auto kLongestRest = 500ms;
+
+thread_local struct {
+  std::uint64_t since_a_long_one = kRareYields;
+  std::chrono::milliseconds rest{};
+  support::Clock::time_point none_until;
+} yields;
 
 }  // namespace
 
@@ -28,7 +45,22 @@ bool Pacer::advance() {
   return waited() < timeout_;
 }
 
-bool Pacer::spinning() const { return policy_ == WaitPolicy::spin || waited() < kFirstSpin; }
+bool Pacer::spinning() const {
+  return policy_ == WaitPolicy::spin || waited() < (core_is_shared ? kSharedSpin : kFirstSpin);
+}
+
+void Pacer::give_way() {
+  if (policy_ == WaitPolicy::sleep && now_ < yields.none_until) return;
+  std::this_thread::yield();
+  const auto back = support::Clock::now();
+  const std::chrono::nanoseconds away = back - now_;
+  core_is_shared = away > kLoneYield && away < kLongYield;
+  ++yields.since_a_long_one;
+  if (away < kLongYield) return;
+  const bool rare = std::exchange(yields.since_a_long_one, 0) > kRareYields;
+  yields.rest = rare ? 0ms : std::clamp(4 * yields.rest, kShortestRest, kLongestRest);
+  yields.none_until = back + yields.rest;
+}
 
 std::chrono::nanoseconds Pacer::longest_sleep() const {
   return support::Deadline(timeout_, started())

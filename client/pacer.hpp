@@ -22,7 +22,9 @@ class Pacer {
   Pacer(Timeout timeout, WaitPolicy policy) : timeout_(timeout.duration()), policy_(policy) {}
 
   // How often to look at the state before the next `advance`. After a nap, more looks only burn CPU.
-  [[nodiscard]] int looks_this_round() const { return timeout_.count() > 0 && !napped_ ? 32 : 0; }
+  [[nodiscard]] int looks_this_round() const {
+    return timeout_.count() == 0 || napped_ ? 0 : core_is_shared ? 1 : 32;
+  }
 
   [[nodiscard]] std::chrono::nanoseconds timeout() const { return timeout_; }
   [[nodiscard]] support::Clock::time_point started() const { return start_.value_or(now_); }
@@ -34,6 +36,10 @@ class Pacer {
   // Whether the first, short spin is still on.
   [[nodiscard]] bool spinning() const;
 
+  // Part of a spin for a change that another thread must make. With more threads than cores, that one may be
+  // waiting for this very core.
+  void give_way();
+
   // How long a sleep that somebody will end may last.
   [[nodiscard]] std::chrono::nanoseconds longest_sleep() const;
 
@@ -41,6 +47,9 @@ class Pacer {
   void nap();
 
  private:
+  // Whether another thread took the core when this one last gave way.
+  [[gnu::tls_model("initial-exec")]] static inline thread_local bool core_is_shared = false;
+
   std::chrono::nanoseconds timeout_;
   WaitPolicy policy_;
   bool napped_ = false;

@@ -9,10 +9,12 @@
 namespace cuev::detail {
 namespace {
 
-[[noreturn]] void throw_no_answer(const std::string& path) {
-  throw TimeoutError(
-      support::concat("the daemon at ", support::quote(path),
-                      " did not answer in time; check that it is not stopped, or allow longer"));
+[[noreturn]] void throw_no_answer(const std::string& path, const std::string& gpu = {}) {
+  using support::concat;
+  throw TimeoutError(concat(
+      "the daemon at ", support::quote(path), " did not answer in time; check that it is not stopped, ",
+      gpu.empty() ? "" : concat("and with nvidia-smi that the driver is not stuck on ", gpu, ", "),
+      "or allow longer"));
 }
 
 }  // namespace
@@ -22,6 +24,9 @@ std::shared_ptr<Session> Session::greet(const std::string& path, support::Unique
   auto link = std::make_unique<Link>(std::move(socket));
   auto hello = link->call({.op = proto::Op::hello, .program = program_invocation_short_name}, deadline);
   if (!hello) throw_no_answer(path);
+  if (!hello->fd)
+    throw InvalidArgument(
+        support::concat("what listens on ", support::quote(path), " is not cuevd; choose another socket"));
   return std::make_shared<Session>(path, std::move(link), std::move(*hello));
 }
 
@@ -29,12 +34,14 @@ Session::Session(std::string path, std::unique_ptr<Link> link, Response hello)
     : path_(std::move(path)),
       link_(std::move(link)),
       table_id_(hello.reply.table),
+      client_id_(hello.reply.client),
       table_fd_(hello.fd.get()),
       table_files_(Process::get().keep_table_file(table_id_, std::move(hello.fd))),
-      table_(table_fd_, {hello.reply.events, hello.reply.seats}),
+      table_(table_fd_, {hello.reply.events, hello.reply.seats, hello.reply.clients}),
       views_(table_fd_, table_.layout()),
-      watcher_(*this) {
-  proto::take_process_lock(table_fd_, hello.reply.client);
+      watcher_(*this),
+      sentry_(*this) {
+  proto::take_process_lock(table_fd_, client_id_);
 }
 
 std::optional<Response> Session::try_call(const proto::Request& request, support::Deadline deadline) {
@@ -53,12 +60,16 @@ std::optional<Response> Session::try_call(const proto::Request& request, support
 
 Response Session::call(const proto::Request& request, Timeout timeout) {
   auto response = try_call(request, support::Deadline(timeout.duration()));
-  if (!response) throw_no_answer(path_);
+  if (!response) throw_no_answer(path_, request.gpu);
   return std::move(*response);
 }
 
 void Session::send_close(std::uint64_t hold, bool linger) {
-  link_->post({.op = proto::Op::close, .hold = hold, .linger = linger});
+  post({.op = proto::Op::close, .hold = hold, .linger = linger});
+}
+
+void Session::post(const proto::Request& request) {
+  link_->post(request);
   if (link_->flush()) watcher_.wake();
 }
 
@@ -67,6 +78,11 @@ void Session::start_watching() {
     self->watcher_.run();
     Process::get().forget(*self);
   });
+}
+
+void Session::prepare_for_exit(support::Deadline deadline) {
+  watcher_.prepare_for_exit(deadline);
+  sentry_.stop(support::Deadline(std::chrono::seconds(1)));
 }
 
 void Session::close_inherited_descriptors() const {

@@ -3,6 +3,7 @@
 #include "client/context_view.hpp"
 #include "client/link.hpp"
 #include "client/process.hpp"
+#include "client/sentry.hpp"
 #include "client/watcher.hpp"
 #include "proto/table.hpp"
 
@@ -18,12 +19,15 @@ class Session : public std::enable_shared_from_this<Session> {
 
   [[nodiscard]] const std::string& socket() const { return path_; }
   [[nodiscard]] std::uint64_t table_id() const { return table_id_; }
+  [[nodiscard]] std::uint64_t client_id() const { return client_id_; }
+  [[nodiscard]] int table_fd() const { return table_fd_; }
   [[nodiscard]] const proto::Table& table() const { return table_; }
-  [[nodiscard]] bool lost() const { return lost_ || table_.header().stopped != 0; }
+  [[nodiscard]] bool lost() const { return lost_ || table_.header().stopped == table_id_; }
   void mark_lost() { lost_ = true; }
 
   Link& link() { return *link_; }
   Watcher& watcher() { return watcher_; }
+  Sentry& sentry() { return sentry_; }
   ContextViews& views() { return views_; }
 
   // None at the deadline.
@@ -35,19 +39,25 @@ class Session : public std::enable_shared_from_this<Session> {
   // Tells the daemon that a hold is closed, without blocking.
   void send_close(std::uint64_t hold, bool linger);
 
+  void send_broken(std::uint64_t hold) { post({.op = proto::Op::broken, .hold = hold}); }
+
   void start_watching();
-  void prepare_for_exit(support::Deadline deadline) { watcher_.prepare_for_exit(deadline); }
+  void prepare_for_exit(support::Deadline deadline);
   void close_inherited_descriptors() const;
 
  private:
+  void post(const proto::Request& request);
+
   std::string path_;
   std::unique_ptr<Link> link_;
   std::uint64_t table_id_;
+  std::uint64_t client_id_;
   int table_fd_;
   std::shared_ptr<TableFiles> table_files_;
   proto::Table table_;
   ContextViews views_;
   Watcher watcher_;
+  Sentry sentry_;
   std::atomic<bool> lost_{false};
 };
 

@@ -3,8 +3,11 @@
 #include <pthread.h>
 
 #include <csignal>
+#include <cuev/errors.hpp>
 #include <thread>
 #include <utility>
+
+#include "support/text.hpp"
 
 namespace cuev::detail {
 
@@ -21,10 +24,15 @@ void start_background_thread(const char* name, Body body) {
     ~AllSignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before, nullptr); }
   } const blocked;
 
-  std::thread([name, body = std::move(body)]() mutable {
-    ::pthread_setname_np(::pthread_self(), name);
-    body();
-  }).detach();
+  try {
+    std::thread([name, body = std::move(body)]() mutable {
+      ::pthread_setname_np(::pthread_self(), name);
+      body();
+    }).detach();
+  } catch (const std::system_error& error) {
+    throw LimitExceeded(
+        support::concat("cannot start a thread: ", error.what(), "; end some, or raise `ulimit -u`"));
+  }
 }
 
 }  // namespace cuev::detail

@@ -29,9 +29,9 @@ Watcher::Watcher(Session& session) : session_(session) {
 
 void Watcher::wake() const { ::eventfd_write(wake_.get(), 1); }
 
-void Watcher::add(std::shared_ptr<EventHold> hold) {
+void Watcher::add(std::shared_ptr<EventHold> hold, bool has_seat) {
   const std::lock_guard lock(mutex_);
-  if (session_.lost()) throw DaemonLost("the daemon has gone; try again to reach a new one");
+  if (has_seat && session_.lost()) throw DaemonLost("the daemon has gone; try again to reach a new one");
   holds_.insert(std::move(hold));
 }
 
@@ -50,6 +50,7 @@ void Watcher::close(const std::shared_ptr<EventHold>& hold) {
 bool Watcher::finish_if_retired(const std::shared_ptr<EventHold>& hold) {
   if (!hold->retired()) return false;
   hold->release_gpu_resources();
+  hold->mark_left();
   session_.send_close(hold->id(), false);
   holds_.erase(hold);
   return true;
@@ -75,17 +76,18 @@ void Watcher::prepare_for_exit(support::Deadline deadline) {
 }
 
 void Watcher::run() {
-  for (bool connected = true;;) {
-    const bool hung_up = wait_for_work(connected);
+  for (;;) {
+    const bool hung_up = wait_for_work();
     notify_subscribers();
     const std::lock_guard lock(mutex_);
     if (hung_up) {
-      connected = false;
       session_.mark_lost();
       for (const auto& hold : holds_) hold->wake_callers();
+      guardian_.emplace(session_, holds_);
     }
+    if (guardian_) guardian_->watch(holds_);
     std::erase_if(closing_, [&](const auto& hold) { return finish_if_retired(hold); });
-    if (!connected && holds_.empty()) {
+    if (guardian_ && holds_.empty()) {
       subscribers_.clear();
       return;
     }
@@ -93,11 +95,11 @@ void Watcher::run() {
 }
 
 // A GPU write wakes nobody, so closes and subscriptions are polled. Returns whether the daemon has hung up.
-bool Watcher::wait_for_work(bool connected) {
+bool Watcher::wait_for_work() {
   int timeout = -1;
   {
     const std::lock_guard lock(mutex_);
-    if (!subscribers_.empty()) timeout = kLongestPause.count();
+    if (!subscribers_.empty() || guardian_) timeout = kLongestPause.count();
     if (!closing_.empty()) {
       const auto pause = std::chrono::ceil<std::chrono::milliseconds>((Clock::now() - last_close_) / 8);
       timeout = static_cast<int>(std::clamp(pause, 1ms, kLongestPause).count());
@@ -105,7 +107,7 @@ bool Watcher::wait_for_work(bool connected) {
   }
   Link& link = session_.link();
   const auto events = static_cast<short>(link.flush() ? POLLRDHUP | POLLOUT : POLLRDHUP);
-  std::array<pollfd, 2> wanted{{{connected ? link.fd() : -1, events, 0}, {wake_.get(), POLLIN, 0}}};
+  std::array<pollfd, 2> wanted{{{guardian_ ? -1 : link.fd(), events, 0}, {wake_.get(), POLLIN, 0}}};
   ::poll(wanted.data(), wanted.size(), timeout);
   eventfd_t wakes = 0;
   ::eventfd_read(wake_.get(), &wakes);

@@ -4,27 +4,26 @@
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <unordered_set>
+#include <optional>
 #include <vector>
 
+#include "client/guardian.hpp"
 #include "support/deadline.hpp"
 #include "support/unique_fd.hpp"
 
 namespace cuev::detail {
 
-class EventHold;
-class Session;
-
 using BrokenCallback = std::function<void(const PeerLost&)>;
 
 // Keeps a session's events, and does for them what no caller is there to do: finishes their closes, runs
-// `on_broken` callbacks, and notices the daemon's end. It never calls CUDA.
+// `on_broken` callbacks, and notices the daemon's end, and after that other processes' deaths. It never calls
+// CUDA.
 class Watcher {
  public:
   explicit Watcher(Session& session);
 
-  // Throws `DaemonLost` if the session has ended.
-  void add(std::shared_ptr<EventHold> hold);
+  // Throws `DaemonLost` if the session has ended, since the guardian may have given up the seat.
+  void add(std::shared_ptr<EventHold> hold, bool has_seat);
 
   // Gives the hold back to the daemon: now, or once its calls have returned and its GPU work has retired.
   void close(const std::shared_ptr<EventHold>& hold);
@@ -45,14 +44,15 @@ class Watcher {
     std::weak_ptr<BrokenCallback> callback;
   };
 
-  bool wait_for_work(bool connected);
+  bool wait_for_work();
   bool finish_if_retired(const std::shared_ptr<EventHold>& hold);
   void notify_subscribers();
 
   Session& session_;
   support::UniqueFd wake_;
   std::mutex mutex_;
-  std::unordered_set<std::shared_ptr<EventHold>> holds_;
+  EventHolds holds_;
+  std::optional<Guardian> guardian_;  // once the daemon has gone
   std::vector<std::shared_ptr<EventHold>> closing_;
   support::Clock::time_point last_close_;
   std::vector<Subscriber> subscribers_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/asio/post.hpp>
 #include <cstdint>
 #include <cuev/ipc_handle.hpp>
 #include <memory>
@@ -21,5 +22,15 @@ struct Backing {
 using BackingPtr = std::shared_ptr<const Backing>;
 
 BackingPtr allocate_host_buffer(std::uint64_t bytes);
+
+// The same backing, which once unused is destroyed by `executor`. The last close of a descriptor frees its
+// pages, which takes hundreds of milliseconds for a large buffer.
+template <class Executor>
+BackingPtr dropped_on(Executor executor, BackingPtr backing) {
+  const Backing* contents = backing.get();
+  return {contents, [executor, backing = std::move(backing)](const Backing* /*contents*/) mutable {
+            boost::asio::post(executor, [last = std::move(backing)] {});
+          }};
+}
 
 }  // namespace cuev::daemon

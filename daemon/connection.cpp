@@ -1,5 +1,6 @@
 #include "daemon/connection.hpp"
 
+#include <boost/asio/post.hpp>
 #include <cuev/errors.hpp>
 
 #include "daemon/log.hpp"
@@ -41,7 +42,7 @@ void Connection::handle_lines() {
 void Connection::send(Answer answer) {
   if (!socket_.is_open()) return;
   answer.reply.has_fd = answer.fd != nullptr;
-  outbox_.push_back({proto::encode(answer.reply), std::move(answer.fd)});
+  outbox_.push_back({proto::encode(answer.reply), std::move(answer.fd), answer.reply.id});
   if (outbox_.size() == 1) flush();
 }
 
@@ -49,7 +50,9 @@ void Connection::flush() {
   while (!outbox_.empty()) {
     Outgoing& next = outbox_.front();
     const auto sent = proto::send_some(socket_.native_handle(), next.bytes, next.fd ? next.fd->get() : -1);
-    if (!sent) {
+    if (!sent && errno == ETOOMANYREFS) {
+      refuse_descriptor(next);
+    } else if (!sent) {
       // Reading finds the end. Ending here would run `on_end_` in the middle of some other request.
       ::shutdown(socket_.native_handle(), SHUT_RDWR);
       outbox_.clear();
@@ -65,6 +68,17 @@ void Connection::flush() {
     }
   }
   if (std::exchange(reading_paused_, false)) read();
+}
+
+// The kernel's count is the user's, so this client may not be the one at fault, and keeps its connection.
+void Connection::refuse_descriptor(Outgoing& reply) {
+  const proto::Request undo{.op = proto::Op::close, .hold = reply.id, .cancel = true};
+  boost::asio::post(socket_.get_executor(), [this, self = shared_from_this(), undo] {
+    if (socket_.is_open()) on_request_(undo);
+  });
+  const LimitExceeded error(
+      "too many descriptors lie unread in this user's sockets; resume or end the processes that are stopped");
+  reply = {proto::encode(proto::failure(reply.id, error)), nullptr};
 }
 
 void Connection::close() {

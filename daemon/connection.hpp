@@ -29,11 +29,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   struct Outgoing {
     std::string bytes;
     std::shared_ptr<const support::UniqueFd> fd;
+    std::uint64_t id = 0;
   };
 
   void read();
   void handle_lines();
   void flush();
+  void refuse_descriptor(Outgoing& reply);
   void end();
 
   Socket socket_;

@@ -20,7 +20,8 @@ bool destroy_if_complete(CUevent event) {
 
 }  // namespace
 
-Exporter::Exporter(const std::string& gpu) : context_(driver::find_gpu(gpu)), scope_(context_.get()) {
+Exporter::Exporter(const std::string& gpu, DriverFiles& files)
+    : files_(files), context_(driver::find_gpu(gpu)), scope_(context_.get()) {
   // The daemon runs no kernel of its own, and these reserves are half of a context's GPU memory.
   for (const CUlimit limit : {CU_LIMIT_STACK_SIZE, CU_LIMIT_MALLOC_HEAP_SIZE, CU_LIMIT_PRINTF_FIFO_SIZE}) {
     cuda().ctx_set_limit.unchecked(limit, 0);
@@ -35,6 +36,21 @@ Exporter::Event Exporter::create_event() {
         "the driver allows ", kMaxEvents, " ipc events on ", driver::uuid_of(context_.device()), ", and ",
         live_, " are in use and ", pending_.size(), " broken; close some, or use counters (create_counter)"));
   }
+  if (has_file_) return export_new_event();
+  files_.expect_one();
+  Event first{};
+  try {
+    first = export_new_event();
+  } catch (const CudaError&) {
+    files_.note();
+    throw;
+  }
+  files_.note();
+  has_file_ = true;
+  return first;
+}
+
+Exporter::Event Exporter::export_new_event() {
   CUevent event = nullptr;
   cuda().event_create(&event, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING);
   CUipcEventHandle handle{};

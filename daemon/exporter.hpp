@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/driver_files.hpp"
 #include "driver/context.hpp"
 #include "support/unique_fd.hpp"
 
@@ -20,7 +21,7 @@ class Exporter {
     IpcHandle handle;
   };
 
-  explicit Exporter(const std::string& gpu);
+  Exporter(const std::string& gpu, DriverFiles& files);
 
   Event create_event();
   void destroy_event(CUevent event);
@@ -29,6 +30,10 @@ class Exporter {
   [[nodiscard]] bool has_events() const { return live_ > 0; }
 
  private:
+  Event export_new_event();
+
+  DriverFiles& files_;
+  bool has_file_ = false;
   driver::PrimaryContext context_;
   driver::ContextScope scope_;
   std::size_t live_ = 0;

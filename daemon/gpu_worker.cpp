@@ -8,9 +8,10 @@ namespace cuev::daemon {
 
 namespace asio = boost::asio;
 
-GpuWorker::GpuWorker(std::string gpu, std::chrono::nanoseconds linger)
+GpuWorker::GpuWorker(std::string gpu, std::chrono::nanoseconds linger, DriverFiles& files)
     : gpu_(std::move(gpu)),
       linger_(linger),
+      files_(files),
       work_(io_.get_executor()),
       idle_(io_),
       thread_(std::async(std::launch::async, [this] {
@@ -25,23 +26,39 @@ bool GpuWorker::stop(std::chrono::nanoseconds patience) {
   return thread_.wait_for(patience) == std::future_status::ready;
 }
 
+support::Clock::duration GpuWorker::busy_for(support::Clock::time_point now) const {
+  return now - std::min(now, busy_since_.load());
+}
+
+template <class Job>
+void GpuWorker::run_timed(const Job& job) {
+  busy_since_ = support::Clock::now();
+  job();
+  busy_since_ = support::Clock::time_point::max();
+}
+
 void GpuWorker::make(const proto::Request& request, Done done) {
+  ++jobs_;
   asio::post(io_, [this, request, done = std::move(done)] {
     BackingPtr backing;
     proto::Reply failure;
-    try {
-      backing = make_now(request);
-    } catch (const std::exception& error) {
-      failure = proto::failure(request.id, error);
-    }
+    run_timed([&] {
+      try {
+        backing = make_now(request);
+      } catch (const std::exception& error) {
+        failure = proto::failure(request.id, error);
+      }
+    });
     release_context_when_idle();
+    --jobs_;
     done(std::move(backing), std::move(failure));
   });
 }
 
 BackingPtr GpuWorker::make_now(const proto::Request& request) {
   if (!exporter_) {
-    exporter_.emplace(gpu_);
+    exporter_.emplace(gpu_, files_);
+    found_gpu_ = true;
     log::info("created a context on ", gpu_);
   }
   auto backing = std::make_shared<Backing>();
@@ -49,17 +66,17 @@ BackingPtr GpuWorker::make_now(const proto::Request& request) {
   if (request.kind == proto::Kind::buffer) {
     backing->bytes = request.bytes;
     backing->memory = exporter_->allocate(request.bytes);
-  } else {
-    const auto [event, handle] = exporter_->create_event();
-    backing->handle = handle;
-    backing->exported_event = std::shared_ptr<CUevent_st>(event, [this](CUevent done) { give_back(done); });
+    return dropped_on(io_.get_executor(), std::move(backing));
   }
+  const auto [event, handle] = exporter_->create_event();
+  backing->handle = handle;
+  backing->exported_event = std::shared_ptr<CUevent_st>(event, [this](CUevent done) { give_back(done); });
   return backing;
 }
 
 void GpuWorker::give_back(CUevent event) {
   asio::post(io_, [this, event] {
-    if (exporter_) exporter_->destroy_event(event);
+    if (exporter_) run_timed([&] { exporter_->destroy_event(event); });
     release_context_when_idle();
   });
 }
@@ -69,7 +86,7 @@ void GpuWorker::release_context_when_idle() {
   idle_.expires_after(linger_);
   idle_.async_wait([this](const boost::system::error_code& cancelled) {
     if (cancelled || !exporter_ || exporter_->has_events()) return;
-    exporter_.reset();
+    run_timed([&] { exporter_.reset(); });
     log::info("released the context on ", gpu_);
   });
 }

@@ -10,6 +10,7 @@
 #include "daemon/backing.hpp"
 #include "daemon/exporter.hpp"
 #include "proto/messages.hpp"
+#include "support/deadline.hpp"
 
 namespace cuev::daemon {
 
@@ -20,7 +21,7 @@ class GpuWorker {
   // Called on the worker's thread, with a backing or else the failure.
   using Done = std::function<void(BackingPtr, proto::Reply)>;
 
-  GpuWorker(std::string gpu, std::chrono::nanoseconds linger);
+  GpuWorker(std::string gpu, std::chrono::nanoseconds linger, DriverFiles& files);
   GpuWorker(const GpuWorker&) = delete;
   GpuWorker& operator=(const GpuWorker&) = delete;
   ~GpuWorker();
@@ -28,16 +29,28 @@ class GpuWorker {
   // Makes the `ipc` event or the buffer that `request` asks for. It must be dropped before the worker is.
   void make(const proto::Request& request, Done done);
 
+  // How long it has been at its current job; zero between jobs.
+  [[nodiscard]] support::Clock::duration busy_for(support::Clock::time_point now) const;
+
+  // Whether it has no job, and has never found its GPU.
+  [[nodiscard]] bool is_useless() const { return jobs_ == 0 && !found_gpu_; }
+
   // Releases the context. Returns false if the driver has not let it within `patience`.
   bool stop(std::chrono::nanoseconds patience);
 
  private:
+  template <class Job>
+  void run_timed(const Job& job);
   BackingPtr make_now(const proto::Request& request);
   void give_back(CUevent event);
   void release_context_when_idle();
 
   std::string gpu_;
   std::chrono::nanoseconds linger_;
+  DriverFiles& files_;
+  std::atomic<int> jobs_{0};
+  std::atomic<bool> found_gpu_{false};
+  std::atomic<support::Clock::time_point> busy_since_{support::Clock::time_point::max()};
   boost::asio::io_context io_;
   boost::asio::executor_work_guard<boost::asio::io_context::executor_type> work_;
   boost::asio::steady_timer idle_;

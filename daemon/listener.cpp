@@ -41,13 +41,23 @@ void remove_stale_socket(const std::string& path, const sockaddr_un& address) {
   if (errno != ECONNREFUSED || ::unlink(path.c_str()) != 0) throw_errno("replace the socket ", quote(path));
 }
 
+bool is_at(const char* path, const struct stat& file) {
+  struct stat found {};
+  return ::lstat(path, &found) == 0 && found.st_dev == file.st_dev && found.st_ino == file.st_ino;
+}
+
 }  // namespace
 
 SocketClaim::SocketClaim(const std::string& socket) : path_(socket + ".lock") {
   proto::socket_address(socket);
+  renew(socket);
+}
+
+bool SocketClaim::renew(const std::string& socket) {
+  if (is_intact()) return false;
   // A daemon that is leaving removes the file and the folder under us, but only once.
   for (int attempt = 0; attempt < 10; ++attempt) {
-    if (try_lock(socket)) return;
+    if (try_lock(socket)) return true;
   }
   throw_errno("lock ", quote(path_.native()));
 }
@@ -61,6 +71,7 @@ bool SocketClaim::try_lock(const std::string& socket) {
   }
   proto::check_default_folder(socket);
 
+  locked_ = false;
   lock_ = {};
   file_.reset();
   file_.reset(::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
@@ -71,34 +82,56 @@ bool SocketClaim::try_lock(const std::string& socket) {
   } catch (const boost::interprocess::interprocess_exception&) {
     return false;
   }
-  // A lock on a file that has since been removed keeps nobody out.
-  struct stat locked {};
-  return ::fstat(file_.get(), &locked) == 0 && locked.st_nlink > 0;
+  locked_ = true;
+  return is_intact();
+}
+
+// A lock on a file that has since been removed keeps nobody out.
+bool SocketClaim::is_intact() const {
+  struct stat file {};
+  return locked_ && ::fstat(file_.get(), &file) == 0 && is_at(path_.c_str(), file);
 }
 
 SocketClaim::~SocketClaim() {
-  ::unlink(path_.c_str());
+  if (is_intact()) ::unlink(path_.c_str());
   std::error_code not_empty;
   if (made_folder_) std::filesystem::remove(path_.parent_path(), not_empty);
 }
 
-Listener::Listener(const std::string& path, UniqueFd activated)
-    : claim_(path), socket_(std::move(activated)) {
-  if (socket_) return;
-  const sockaddr_un address = proto::socket_address(path);
-  remove_stale_socket(path, address);
-  socket_ = make_socket();
-  // The file takes its mode from the socket.
-  if (::fchmod(socket_.get(), 0600) != 0 ||
-      ::bind(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
-      ::listen(socket_.get(), SOMAXCONN) != 0) {
-    throw_errno("listen on ", quote(path));
+Listener::Listener(std::string path, UniqueFd activated, DriverFiles& files)
+    : path_(std::move(path)), files_(files), claim_(path_), socket_(std::move(activated)) {
+  files_.take_over(claim_.fd());
+  if (socket_) {
+    ::lstat(path_.c_str(), &file_);
+  } else {
+    bind();
   }
-  bound_path_ = path;
+}
+
+void Listener::bind() {
+  const sockaddr_un address = proto::socket_address(path_);
+  remove_stale_socket(path_, address);
+  UniqueFd socket = make_socket();
+  // The file takes its mode from the socket.
+  if (::fchmod(socket.get(), 0600) != 0 ||
+      ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
+      ::listen(socket.get(), SOMAXCONN) != 0 || ::lstat(path_.c_str(), &file_) != 0) {
+    throw_errno("listen on ", quote(path_));
+  }
+  socket_ = std::move(socket);
+  made_file_ = true;
+}
+
+bool Listener::has_the_path() const { return is_at(path_.c_str(), file_); }
+
+void Listener::restore() {
+  if (claim_.renew(path_)) files_.take_over(claim_.fd());
+  if (!has_the_path()) bind();
 }
 
 Listener::~Listener() {
-  if (!bound_path_.empty()) ::unlink(bound_path_.c_str());
+  files_.remove_own();  // while the list of them is still there for a successor
+  if (made_file_ && has_the_path()) ::unlink(path_.c_str());
 }
 
 }  // namespace cuev::daemon

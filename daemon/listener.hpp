@@ -1,9 +1,12 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <boost/interprocess/sync/file_lock.hpp>
 #include <cuev/errors.hpp>
 #include <filesystem>
 
+#include "daemon/driver_files.hpp"
 #include "support/unique_fd.hpp"
 
 namespace cuev::daemon {
@@ -23,11 +26,19 @@ class SocketClaim {
   SocketClaim& operator=(const SocketClaim&) = delete;
   ~SocketClaim();
 
+  // Takes the claim again if its file has been deleted, and returns whether it did. Throws as above.
+  bool renew(const std::string& socket);
+
+  // Closing any copy of it ends the claim.
+  [[nodiscard]] int fd() const { return file_.get(); }
+
  private:
+  [[nodiscard]] bool is_intact() const;
   bool try_lock(const std::string& socket);
 
   std::filesystem::path path_;
   bool made_folder_ = false;
+  bool locked_ = false;
   support::UniqueFd file_;
   boost::interprocess::file_lock lock_;
 };
@@ -36,17 +47,30 @@ class SocketClaim {
 class Listener {
  public:
   // Uses `activated` if it is valid, else binds `path`, replacing a socket that a killed daemon left.
-  Listener(const std::string& path, support::UniqueFd activated);
+  Listener(std::string path, support::UniqueFd activated, DriverFiles& files);
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   ~Listener();
 
+  [[nodiscard]] const std::string& path() const { return path_; }
+
+  // Puts back whatever has been deleted: the folder, the lock or the socket. Throws `AlreadyRunning` if
+  // another daemon was quicker.
+  void restore();
+
+  // The socket that was last made or passed, once.
   support::UniqueFd take_socket() { return std::move(socket_); }
 
  private:
+  void bind();
+  [[nodiscard]] bool has_the_path() const;
+
+  std::string path_;
+  DriverFiles& files_;
   SocketClaim claim_;
   support::UniqueFd socket_;
-  std::string bound_path_;
+  struct stat file_ {};
+  bool made_file_ = false;
 };
 
 }  // namespace cuev::daemon

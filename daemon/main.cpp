@@ -1,5 +1,3 @@
-#include <sys/resource.h>
-
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <cuev/timeout.hpp>
@@ -65,14 +63,6 @@ int list_gpus() {
   return 0;
 }
 
-// Each client and each buffer costs a descriptor.
-void raise_descriptor_limit() {
-  rlimit limit{};
-  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 int serve(const Arguments& arguments) {
   const support::StandardFdsFilled filled;
   std::signal(SIGPIPE, SIG_IGN);
@@ -81,18 +71,19 @@ int serve(const Arguments& arguments) {
   auto activated = systemd::activated_socket();
   if (activated.fd) path = activated.path;
   log::start(log_levels().at(arguments.log_level));
-  raise_descriptor_limit();
+  DriverFiles files;
 
   // The server comes first so that no signal can leave the listener's files behind, and the listener goes
   // first so that a new daemon can start while this one releases its GPUs.
-  Server server(
-      {arguments.max_events, Timeout(std::chrono::duration<double>(arguments.idle_exit)).duration()});
+  Server server({arguments.max_events, Timeout(std::chrono::duration<double>(arguments.idle_exit)).duration(),
+                 share_out_descriptors()},
+                files);
   {
-    Listener listener(path, std::move(activated.fd));
+    Listener listener(path, std::move(activated.fd), files);
     if (arguments.detach) silence_output();
     log::info("cuevd " CUEV_VERSION " is listening on ", support::quote(path));
     systemd::notify("READY=1");
-    server.run(listener.take_socket(), path);
+    server.run(listener);
     systemd::notify("STOPPING=1");
   }
   if (!server.shut_down()) {

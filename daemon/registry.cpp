@@ -31,7 +31,10 @@ bool matches(const proto::Request& request, Kind kind, const Backing* backing) {
 
 Registry::Registry(TableOwner& table, Liveness alive) : table_(table), alive_(std::move(alive)) {}
 
-void Registry::add_client(ClientId client, proto::Culprit who) { clients_[client].who = std::move(who); }
+void Registry::add_client(ClientId client, proto::Culprit who) {
+  const std::uint32_t nameplate = table_.take_nameplate(who);
+  clients_.emplace(client, Client{std::move(who), nameplate});
+}
 
 void Registry::remove_client(ClientId client) {
   const auto found = clients_.find(client);
@@ -43,6 +46,7 @@ void Registry::remove_client(ClientId client) {
     return hold->object->is_event() && table_.table().seat(hold->seat).leaving != 0;
   });
   for (Hold* hold : holds) release(*hold, Leaving::gone);
+  table_.free_nameplate(found->second.nameplate);
   clients_.erase(found);
 }
 
@@ -127,6 +131,13 @@ void Registry::cancel(ClientId client, const proto::Request& request, Clock::tim
   release(hold, Leaving::cancelled);
 }
 
+void Registry::note_broken(ClientId client, std::uint64_t hold) {
+  const auto& holds = clients_.at(client).holds;
+  const auto found = holds.find(hold);
+  if (found == holds.end() || !found->second.object->is_event()) return;
+  if (state_of(*found->second.object).broken()) quarantine(found->second, "can record no more");
+}
+
 std::uint64_t Registry::share(ClientId client, std::uint64_t hold, Clock::time_point now) {
   const auto& holds = clients_.at(client).holds;
   const auto found = holds.find(hold);
@@ -170,7 +181,7 @@ void Registry::tick(Clock::time_point now) {
 bool Registry::quarantine_is_over(Quarantine& quarantine, Clock::time_point now) const {
   std::erase_if(quarantine.late_writers, [&](ClientId writer) { return !alive_.family(writer); });
   if (!quarantine.late_writers.empty()) return false;
-  if (!quarantine.safe_from) quarantine.safe_from = now + kTeardownGrace;
+  if (!quarantine.safe_from) quarantine.safe_from = now + proto::EventState::kTeardownGrace;
   return now >= *quarantine.safe_from;
 }
 
@@ -183,8 +194,10 @@ Registry::Object* Registry::find_by_name(std::string_view name) {
   Object& object = *found->second;
   const auto holds_name = [&](const Hold* hold) { return hold->holds_name && !has_left(*hold); };
   const bool held = std::any_of(object.holds.begin(), object.holds.end(), holds_name);
-  if (object.keep || (held && !is_spent(object))) return &object;
+  const bool broken = object.is_event() && state_of(object).broken();
+  if (!broken && (object.keep || (held && !is_spent(object)))) return &object;
   drop_name(object);
+  free_if_unused(object);
   return nullptr;
 }
 
@@ -218,7 +231,7 @@ Answer Registry::add_hold(ClientId client, const proto::Request& request, Object
   if (object.is_event()) {
     reply.slot = object.ref.slot;
     reply.base = object.ref.base;
-    reply.seat = table_.take_seat(client, object.ref);
+    reply.seat = table_.take_seat(client, clients_.at(client).nameplate, object.ref);
 
     if (request.recorder) state_of(object).join(table_.table().seat(reply.seat));
   } else {
@@ -239,6 +252,7 @@ Answer Registry::add_hold(ClientId client, const proto::Request& request, Object
 
 void Registry::set_keep(Object& object, bool keep) {
   object.keep = keep;
+  if (object.is_event()) table_.table().issue(object.ref.slot).keep = keep ? 1 : 0;
   if (object.ending == Health::closed) update_health(object);
 }
 
@@ -270,7 +284,9 @@ void Registry::leave_event(const Hold& hold, Leaving how) {
   const proto::Culprit& who = clients_.at(hold.client).who;
   const proto::Seat& seat = table_.table().seat(hold.seat);
   if (state_of(object).break_if_unfinished(table_.table(), hold.seat, who)) {
-    quarantine(hold);
+    quarantine(hold, "left with a record unfinished").late_writers.push_back(hold.client);
+  } else if (state_of(object).broken() && !broken_.contains(&object)) {
+    quarantine(hold, "left it so");  // whoever broke it died before saying so
   } else if (seat.recorder != 0) {
     if (how != Leaving::cancelled) {
       object.ending = how == Leaving::closed || seat.leaving != 0 ? Health::closed : Health::lost;
@@ -281,17 +297,18 @@ void Registry::leave_event(const Hold& hold, Leaving how) {
   table_.free_seat(hold.seat);
 }
 
-void Registry::quarantine(const Hold& hold) {
+Registry::Quarantine& Registry::quarantine(const Hold& hold, const char* cause) {
   Object& object = *hold.object;
   if (!broken_.contains(&object)) {
     const proto::Culprit& who = clients_.at(hold.client).who;
-    log::warn(quote(object.name), " is broken: pid ", who.pid, " (", support::printable(who.program),
-              ") left with a record unfinished");
+    log::warn(quote(object.name), " is broken: pid ", who.pid, " (", support::printable(who.program), ") ",
+              cause);
   }
   Quarantine& entry = broken_[&object];
-  entry.late_writers.push_back(hold.client);
   entry.safe_from.reset();
   drop_name(object);
+  state_of(object).wake();
+  return entry;
 }
 
 void Registry::drop_name(Object& object) {

@@ -29,8 +29,6 @@ class Registry {
  public:
   static constexpr std::chrono::minutes kTokenLife{10};
   static constexpr std::size_t kMaxTokens = 65536;
-  // The kernel drops a process's locks a moment before the driver stops its GPU work.
-  static constexpr std::chrono::seconds kTeardownGrace{2};
 
   // The two tests of proto/liveness.hpp.
   struct Liveness {
@@ -54,6 +52,9 @@ class Registry {
 
   // Undoes a create or an open whose answer the client never took.
   void cancel(ClientId client, const proto::Request& request, Clock::time_point now);
+
+  // The holder has broken the event itself, having lost its CUDA context or a stream.
+  void note_broken(ClientId client, std::uint64_t hold);
 
   std::uint64_t share(ClientId client, std::uint64_t hold, Clock::time_point now);
   void remove(std::string_view name);
@@ -118,7 +119,8 @@ class Registry {
 
   struct Client {
     proto::Culprit who;
-    std::unordered_map<std::uint64_t, Hold> holds;
+    std::uint32_t nameplate;
+    std::unordered_map<std::uint64_t, Hold> holds = {};
   };
 
   struct Token {
@@ -143,7 +145,7 @@ class Registry {
   void give_up_name(Hold& hold);
   void release(Hold& hold, Leaving how);
   void leave_event(const Hold& hold, Leaving how);
-  void quarantine(const Hold& hold);
+  Quarantine& quarantine(const Hold& hold, const char* cause);
   void set_keep(Object& object, bool keep);
   void update_health(const Object& object);
   [[nodiscard]] bool has_left(const Hold& hold) const;

@@ -58,6 +58,7 @@ void Registry::adopt(const Object& channel, Object& event, std::string_view role
   drop_name(event);
   event.name = concat(channel.name, '#', role);  // for messages only
   ++event.users;
+  table_.table().issue(event.ref.slot).in_channel = 1;
 }
 
 void Registry::adopt_parts(Object& channel) {

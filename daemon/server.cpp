@@ -1,5 +1,7 @@
 #include "daemon/server.hpp"
 
+#include <fcntl.h>
+
 #include <cuev/errors.hpp>
 
 #include "daemon/log.hpp"
@@ -17,16 +19,22 @@ constexpr auto kQuietTick = 250ms;
 constexpr auto kDriverPatience = 10s;
 // Testing a lock walks the list of all of them, so a tick tests only this many.
 constexpr std::size_t kLocksPerSweep = 64;
+constexpr std::size_t kLongestProgram = sizeof(proto::ProgramName);
+
+// The reason fits in a new socket's buffer.
+void turn_away(int socket, const std::exception& reason) {
+  proto::send_some(socket, proto::encode(proto::failure(0, reason)));
+}
 
 }  // namespace
 
-Server::Server(ServerOptions options)
+Server::Server(ServerOptions options, DriverFiles& files)
     : options_(options),
       signals_(io_, SIGTERM, SIGINT),
       acceptor_(io_),
       ticker_(io_),
-      table_(options.max_events),
-      service_(io_, table_, [this](ClientId client, Answer answer) {
+      table_(options.max_events, options.shares.clients),
+      service_(io_, table_, files, options.shares.buffers, [this](ClientId client, Answer answer) {
         peers_.at(client).connection->send(std::move(answer));
       }) {}
 
@@ -40,21 +48,20 @@ Server::~Server() {
   }
 }
 
-void Server::run(support::UniqueFd listener, std::string path) {
-  path_ = std::move(path);
-  acceptor_.assign(boost::asio::local::stream_protocol(), listener.release());
+void Server::run(Listener& listener) {
+  listener_ = &listener;
   signals_.async_wait([this](const error_code& cancelled, int number) {
     if (cancelled) return;
     log::info("stopping on signal ", number);
     io_.stop();
   });
-  accept();
+  listen_on(listener.take_socket());
   tick();
   io_.run();
+  table_.table().header().stopped = table_.id();
 }
 
 bool Server::shut_down() {
-  table_.table().header().stopped = 1;
   acceptor_.close();
   for (auto& [client, peer] : peers_) {
     peer.connection->close();
@@ -63,12 +70,22 @@ bool Server::shut_down() {
   return service_.stop_workers(kDriverPatience);
 }
 
+void Server::listen_on(support::UniqueFd socket) {
+  acceptor_.close();
+  acceptor_.assign(boost::asio::local::stream_protocol(), socket.release());
+  acceptor_.native_non_blocking(true);
+  accept_paused_ = false;
+  accept();
+}
+
 void Server::accept() {
+  if (!spare_fd_) spare_fd_.reset(::open("/", O_PATH | O_CLOEXEC));
   acceptor_.async_accept([this](const error_code& error, Connection::Socket socket) {
-    if (!acceptor_.is_open()) return;
+    if (!acceptor_.is_open() || error == boost::asio::error::operation_aborted) return;
     if (error) {
       // Out of descriptors, most likely. Trying again at once would spin, so the next tick does.
       log::debug("cannot accept a client: ", error.message());
+      turn_away_for_want_of_descriptors();
       accept_paused_ = true;
       return;
     }
@@ -77,7 +94,22 @@ void Server::accept() {
   });
 }
 
+// Or they would hear nothing until their timeouts.
+void Server::turn_away_for_want_of_descriptors() {
+  spare_fd_.reset();
+  for (int turned = 0; turned < SOMAXCONN; ++turned) {
+    const support::UniqueFd socket(::accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (!socket) break;
+    turn_away(
+        socket.get(),
+        LimitExceeded("the daemon is out of descriptors; close some buffers, or raise its `ulimit -n`"));
+  }
+}
+
 void Server::admit(Connection::Socket socket) {
+  if (peers_.size() >= options_.shares.clients) {
+    return turn_away(socket.native_handle(), table_.too_many_clients());
+  }
   last_busy_ = Clock::now();
   const ClientId client = ++last_client_;
   Peer& peer = peers_[client];
@@ -100,20 +132,23 @@ void Server::on_request(ClientId client, const proto::Request& request) {
 // What this throws ends the connection.
 void Server::greet(ClientId client, Peer& peer, const proto::Request& request) {
   if (peer.who.uid != ::geteuid()) {
-    throw InvalidArgument(proto::other_user_message(path_, ::geteuid(), peer.who.uid));
+    throw InvalidArgument(proto::other_user_message(listener_->path(), ::geteuid(), peer.who.uid));
   }
+  proto::check_version(request.needs, "client", "daemon");
   if (request.op != proto::Op::hello) throw InvalidArgument("the first message must be a hello");
   auto fd = std::make_shared<const support::UniqueFd>(proto::open_for_client(table_.fd(), client));
-  service_.add_client(client, {static_cast<std::uint32_t>(peer.who.pid), request.program});
+  const std::string program = request.program.substr(0, kLongestProgram);
+  service_.add_client(client, {static_cast<std::uint32_t>(peer.who.pid), program});
   peer.greeted = true;
   const proto::Layout& layout = table_.table().layout();
   peer.connection->send({{.id = request.id,
                           .table = table_.id(),
                           .client = client,
                           .events = layout.events,
-                          .seats = layout.seats},
+                          .seats = layout.seats,
+                          .clients = layout.clients},
                          std::move(fd)});
-  log::debug("client ", client, " is pid ", peer.who.pid, " (", support::printable(request.program), ")");
+  log::debug("client ", client, " is pid ", peer.who.pid, " (", support::printable(program), ")");
 }
 
 void Server::on_hang_up(ClientId client) {
@@ -141,8 +176,31 @@ void Server::sweep() {
   }
 }
 
+// A cleaner of /tmp may delete it, and the next client would then start a second daemon, with other names.
+void Server::check_socket() {
+  try {
+    listener_->restore();
+    displaced_ = false;
+  } catch (const AlreadyRunning&) {
+    if (!std::exchange(displaced_, true))
+      log::warn("the socket was deleted, and another daemon has taken it");
+  } catch (const Error& error) {
+    log::debug("cannot restore the socket: ", error.what());
+  }
+  service_.set_displaced(displaced_);
+  if (auto socket = listener_->take_socket()) {
+    log::warn("the socket was deleted; listening on a new one");
+    listen_on(std::move(socket));
+  }
+}
+
 void Server::tick() {
   const auto now = Clock::now();
+  if (now - socket_checked_ >= kQuietTick) {
+    socket_checked_ = now;
+    check_socket();
+  }
+  if (displaced_ && peers_.empty()) return io_.stop();
   sweep();
   service_.tick(now);
   if (std::exchange(accept_paused_, false)) accept();

@@ -3,6 +3,7 @@
 #include <boost/asio/post.hpp>
 #include <cuev/errors.hpp>
 
+#include "driver/gpus.hpp"
 #include "proto/liveness.hpp"
 #include "support/text.hpp"
 
@@ -13,9 +14,23 @@ using proto::Op;
 using proto::Request;
 using support::concat;
 
-Service::Service(boost::asio::io_context& io, TableOwner& table, Send send)
+namespace {
+
+CudaError stuck_driver(const std::string& gpu) {
+  return {
+      concat("a call into the NVIDIA driver for ", gpu, " has not returned in ", Service::kStuckAfter.count(),
+             " s; check nvidia-smi and the kernel's log, or use counters and host buffers"),
+      CUDA_ERROR_TIMEOUT};
+}
+
+}  // namespace
+
+Service::Service(boost::asio::io_context& io, TableOwner& table, DriverFiles& files, std::size_t max_buffers,
+                 Send send)
     : io_(io),
+      files_(files),
       send_(std::move(send)),
+      max_buffers_(max_buffers),
       registry_(
           table,
           {.process = [&table](ClientId client) { return proto::process_is_alive(table.fd(), client); },
@@ -26,7 +41,8 @@ void Service::reporting_errors(ClientId client, std::uint64_t id, Action action)
   try {
     action();
   } catch (const std::exception& error) {
-    send_(client, {proto::failure(id, error)});
+    // With no id, a failure would say that the daemon is hanging up.
+    if (id != 0) send_(client, {proto::failure(id, error)});
   }
 }
 
@@ -35,15 +51,18 @@ void Service::handle(ClientId client, const Request& request) {
 }
 
 void Service::dispatch(ClientId client, const Request& request) {
+  proto::check_version(request.needs, "client", "daemon");
   switch (request.op) {
     case Op::create:
       return create(client, request);
     case Op::open:
       return open(client, request);
     case Op::close:
-      take_unanswered(client, request.hold);
+      unanswered_.take(client, request.hold);
       if (request.cancel) return registry_.cancel(client, request, Clock::now());
       return registry_.close(client, request.hold, request.linger);
+    case Op::broken:
+      return registry_.note_broken(client, request.hold);
     case Op::share:
       return send_(client,
                    {{.id = request.id, .token = registry_.share(client, request.hold, Clock::now())}});
@@ -56,31 +75,37 @@ void Service::dispatch(ClientId client, const Request& request) {
 }
 
 void Service::create(ClientId client, const Request& request) {
-  if (request.kind == Kind::unknown) throw InvalidArgument("cuevd " CUEV_VERSION " does not know that kind");
+  if (request.kind == Kind::unknown) {
+    throw InvalidArgument("cuevd " CUEV_VERSION " does not know that kind; upgrade it, and restart it");
+  }
   if (request.kind == Kind::buffer && request.bytes == 0)
     throw InvalidArgument("a buffer needs at least 1 byte");
   if (auto existing = registry_.create_existing(client, request)) return send_(client, std::move(*existing));
 
   if (request.kind == Kind::counter) return finish_create(client, request, nullptr);
+  if (request.kind != Kind::ipc) require_room_for_buffer();
   if (request.kind == Kind::channel) {
     request.shape.check();
-    return finish_create(client, request, allocate_host_buffer(request.shape.control_bytes()));
+    return finish_create(client, request, make_host_buffer(request.shape.control_bytes()));
   }
   if (request.kind == Kind::ipc || !request.gpu.empty()) return create_on_gpu(client, request);
-  finish_create(client, request, allocate_host_buffer(request.bytes));
+  finish_create(client, request, make_host_buffer(request.bytes));
 }
 
 // The name is not reserved meanwhile: whoever finishes first gets it, and the loser's backing is dropped.
 void Service::create_on_gpu(ClientId client, const Request& request) {
-  if (request.gpu.empty() || !support::is_plain_text(request.gpu)) throw InvalidArgument("that is not a GPU");
-  if (workers_.size() >= kMaxGpus && !workers_.contains(request.gpu)) {
-    throw LimitExceeded(concat("the daemon has been asked for ", kMaxGpus, " different GPUs; restart it"));
+  if (!driver::is_uuid(request.gpu)) throw InvalidArgument("that is not a GPU's UUID; see `nvidia-smi -L`");
+  if (!workers_.contains(request.gpu)) {
+    std::erase_if(workers_, [](const auto& entry) { return entry.second.is_useless(); });
+    if (workers_.size() >= kMaxGpus)
+      throw LimitExceeded(concat("the daemon is already at work on ", kMaxGpus, " GPUs; try again"));
   }
-  GpuWorker& worker = workers_.try_emplace(request.gpu, request.gpu, kContextLinger).first->second;
-  put_off(client, request);
+  GpuWorker& worker = workers_.try_emplace(request.gpu, request.gpu, kContextLinger, files_).first->second;
+  if (worker.busy_for(Clock::now()) >= kStuckAfter) throw stuck_driver(request.gpu);
+  unanswered_.add(client, request);
   worker.make(request, [this, client, id = request.id](BackingPtr backing, proto::Reply failure) {
     boost::asio::post(io_, [this, client, id, backing = std::move(backing), failure = std::move(failure)] {
-      const auto wanted = take_unanswered(client, id);
+      const auto wanted = unanswered_.take(client, id);
       if (!wanted) return;
       if (!backing) return send_(client, {failure});
       reporting_errors(client, id, [&] { finish_create(client, *wanted, backing); });
@@ -89,52 +114,58 @@ void Service::create_on_gpu(ClientId client, const Request& request) {
 }
 
 void Service::finish_create(ClientId client, const Request& request, BackingPtr backing) {
-  if (request.kind == Kind::buffer) backing = closed_in_background(std::move(backing));
+  if (backing && backing->memory) backing = counted(std::move(backing));
   send_(client, registry_.create(client, request, std::move(backing)));
-  if (request.name) answer_opens_of(*request.name);
+  if (!request.name) return;
+  for (const auto& [waiter, open] : unanswered_.take_opens_of(*request.name)) handle(waiter, open);
 }
 
-// The last close of a descriptor frees its pages, which takes hundreds of milliseconds for a large buffer.
-BackingPtr Service::closed_in_background(BackingPtr buffer) {
+void Service::require_room_for_buffer() const {
+  if (buffers_ < max_buffers_) return;
+  throw LimitExceeded(concat("the daemon already has its limit of ", max_buffers_,
+                             " buffers and channels; close some, or start cuevd with a larger `ulimit -Hn`"));
+}
+
+BackingPtr Service::counted(BackingPtr buffer) {
+  require_room_for_buffer();
+  ++buffers_;
   const Backing* contents = buffer.get();
   return {contents, [this, buffer = std::move(buffer)](const Backing* /*contents*/) mutable {
-            boost::asio::post(buffer_closer_, [last = std::move(buffer)] {});
+            --buffers_;
+            buffer.reset();
           }};
+}
+
+BackingPtr Service::make_host_buffer(std::uint64_t bytes) {
+  return dropped_on(buffer_closer_.get_executor(), allocate_host_buffer(bytes));
 }
 
 void Service::open(ClientId client, const Request& request) {
   if (auto answer = registry_.open(client, request)) return send_(client, std::move(*answer));
-  if (request.wait && request.name) return put_off(client, request);
+  if (displaced_) {
+    throw InvalidArgument(
+        "it is not at this process's daemon, whose socket was deleted and then taken by another "
+        "daemon; restart the processes that began before that");
+  }
+  if (request.wait && request.name) return unanswered_.add(client, request);
   throw NotFound(request.name ? "nothing has that name"
                               : "it has gone: every holder closed it, or its daemon stopped");
 }
 
-void Service::answer_opens_of(const std::string& name) {
-  std::vector<std::pair<ClientId, std::uint64_t>> waiting;
-  for (const auto& [client, requests] : unanswered_) {
-    for (const auto& [id, request] : requests) {
-      if (request.op == Op::open && request.name == name) waiting.emplace_back(client, id);
+void Service::set_displaced(bool displaced) {
+  displaced_ = displaced;
+  if (!displaced) return;
+  for (const auto& [client, open] : unanswered_.take_opens()) handle(client, open);
+}
+
+void Service::tick(Clock::time_point now) {
+  registry_.tick(now);
+  for (const auto& [gpu, worker] : workers_) {
+    if (worker.busy_for(now) < kStuckAfter) continue;
+    for (const auto& [client, create] : unanswered_.take_creates_on(gpu)) {
+      send_(client, {proto::failure(create.id, stuck_driver(gpu))});
     }
   }
-  for (const auto& [client, id] : waiting) {
-    if (const auto request = take_unanswered(client, id)) handle(client, *request);
-  }
-}
-
-void Service::put_off(ClientId client, const Request& request) {
-  auto& requests = unanswered_[client];
-  if (requests.size() >= kMaxUnanswered) {
-    throw LimitExceeded(concat("this process already has ", kMaxUnanswered, " requests waiting"));
-  }
-  requests.insert_or_assign(request.id, request);
-}
-
-std::optional<Request> Service::take_unanswered(ClientId client, std::uint64_t id) {
-  const auto requests = unanswered_.find(client);
-  if (requests == unanswered_.end()) return std::nullopt;
-  auto node = requests->second.extract(id);
-  if (requests->second.empty()) unanswered_.erase(requests);
-  return node ? std::optional(std::move(node.mapped())) : std::nullopt;
 }
 
 void Service::remove_client(ClientId client) {

@@ -6,6 +6,7 @@
 
 #include "daemon/gpu_worker.hpp"
 #include "daemon/registry.hpp"
+#include "daemon/unanswered.hpp"
 
 namespace cuev::daemon {
 
@@ -14,20 +15,25 @@ class Service {
  public:
   using Send = std::function<void(ClientId, Answer)>;
 
-  static constexpr std::size_t kMaxUnanswered = 4096;  // for each client
   static constexpr std::size_t kMaxGpus = 128;
   static constexpr std::chrono::minutes kContextLinger{1};
+  // Ample for creating a context, and less than a client waits by default.
+  static constexpr std::chrono::seconds kStuckAfter{20};
 
-  Service(boost::asio::io_context& io, TableOwner& table, Send send);
+  Service(boost::asio::io_context& io, TableOwner& table, DriverFiles& files, std::size_t max_buffers,
+          Send send);
 
   void add_client(ClientId client, proto::Culprit who) { registry_.add_client(client, std::move(who)); }
   void handle(ClientId client, const proto::Request& request);
 
   // Forgets a client's unanswered requests. Its holds stay until `remove_client`.
-  void hang_up(ClientId client) { unanswered_.erase(client); }
+  void hang_up(ClientId client) { unanswered_.take_all_of(client); }
   void remove_client(ClientId client);
 
-  void tick(Clock::time_point now) { registry_.tick(now); }
+  // Whether another daemon has the socket, so that new processes go there.
+  void set_displaced(bool displaced);
+
+  void tick(Clock::time_point now);
   [[nodiscard]] bool has_broken_events() const { return registry_.has_broken_events(); }
   [[nodiscard]] bool idle() const { return registry_.object_count() == 0 && unanswered_.empty(); }
 
@@ -39,21 +45,24 @@ class Service {
   void create(ClientId client, const proto::Request& request);
   void create_on_gpu(ClientId client, const proto::Request& request);
   void finish_create(ClientId client, const proto::Request& request, BackingPtr backing);
-  BackingPtr closed_in_background(BackingPtr buffer);
+  void require_room_for_buffer() const;
+  BackingPtr counted(BackingPtr buffer);
+  BackingPtr make_host_buffer(std::uint64_t bytes);
   void open(ClientId client, const proto::Request& request);
-  void answer_opens_of(const std::string& name);
-  void put_off(ClientId client, const proto::Request& request);
-  std::optional<proto::Request> take_unanswered(ClientId client, std::uint64_t id);
 
   template <class Action>
   void reporting_errors(ClientId client, std::uint64_t id, Action action);
 
   boost::asio::io_context& io_;
+  DriverFiles& files_;
   Send send_;
+  std::size_t max_buffers_;
+  std::size_t buffers_ = 0;
+  bool displaced_ = false;
   std::map<std::string, GpuWorker> workers_;  // before the registry, whose events go back to them
   boost::asio::thread_pool buffer_closer_{1};
   Registry registry_;
-  std::map<ClientId, std::map<std::uint64_t, proto::Request>> unanswered_;
+  Unanswered unanswered_;
 };
 
 }  // namespace cuev::daemon

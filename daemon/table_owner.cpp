@@ -30,8 +30,9 @@ std::uint64_t random_id() {
 
 }  // namespace
 
-TableOwner::TableOwner(std::uint32_t max_events)
-    : TableOwner(proto::Layout{max_events, std::max(kFewestSeats, max_events * kSeatsPerEvent)}) {}
+TableOwner::TableOwner(std::uint32_t max_events, std::uint32_t max_clients)
+    : TableOwner(
+          proto::Layout{max_events, std::max(kFewestSeats, max_events * kSeatsPerEvent), max_clients}) {}
 
 TableOwner::TableOwner(proto::Layout layout)
     : fd_(create_file(layout)), table_(fd_.get(), layout), id_(random_id()) {}
@@ -49,6 +50,20 @@ void TableOwner::require_seat() const {
              " times, the daemon's limit; close some, or start cuevd with a larger --max-events"));
 }
 
+LimitExceeded TableOwner::too_many_clients() const {
+  return LimitExceeded{concat("the daemon already has its limit of ", table_.layout().clients,
+                              " clients; end some, or start cuevd with a larger `ulimit -Hn`")};
+}
+
+std::uint32_t TableOwner::take_nameplate(const proto::Culprit& who) {
+  if (nameplates_ever_used_ == table_.layout().clients && free_nameplates_.empty()) throw too_many_clients();
+  if (free_nameplates_.empty()) free_nameplates_.push_back(nameplates_ever_used_++);
+  const std::uint32_t index = free_nameplates_.back();
+  free_nameplates_.pop_back();
+  proto::engrave(table_.nameplate(index), who);
+  return index;
+}
+
 proto::EventRef TableOwner::take_slot(std::uint64_t generation) {
   require_slot();
   if (const std::uint32_t count = table_.layout().events; slots_ever_used_ < count) {
@@ -62,18 +77,22 @@ proto::EventRef TableOwner::take_slot(std::uint64_t generation) {
   return proto::EventState::begin(table_, slot, generation);
 }
 
-std::uint32_t TableOwner::take_seat(std::uint64_t client, const proto::EventRef& event) {
+std::uint32_t TableOwner::take_seat(std::uint64_t client, std::uint32_t nameplate,
+                                    const proto::EventRef& event) {
   require_seat();
   if (free_seats_.empty()) free_seats_.push_back(seats_ever_used_++);
   const std::uint32_t index = free_seats_.back();
   free_seats_.pop_back();
 
+  table_.header().seats_used = seats_ever_used_;
   proto::Seat& seat = table_.seat(index);
   seat.last_ticket = 0;
   seat.waiting_for = 0;
   seat.recorder = 0;
   seat.leaving = 0;
   seat.left_writing = 0;
+  seat.left = 0;
+  seat.nameplate = nameplate;
   seat.slot = event.slot;
   seat.generation = event.generation;
   seat.client = client;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cuev/errors.hpp>
 #include <deque>
 #include <vector>
 
@@ -8,11 +9,11 @@
 
 namespace cuev::daemon {
 
-// Creates the table and hands out its slots and seats. What is free is known only here, never read from the
-// table, which every client can write.
+// Creates the table and hands out its slots, seats and nameplates. What is free is known only here, never
+// read from the table, which every client can write.
 class TableOwner {
  public:
-  explicit TableOwner(std::uint32_t max_events);
+  TableOwner(std::uint32_t max_events, std::uint32_t max_clients);
 
   [[nodiscard]] const proto::Table& table() const { return table_; }
   [[nodiscard]] int fd() const { return fd_.get(); }
@@ -21,11 +22,14 @@ class TableOwner {
   // These throw `LimitExceeded` when nothing is free.
   void require_slot() const;
   void require_seat() const;
+  [[nodiscard]] LimitExceeded too_many_clients() const;
 
   proto::EventRef take_slot(std::uint64_t generation);
-  std::uint32_t take_seat(std::uint64_t client, const proto::EventRef& event);
+  std::uint32_t take_seat(std::uint64_t client, std::uint32_t nameplate, const proto::EventRef& event);
+  std::uint32_t take_nameplate(const proto::Culprit& who);
   void free_slot(std::uint32_t slot);
   void free_seat(std::uint32_t seat);
+  void free_nameplate(std::uint32_t nameplate) { free_nameplates_.push_back(nameplate); }
 
  private:
   explicit TableOwner(proto::Layout layout);
@@ -35,8 +39,10 @@ class TableOwner {
   std::uint64_t id_;
   std::uint32_t slots_ever_used_ = 0;
   std::uint32_t seats_ever_used_ = 0;
+  std::uint32_t nameplates_ever_used_ = 0;
   std::deque<std::uint32_t> free_slots_;  // oldest first
   std::vector<std::uint32_t> free_seats_;
+  std::vector<std::uint32_t> free_nameplates_;
 };
 
 }  // namespace cuev::daemon

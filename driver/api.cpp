@@ -4,6 +4,8 @@
 #include <link.h>
 #include <pthread.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cuev/errors.hpp>
 #include <mutex>
@@ -91,6 +93,25 @@ std::string describe(CUresult result) {
   return concat(name != nullptr ? name : "unknown error", " (", result, ")");
 }
 
+bool is_sticky(int result) {
+  constexpr std::array sticky{CUDA_ERROR_ECC_UNCORRECTABLE,
+                              CUDA_ERROR_NVLINK_UNCORRECTABLE,
+                              CUDA_ERROR_ILLEGAL_ADDRESS,
+                              CUDA_ERROR_LAUNCH_TIMEOUT,
+                              CUDA_ERROR_ASSERT,
+                              CUDA_ERROR_HARDWARE_STACK_ERROR,
+                              CUDA_ERROR_ILLEGAL_INSTRUCTION,
+                              CUDA_ERROR_MISALIGNED_ADDRESS,
+                              CUDA_ERROR_INVALID_ADDRESS_SPACE,
+                              CUDA_ERROR_INVALID_PC,
+                              CUDA_ERROR_LAUNCH_FAILED,
+                              CUDA_ERROR_MPS_CLIENT_TERMINATED,
+                              CUDA_ERROR_EXTERNAL_DEVICE};
+  // These are newer than CUDA 12.0's headers: a contained error, and a leak of tensor memory.
+  constexpr std::array newer{226, 721};
+  return std::ranges::count(sticky, result) + std::ranges::count(newer, result) != 0;
+}
+
 void throw_forked() {
   throw CudaError(
       "CUDA cannot start, as happens in a process forked after CUDA started in its parent; fork before the "
@@ -100,7 +121,12 @@ void throw_forked() {
 
 void throw_error(CUresult result, const char* function) {
   if (result == CUDA_ERROR_NOT_INITIALIZED) throw_forked();
-  throw CudaError(concat(function, " failed: ", describe(result)), result);
+  const char* cure =
+      is_sticky(result)
+          ? "; some GPU work has faulted and ended the context, so fix that and restart the process"
+      : result == CUDA_ERROR_OPERATING_SYSTEM ? "; check `ulimit -n`, and that /dev/shm has room"
+                                              : "";
+  throw CudaError(concat(function, " failed: ", describe(result), cure), result);
 }
 
 const Api& cuda() {

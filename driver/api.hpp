@@ -19,6 +19,7 @@ namespace cuev::driver {
   X(device_get_attribute, cuDeviceGetAttribute, 2000)                \
   X(primary_retain, cuDevicePrimaryCtxRetain, 7000)                  \
   X(primary_release, cuDevicePrimaryCtxRelease, 11000)               \
+  X(primary_reset, cuDevicePrimaryCtxReset, 11000)                   \
   X(primary_get_state, cuDevicePrimaryCtxGetState, 7000)             \
   X(ctx_create, cuCtxCreate, 11040)                                  \
   X(ctx_get_current, cuCtxGetCurrent, 4000)                          \
@@ -26,6 +27,7 @@ namespace cuev::driver {
   X(ctx_pop, cuCtxPopCurrent, 4000)                                  \
   X(ctx_get_device, cuCtxGetDevice, 2000)                            \
   X(ctx_get_id, cuCtxGetId, 12000)                                   \
+  X(ctx_get_limit, cuCtxGetLimit, 3010)                              \
   X(ctx_set_limit, cuCtxSetLimit, 3010)                              \
   X(ctx_synchronize, cuCtxSynchronize, 2000)                         \
   X(stream_create, cuStreamCreate, 2000)                             \
@@ -55,6 +57,9 @@ namespace cuev::driver {
   X(host_register, cuMemHostRegister, 6050)                          \
   X(host_unregister, cuMemHostUnregister, 4000)                      \
   X(host_get_device_pointer, cuMemHostGetDevicePointer, 3020)        \
+  X(pointer_get_attribute, cuPointerGetAttribute, 4000)              \
+  X(mem_alloc, cuMemAlloc, 3020)                                     \
+  X(mem_free, cuMemFree, 3020)                                       \
   X(mem_get_info, cuMemGetInfo, 3020)                                \
   X(mem_get_granularity, cuMemGetAllocationGranularity, 10020)       \
   X(mem_create, cuMemCreate, 10020)                                  \
@@ -77,6 +82,9 @@ namespace cuev::driver {
 
 // The name and the number of a result.
 std::string describe(CUresult result);
+
+// Whether a result says that the context has faulted, and will run no more work.
+bool is_sticky(int result);
 
 [[noreturn]] void throw_forked();
 [[noreturn]] void throw_error(CUresult result, const char* function);

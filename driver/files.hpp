@@ -5,11 +5,22 @@
 #include <sys/types.h>
 
 #include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
 #include <vector>
 
 namespace cuev::driver {
 
+inline constexpr const char* kFilesFolder = "/dev/shm";
+
 std::vector<std::filesystem::path> files_of(pid_t pid);
+
+// None unless `name` could be such a file of this user's.
+std::optional<std::filesystem::path> file_named(const std::string& name);
+
+// Those that this process has mapped, with their inodes.
+std::map<std::filesystem::path, ino_t> mapped_files();
 
 // Only for a process that has ended.
 void remove_files_of(pid_t pid);

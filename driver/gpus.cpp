@@ -79,6 +79,14 @@ CUdevice likeliest_gpu() {
   return current_context() != nullptr ? current_device() : gpu_in_use().value_or(device_at(0));
 }
 
+bool is_uuid(std::string_view text) {
+  constexpr std::string_view shape = "GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
+  constexpr std::string_view digits = "0123456789abcdef";
+  return std::equal(shape.begin(), shape.end(), text.begin(), text.end(), [&](char wanted, char found) {
+    return wanted == 'x' ? digits.find(found) != std::string_view::npos : wanted == found;
+  });
+}
+
 std::string uuid_of(CUdevice device) {
   CUuuid raw{};
   cuda().device_get_uuid(&raw, device);

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "driver/api.hpp"
@@ -23,6 +24,7 @@ std::optional<CUdevice> gpu_in_use();
 // The current context's GPU, else one in use, else GPU 0, as CUDA would choose. Starts CUDA.
 CUdevice likeliest_gpu();
 
+bool is_uuid(std::string_view text);
 std::string uuid_of(CUdevice device);
 std::string model_of(CUdevice device);
 

@@ -1,6 +1,7 @@
 #include "driver/memory.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 
 #include <cuev/errors.hpp>
 #include <memory>
@@ -45,6 +46,18 @@ using AllocationGuard = std::unique_ptr<CUmemGenericAllocationHandle, ReleaseAll
 void unmap(CUdeviceptr address, std::size_t bytes) {
   loaded_cuda().mem_unmap.unchecked(address, bytes);
   loaded_cuda().mem_address_free.unchecked(address, bytes);
+}
+
+// Unregistering waits for the context's work as cuCtxSynchronize does, but spoils no graph capture.
+void await_queued_work() {
+  const Api& api = loaded_cuda();
+  constexpr std::size_t bytes = 4096;
+  void* page = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  const bool registered =
+      page != MAP_FAILED &&
+      api.host_register.unchecked(page, bytes, CU_MEMHOSTREGISTER_DEVICEMAP) == CUDA_SUCCESS;
+  if (!registered || api.host_unregister.unchecked(page) != CUDA_SUCCESS) api.ctx_synchronize.unchecked();
+  if (page != MAP_FAILED) ::munmap(page, bytes);
 }
 
 }  // namespace
@@ -97,7 +110,7 @@ GpuMapping::~GpuMapping() {
   const RelaxedCaptureScope relaxed;
   // Unlike cudaFree, cuMemUnmap does not wait for work that still uses the memory.
   if (CUcontext context = context_.get(); api.ctx_push.unchecked(context) == CUDA_SUCCESS) {
-    api.ctx_synchronize.unchecked();
+    await_queued_work();
     api.ctx_pop.unchecked(&context);
   }
   unmap(address_, bytes_);
@@ -112,6 +125,22 @@ HostRegistration::HostRegistration(void* memory, std::size_t bytes)
   const CUresult result = cuda().host_get_device_pointer.unchecked(&address_, memory, 0);
   if (result != CUDA_SUCCESS) cuda().host_unregister.unchecked(memory);
   cuda().host_get_device_pointer.check(result);
+}
+
+// The registration ends with its context, and asking about it needs no handle.
+Fate HostRegistration::fate_of_context() const noexcept {
+  CUcontext context = nullptr;
+  const CUresult found = loaded_cuda().pointer_get_attribute.unchecked(
+      &context, CU_POINTER_ATTRIBUTE_CONTEXT, reinterpret_cast<CUdeviceptr>(memory_));
+  if (found == CUDA_ERROR_INVALID_VALUE) return Fate::destroyed;
+  CUresult answer = found;
+  if (found == CUDA_SUCCESS && primary_) {
+    clean_up_in(primary_->get(), context_id_, [&](const Api& api) {
+      std::size_t unused = 0;
+      answer = api.ctx_get_limit.unchecked(&unused, CU_LIMIT_STACK_SIZE);
+    });
+  }
+  return is_sticky(answer) ? Fate::faulted : Fate::alive;
 }
 
 HostRegistration::~HostRegistration() {

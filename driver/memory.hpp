@@ -27,6 +27,8 @@ class GpuMapping {
   CUdeviceptr address_ = 0;
 };
 
+enum class Fate { alive, faulted, destroyed };
+
 // Host memory that streams can reach, registered in the current context.
 // The destructor waits for that context's queued work.
 class HostRegistration {
@@ -41,6 +43,9 @@ class HostRegistration {
   // Whether the context is its GPU's primary one. Any other may be destroyed by its owner at any time, after
   // which even its handle is unsafe, so there the registration and its memory must be left to the context.
   [[nodiscard]] bool in_primary_context() const { return primary_.has_value(); }
+
+  // For any thread. A fault shows only in a primary context, since asking needs the context's handle.
+  [[nodiscard]] Fate fate_of_context() const noexcept;
 
  private:
   void* memory_;

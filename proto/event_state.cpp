@@ -15,23 +15,54 @@ constexpr std::uint64_t unsettled(std::uint64_t generation) { return generation 
 // An owner word that no seat has.
 constexpr std::uint32_t kDeadOwner = UINT32_MAX;
 
+void store(ProgramName& name, const std::string& text) {
+  for (std::size_t i = 0; i < name.size(); ++i) name[i] = i < text.size() ? text[i] : '\0';
+}
+
+std::string load(const ProgramName& name) {
+  std::string text;
+  for (const char letter : name) {
+    if (letter == '\0') break;
+    text += letter;
+  }
+  return text;
+}
+
 }  // namespace
+
+void engrave(Nameplate& nameplate, const Culprit& who) {
+  nameplate.pid = who.pid;
+  store(nameplate.program, who.program);
+}
+
+Culprit holder_of(const Table& table, std::uint32_t seat) {
+  const std::uint32_t index = table.seat(seat).nameplate;
+  if (index >= table.layout().clients) return {};
+  return {table.nameplate(index).pid, load(table.nameplate(index).program)};
+}
 
 EventRef EventState::begin(const Table& table, std::uint32_t slot, std::uint64_t generation) {
   StatusLine& status = table.status(slot);
   status.generation = generation;
   status.status = 0;
+  status.epoch &= ~1U;
   status.last_good = unsettled(generation);
-  table.issue(slot).issued = 0;
-  table.issue(slot).owner = 0;
-  return {slot, generation, table.completed(slot).word.load()};
+  IssueLine& issue = table.issue(slot);
+  issue.issued = 0;
+  issue.owner = 0;
+  issue.late_writer = 0;
+  issue.keep = 0;
+  issue.in_channel = 0;
+  const std::uint64_t base = table.completed(slot).word.load();
+  issue.base = base;
+  return {slot, generation, base};
 }
 
 // A word read before the status may predate the last recorder's last record, so this reads it again between
 // two equal statuses.
 Progress EventState::observe_ended() const {
   for (std::uint64_t before = status_->status.load();;) {
-    if (health_of(before) >= Health::broken) return {settle_last_good(), Health::broken};
+    if (health_of(before) == Health::broken) return {settle_last_good(), Health::broken};
     const std::uint64_t ticket = completed_->word.load() - ref_.base;
     const std::uint64_t after = status_->status.load();
     // No record writes a ticket this large, but a very late write from the slot's last life looks like one.
@@ -57,20 +88,15 @@ void EventState::release_streams() const {
 }
 
 Culprit EventState::culprit() const {
-  Culprit who{status_->culprit_pid.load(), {}};
-  for (const char letter : status_->culprit_program) {
-    if (letter == '\0') break;
-    who.program += letter;
-  }
-  return who;
+  return {status_->culprit_pid, load(status_->culprit_program),
+          static_cast<Mishap>(issue_->culprit_mishap.load())};
 }
 
 void EventState::blame(const Culprit& who) const {
   if (broken()) return;
   status_->culprit_pid = who.pid;
-  for (std::size_t i = 0; i < status_->culprit_program.size(); ++i) {
-    status_->culprit_program[i] = i < who.program.size() ? who.program[i] : '\0';
-  }
+  store(status_->culprit_program, who.program);
+  issue_->culprit_mishap = static_cast<std::uint32_t>(who.mishap);
 }
 
 // Counting the join makes a concurrent `end_without_recorder` that missed the seat fail its exchange.
@@ -88,22 +114,33 @@ void EventState::sleep(std::uint32_t epoch, std::chrono::nanoseconds most) const
   ::syscall(SYS_futex, &status_->epoch, FUTEX_WAIT, epoch, &timeout, nullptr, 0);
 }
 
-// Clears the sleepers' mark, so one that died asleep costs a single extra wake.
+// Leaves the sleepers' mark, so that the next record still wakes them if this process dies half way.
 void EventState::wake() const {
+  status_->epoch += 2;
+  ::syscall(SYS_futex, &status_->epoch, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+}
+
+// For a recorder, whose death would wake them too. One that died asleep costs a single extra wake.
+void EventState::wake_and_unmark() const {
   std::uint32_t epoch = status_->epoch.load();
   while (!status_->epoch.compare_exchange_weak(epoch, (epoch | 1) + 1)) {
   }
   ::syscall(SYS_futex, &status_->epoch, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
-bool EventState::break_if_unfinished(const Table& table, std::uint32_t seat, const Culprit& who) const {
-  const bool inside_record = is_owned_by(seat);
-  if (!inside_record && table.seat(seat).last_ticket <= observe().completed) return false;
+void EventState::break_for_good(const Culprit& who) const {
   blame(who);
   status_->status = static_cast<std::uint64_t>(Health::broken);
   release_streams();
-  if (inside_record) issue_->owner = kDeadOwner;  // or the seat's next holder would seem to be inside
   wake();
+}
+
+bool EventState::break_if_unfinished(const Table& table, std::uint32_t seat, const Culprit& who) const {
+  const bool inside_record = is_owned_by(seat);
+  if (!inside_record && table.seat(seat).last_ticket <= observe().completed) return false;
+  issue_->late_writer = table.seat(seat).client.load();
+  break_for_good(who);
+  if (inside_record) issue_->owner = kDeadOwner;  // or the seat's next holder would seem to be inside
   return true;
 }
 

@@ -2,6 +2,7 @@
 // Atomics are sequentially consistent unless they say otherwise.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -13,9 +14,10 @@ namespace cuev::proto {
 
 enum class Health : std::uint8_t {
   open = 0,
-  closed = 1,  // the last recorder closed; a new one reopens it
-  lost = 2,    // the last recorder died with nothing pending; a new one reopens it
-  broken = 3,  // a record can never complete; for good
+  closed = 1,    // the last recorder closed; a new one reopens it
+  lost = 2,      // the last recorder died with nothing pending; a new one reopens it
+  orphaned = 3,  // the daemon has gone, and no holder is left to record; one that does reopens it
+  broken = 4,    // a record can never complete; for good
 };
 
 struct Progress {
@@ -23,10 +25,17 @@ struct Progress {
   Health health;
 };
 
+// What befell a recorder that broke an event. But for the first, it lives on.
+enum class Mishap : std::uint32_t { died = 0, lost_context = 1, stuck_stream = 2 };
+
 struct Culprit {
   std::uint32_t pid = 0;
   std::string program;
+  Mishap mishap = Mishap::died;
 };
+
+void engrave(Nameplate& nameplate, const Culprit& who);
+Culprit holder_of(const Table& table, std::uint32_t seat);
 
 // One life of one slot.
 struct EventRef {
@@ -41,6 +50,9 @@ class EventState {
  public:
   // Beyond every ticket, yet small enough for the driver's cyclic comparison.
   static constexpr std::uint64_t kReleaseTicket = std::uint64_t{1} << 56;
+
+  // The kernel drops a process's locks a moment before the driver stops its GPU work.
+  static constexpr std::chrono::seconds kTeardownGrace{2};
 
   EventState(const Table& table, EventRef ref)
       : completed_(&table.completed(ref.slot)),
@@ -65,6 +77,8 @@ class EventState {
   [[nodiscard]] std::uint64_t issued() const { return issue_->issued.load(); }
   [[nodiscard]] std::uint64_t word_for(std::uint64_t ticket) const { return ref_.base + ticket; }
   [[nodiscard]] Culprit culprit() const;
+  [[nodiscard]] std::uint64_t late_writer() const { return issue_->late_writer.load(); }
+  [[nodiscard]] bool may_have_sleeper() const { return status_->epoch.load() % 2 == 1; }
 
   // Recording: own, join if new, note the ticket in the seat, queue the work, issue, disown.
   [[nodiscard]] bool try_own(std::uint32_t seat) const {
@@ -72,6 +86,7 @@ class EventState {
     return issue_->owner.compare_exchange_strong(nobody, seat + 1);
   }
   [[nodiscard]] bool is_owned_by(std::uint32_t seat) const { return issue_->owner.load() == seat + 1; }
+  [[nodiscard]] bool is_owned() const { return issue_->owner.load() != 0; }
   void join(Seat& seat) const;
   void issue(std::uint64_t ticket) const { issue_->issued.store(ticket, std::memory_order_release); }
   // A hint that `complete` is coming, so that taking the line from a spinning waiter overlaps the other
@@ -84,13 +99,15 @@ class EventState {
     issue_->owner.store(0, std::memory_order_release);
     // Either a sleeper sees what was issued above, or this sees its mark.
     std::atomic_thread_fence(std::memory_order_seq_cst);
-    if (status_->epoch.load() % 2 == 1) wake();
+    if (may_have_sleeper()) wake_and_unmark();
   }
 
   // Sleeping: announce, look at the state and at `issued` once more, then sleep on what `announce` returned.
   [[nodiscard]] std::uint32_t announce_sleep() const { return status_->epoch.fetch_or(1) | 1; }
   void sleep(std::uint32_t epoch, std::chrono::nanoseconds most) const;
   void wake() const;
+
+  void break_for_good(const Culprit& who) const;
 
   // A holder has left. Breaks the event, and returns true, if it left a record unfinished.
   [[nodiscard]] bool break_if_unfinished(const Table& table, std::uint32_t seat, const Culprit& who) const;
@@ -106,8 +123,11 @@ class EventState {
 
  private:
   static constexpr std::uint64_t kHealthMask = 0xff;
-  static Health health_of(std::uint64_t status) { return static_cast<Health>(status & kHealthMask); }
+  static Health health_of(std::uint64_t status) {
+    return std::min(static_cast<Health>(status & kHealthMask), Health::broken);
+  }
 
+  void wake_and_unmark() const;
   [[nodiscard]] Progress observe_ended() const;
   [[nodiscard]] std::uint64_t settle_last_good() const;
 

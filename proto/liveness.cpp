@@ -19,8 +19,8 @@ struct flock byte_of(std::uint64_t client, Lock lock) {
 }
 
 // A failed test counts as held: nobody is declared dead without the kernel's word.
-bool is_held(int fd, struct flock range) {
-  return ::fcntl(fd, F_GETLK, &range) != 0 || range.l_type != F_UNLCK;
+bool is_held(int fd, int test, struct flock range) {
+  return ::fcntl(fd, test, &range) != 0 || range.l_type != F_UNLCK;
 }
 
 }  // namespace
@@ -40,12 +40,13 @@ void take_process_lock(int table_fd, std::uint64_t client) {
   if (::fcntl(table_fd, F_SETLK, &range) != 0) support::throw_errno("lock cuevd's table");
 }
 
+// The kernel hides an owner's locks from it, so each kind is tested in the name of the other kind of owner.
 bool process_is_alive(int table_fd, std::uint64_t client) {
-  return is_held(table_fd, byte_of(client, Lock::process));
+  return is_held(table_fd, F_OFD_GETLK, byte_of(client, Lock::process));
 }
 
 bool family_is_alive(int table_fd, std::uint64_t client) {
-  return is_held(table_fd, byte_of(client, Lock::family));
+  return is_held(table_fd, F_GETLK, byte_of(client, Lock::family));
 }
 
 }  // namespace cuev::proto

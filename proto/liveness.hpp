@@ -17,7 +17,6 @@ support::UniqueFd open_for_client(int table_fd, std::uint64_t client);
 
 void take_process_lock(int table_fd, std::uint64_t client);
 
-// For another process's client: the kernel does not show a process its own lock.
 bool process_is_alive(int table_fd, std::uint64_t client);
 bool family_is_alive(int table_fd, std::uint64_t client);
 

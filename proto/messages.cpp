@@ -18,7 +18,7 @@ using support::concat;
 template <class Enum>
 constexpr auto names_of() {
   if constexpr (std::is_same_v<Enum, Op>) {
-    return std::array{"unknown", "hello", "create", "open", "close", "share", "remove"};
+    return std::array{"unknown", "hello", "create", "open", "close", "share", "remove", "broken"};
   } else {
     return std::array{"unknown", "ipc", "counter", "buffer", "channel"};
   }
@@ -36,6 +36,7 @@ void each_channel_field(Message& message, Visit visit) {
 template <class Visit>
 void each_field(Request& message, Visit visit) {
   visit("id", message.id);
+  visit("needs", message.needs);
   visit("op", message.op);
   visit("program", message.program);
   visit("name", message.name);
@@ -59,6 +60,7 @@ void each_field(Request& message, Visit visit) {
 template <class Visit>
 void each_field(Reply& message, Visit visit) {
   visit("id", message.id);
+  visit("needs", message.needs);
   visit("error", message.error);
   visit("message", message.message);
   visit("cuda_code", message.cuda_code);
@@ -67,6 +69,7 @@ void each_field(Reply& message, Visit visit) {
   visit("client", message.client);
   visit("events", message.events);
   visit("seats", message.seats);
+  visit("clients", message.clients);
   visit("object", message.object);
   visit("name", message.name);
   visit("kind", message.kind);
@@ -155,6 +158,13 @@ std::string encode(const Request& request) { return encode_message(request); }
 std::string encode(const Reply& reply) { return encode_message(reply); }
 Request decode_request(std::string_view line) { return decode_message<Request>(line); }
 Reply decode_reply(std::string_view line) { return decode_message<Reply>(line); }
+
+void check_version(std::uint32_t needs, const char* sender, const char* reader) {
+  if (needs <= kVersion) return;
+  throw InvalidArgument(concat("the ", sender, " needs version ", needs, " of cuev's protocol, and the ",
+                               reader, " has ", kVersion, "; upgrade the ", reader,
+                               " and restart it, or give each release its own CUEV_SOCKET"));
+}
 
 Reply failure(std::uint64_t id, const std::exception& error) {
   Reply reply{.id = id, .error = "error", .message = error.what()};

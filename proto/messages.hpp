@@ -1,5 +1,6 @@
 // Control messages: one JSON object a line. Releases meet on one machine, so fields are only ever added, an
-// unknown field is ignored, and a missing one has the default given here.
+// unknown field is ignored, and a missing one has the default given here. A message that
+// would be misread without its newer fields says which version it `needs`.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +15,7 @@ namespace cuev::proto {
 
 inline constexpr std::uint32_t kVersion = 1;
 
-enum class Op { unknown, hello, create, open, close, share, remove };
+enum class Op { unknown, hello, create, open, close, share, remove, broken };
 enum class Kind : std::uint8_t { unknown, ipc, counter, buffer, channel };
 
 // What users call a kind. An open asks for one of these three.
@@ -24,6 +25,7 @@ constexpr std::string_view noun(Kind kind) {
 
 struct Request {
   std::uint64_t id = 0;  // chosen by the client; also names the hold that a create or an open gives
+  std::uint32_t needs = 0;
   Op op = Op::unknown;
   std::string program = {};  // hello
 
@@ -45,13 +47,14 @@ struct Request {
   std::uint64_t buffer = 0;   // and the slots' memory
   std::uint64_t channel = 0;  // open: become its producer; create an event: become its consumer
 
-  std::uint64_t hold = 0;  // share; close, which has no reply
+  std::uint64_t hold = 0;  // share; close and broken, which have no reply
   bool linger = false;     // close: give up the name now; a second close follows when GPU work has retired
   bool cancel = false;     // close: the client stopped waiting, so undo the request and put back its `token`
 };
 
 struct Reply {
   std::uint64_t id = 0;
+  std::uint32_t needs = 0;
   std::string error = {};  // the type of the failure; empty on success
   std::string message = {};
   int cuda_code = 0;
@@ -61,6 +64,7 @@ struct Reply {
   std::uint64_t client = 0;
   std::uint32_t events = 0;
   std::uint32_t seats = 0;
+  std::uint32_t clients = 0;
 
   std::uint64_t object = 0;  // create, open
   std::string name = {};
@@ -85,6 +89,9 @@ std::string encode(const Reply& reply);
 // These throw `InvalidArgument` for anything but a well-formed message.
 Request decode_request(std::string_view line);
 Reply decode_reply(std::string_view line);
+
+// Throws `InvalidArgument` if a message from `sender` needs a newer version than `reader` has.
+void check_version(std::uint32_t needs, const char* sender, const char* reader);
 
 // Carry an error across the socket with its type.
 Reply failure(std::uint64_t id, const std::exception& error);

@@ -6,14 +6,16 @@
 //   Header      table     the daemon
 //   Completed   event     the recording stream or thread; the only region that GPUs map
 //   Status      event     the daemon; rarely a new recorder or a sleeper
-//   Issue       event     the recording thread
+//   Issue       event     the recording thread; rarely the daemon
 //   Handle      event     the daemon, once
 //   Seat        hold      its one holder
+//   Nameplate   client    the daemon, once
 //
 // Regions start on 64 KiB boundaries, and every entry is one cache line. There is no mutex, condition
 // variable or allocator, because each of those hangs when a process dies inside it.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -30,8 +32,11 @@ using HalfWord = std::atomic<std::uint32_t>;
 inline constexpr std::size_t kLine = 64;
 
 struct alignas(kLine) Header {
-  HalfWord stopped;  // the daemon has stopped cleanly
+  Word stopped;         // the table's id once the daemon has stopped cleanly, which no stray write imitates
+  HalfWord seats_used;  // no seat beyond these has ever been given out
 };
+
+using ProgramName = std::array<std::atomic<char>, 32>;
 
 struct alignas(kLine) CompletedLine {
   Word word;  // the event's base plus its newest completed ticket
@@ -43,12 +48,19 @@ struct alignas(kLine) StatusLine {
   Word last_good;
   HalfWord epoch;  // what sleepers sleep on; odd while there may be one
   HalfWord culprit_pid;
-  std::array<std::atomic<char>, 32> culprit_program;
+  ProgramName culprit_program;
 };
 
 struct alignas(kLine) IssueLine {
   Word issued;
   HalfWord owner;  // one more than the seat that is inside `record`, or 0
+  HalfWord culprit_mishap;
+  Word late_writer;  // the latest client to leave a record unfinished
+
+  // What the daemon knows, for the holders that carry on without it.
+  Word base;
+  HalfWord keep;
+  HalfWord in_channel;  // only the daemon can give it a recorder
 };
 
 struct alignas(kLine) HandleLine {
@@ -65,28 +77,41 @@ struct alignas(kLine) Seat {
   HalfWord recorder;
   HalfWord leaving;       // the holder has closed, or is exiting normally
   HalfWord left_writing;  // a channel's producer closed with writes that no ticket covers
+  HalfWord nameplate;
+  HalfWord left;  // the close has retired, whether or not the daemon hears of it
+};
+
+struct alignas(kLine) Nameplate {
+  HalfWord pid;
+  ProgramName program;
 };
 
 static_assert(Word::is_always_lock_free && HalfWord::is_always_lock_free);
-static_assert(sizeof(Header) == kLine && offsetof(Header, stopped) == 0);
+static_assert(sizeof(Header) == kLine && offsetof(Header, stopped) == 0 && offsetof(Header, seats_used) == 8);
 static_assert(sizeof(CompletedLine) == kLine && offsetof(CompletedLine, word) == 0);
 static_assert(sizeof(StatusLine) == kLine && offsetof(StatusLine, generation) == 0 &&
               offsetof(StatusLine, status) == 8 && offsetof(StatusLine, last_good) == 16 &&
               offsetof(StatusLine, epoch) == 24 && offsetof(StatusLine, culprit_pid) == 28 &&
               offsetof(StatusLine, culprit_program) == 32);
 static_assert(sizeof(IssueLine) == kLine && offsetof(IssueLine, issued) == 0 &&
-              offsetof(IssueLine, owner) == 8);
+              offsetof(IssueLine, owner) == 8 && offsetof(IssueLine, culprit_mishap) == 12 &&
+              offsetof(IssueLine, late_writer) == 16 && offsetof(IssueLine, base) == 24 &&
+              offsetof(IssueLine, keep) == 32 && offsetof(IssueLine, in_channel) == 36);
 static_assert(sizeof(HandleLine) == kLine && offsetof(HandleLine, handle) == 0);
 static_assert(sizeof(Seat) == kLine && offsetof(Seat, client) == 0 && offsetof(Seat, generation) == 8 &&
               offsetof(Seat, last_ticket) == 16 && offsetof(Seat, waiting_for) == 24 &&
               offsetof(Seat, waiting_since) == 32 && offsetof(Seat, slot) == 40 &&
               offsetof(Seat, recorder) == 44 && offsetof(Seat, leaving) == 48 &&
-              offsetof(Seat, left_writing) == 52);
+              offsetof(Seat, left_writing) == 52 && offsetof(Seat, nameplate) == 56 &&
+              offsetof(Seat, left) == 60);
+static_assert(sizeof(Nameplate) == kLine && offsetof(Nameplate, pid) == 0 &&
+              offsetof(Nameplate, program) == 4);
 
 // Where the regions lie. The counts travel over the socket: no length is ever read from the table.
 struct Layout {
   std::uint32_t events = 0;
   std::uint32_t seats = 0;
+  std::uint32_t clients = 0;
 
   static constexpr std::size_t kAlignment = std::size_t{64} * 1024;
   static constexpr std::size_t region(std::size_t lines) {
@@ -98,7 +123,8 @@ struct Layout {
   [[nodiscard]] constexpr std::size_t issue_offset() const { return event_region_offset(2); }
   [[nodiscard]] constexpr std::size_t handle_offset() const { return event_region_offset(3); }
   [[nodiscard]] constexpr std::size_t seat_offset() const { return event_region_offset(4); }
-  [[nodiscard]] constexpr std::size_t bytes() const { return seat_offset() + region(seats); }
+  [[nodiscard]] constexpr std::size_t nameplate_offset() const { return seat_offset() + region(seats); }
+  [[nodiscard]] constexpr std::size_t bytes() const { return nameplate_offset() + region(clients); }
 
  private:
   [[nodiscard]] constexpr std::size_t event_region_offset(std::size_t index) const {
@@ -112,6 +138,9 @@ class Table {
 
   [[nodiscard]] const Layout& layout() const { return layout_; }
   [[nodiscard]] Header& header() const { return at<Header>(0, 0); }
+  [[nodiscard]] std::uint32_t seats_used() const {
+    return std::min(header().seats_used.load(), layout_.seats);
+  }
   [[nodiscard]] CompletedLine& completed(std::uint32_t slot) const {
     return at<CompletedLine>(layout_.completed_offset(), slot);
   }
@@ -125,6 +154,9 @@ class Table {
     return at<HandleLine>(layout_.handle_offset(), slot).handle;
   }
   [[nodiscard]] Seat& seat(std::uint32_t index) const { return at<Seat>(layout_.seat_offset(), index); }
+  [[nodiscard]] Nameplate& nameplate(std::uint32_t index) const {
+    return at<Nameplate>(layout_.nameplate_offset(), index);
+  }
 
  private:
   template <class Line>

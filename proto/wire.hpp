@@ -26,7 +26,8 @@ class LineBuffer {
   std::string bytes_;
 };
 
-// How many bytes went, with `fd` (unless negative) attached to the first. None if the peer has gone.
+// How many bytes went, with `fd` (unless negative) attached to the first. None if the peer has gone, or
+// with `errno` at ETOOMANYREFS if the user has too many descriptors unread in sockets.
 std::optional<std::size_t> send_some(int socket, std::string_view bytes, int fd = -1);
 
 // Reads what has arrived, and returns false if the peer has gone. A descriptor that this process had no room

@@ -14,7 +14,8 @@ template <class... Parts>
   const int code = errno;
   const std::string message = concat("cannot ", action..., ": ", std::generic_category().message(code));
   if (code == EMFILE) throw LimitExceeded(message + "; close some objects, or raise `ulimit -n`");
-  if (code == ENFILE || code == ENOMEM || code == ENOSPC) throw LimitExceeded(message);
+  if (code == ENFILE) throw LimitExceeded(message + "; end some processes, or raise fs.file-max");
+  if (code == ENOMEM || code == ENOSPC) throw LimitExceeded(message + "; free some, or ask for less");
   throw Error(message);
 }
 

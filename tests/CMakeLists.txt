@@ -9,11 +9,12 @@ target_link_libraries(cuev_simulated_driver PRIVATE cuev_driver)
 add_executable(cuev-tests
   harness/allocations.cpp harness/daemon.cpp harness/lane.cpp harness/main.cpp harness/processes.cpp
   suite/autostart_test.cpp suite/buffer_test.cpp suite/channel_ends_test.cpp suite/channel_test.cpp
-  suite/daemon_test.cpp suite/demo_test.cpp
+  suite/container_test.cpp suite/daemon_death_test.cpp suite/daemon_test.cpp suite/demo_test.cpp
   suite/departure_test.cpp suite/devices_test.cpp suite/event_pool_test.cpp suite/event_sharing_test.cpp
-  suite/event_test.cpp suite/fork_test.cpp suite/interrupt_test.cpp suite/names_test.cpp suite/ordering_test.cpp
-  suite/pinned_allocator_test.cpp suite/systemd_test.cpp suite/trace_test.cpp suite/waiting_test.cpp
-  unit/gpu_worker_test.cpp unit/proto_test.cpp unit/registry_test.cpp)
+  suite/event_test.cpp suite/fork_test.cpp suite/interrupt_test.cpp suite/late_write_test.cpp suite/lost_context_test.cpp suite/names_test.cpp
+  suite/ordering_test.cpp suite/pending_wait_test.cpp suite/pinned_allocator_test.cpp suite/protocol_test.cpp
+  suite/shortage_test.cpp suite/socket_test.cpp suite/systemd_test.cpp suite/trace_test.cpp suite/waiting_test.cpp
+  unit/gpu_worker_test.cpp unit/proto_test.cpp unit/registry_test.cpp unit/service_test.cpp)
 target_link_libraries(cuev-tests PRIVATE cuev::cuev cuev_daemon GTest::gmock GTest::gtest)
 # GoogleTest's macros hold an else of their own.
 target_compile_options(cuev-tests PRIVATE -O1 -Wno-dangling-else)
@@ -30,7 +31,7 @@ else()
   set_tests_properties(gpu.RuntimeTest PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)
 endif()
 
-set(needs_gpu "Runtime*")
+set(needs_gpu "Runtime*:Gpu*")
 set(needs_driver "*/Counter:*/Ipc:Cuda*")
 set(needs_simulator "Simulated*")
 set(use_simulator LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/sim)
@@ -43,6 +44,10 @@ cuev_register(host "-${needs_driver}:${needs_simulator}:${needs_gpu}")
 cuev_register(sim "${needs_driver}:${needs_simulator}"
   ENVIRONMENT ${use_simulator} ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=unset:)
 cuev_register(gpu "${needs_driver}:${needs_gpu}")
+
+add_subdirectory(chaos)
+add_subdirectory(fuzz)
+add_subdirectory(model)
 
 function(cuev_register_pytest name markers folder)
   string(REGEX MATCH "^[a-z]+" label ${name})

@@ -31,6 +31,17 @@ std::shared_ptr<EventHold> OpenChannel::open_event(std::uint64_t id, Timeout tim
   return EventHold::make({endpoint_, session_, session_->call(request, endpoint_->within(timeout).timeout)});
 }
 
+std::shared_ptr<EventHold> OpenChannel::open_done(std::uint64_t id, const EventHold& ready,
+                                                  Timeout timeout) const {
+  try {
+    return open_event(id, timeout);
+  } catch (const DaemonLost&) {
+    if (ready.is_ipc()) throw;
+    return EventHold::make_seatless(
+        {endpoint_, session_, {{.object = id, .name = granted_.name + "#done"}, {}}});
+  }
+}
+
 Grant OpenChannel::join(proto::Request request) const {
   request.recorder = true;
   request.table = session_->table_id();
@@ -50,15 +61,22 @@ void OpenChannel::throw_inherited(const char* role) const {
                       " came through a fork, and stays with the parent; get one from the channel instead"));
 }
 
+void OpenChannel::throw_daemon_lost(const char* missing) const {
+  throw DaemonLost(concat(describe(), " still lacks ", missing,
+                          ", and nobody can join it since its daemon at ", support::quote(session_->socket()),
+                          " has gone; create a new channel"));
+}
+
 PeerLost OpenChannel::producer_lost(const EventHold& ready, std::uint64_t ticket, Health health) const {
   const char* fate = health == Health::closed ? "left without closing it"
                      : health == Health::lost ? "died"
-                                              : "died with a message unfinished";
+                                              : ready.mishap();
   return PeerLost{concat("message ", ticket, " of ", describe(), " will not come: its producer, ",
                          ready.last_recorder(), ", ", fate, "; a new producer needs a new channel")};
 }
 
 void OpenChannel::throw_ended(const EventHold& ready, std::uint64_t ticket, Health health) const {
+  if (health == Health::orphaned) throw_daemon_lost("a producer");
   if (health == Health::broken || ring_.header().finished == 0) throw producer_lost(ready, ticket, health);
   throw EndOfStream(concat(describe(), " has ended: its producer closed it before message ", ticket));
 }

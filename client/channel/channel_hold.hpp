@@ -30,7 +30,9 @@ class OpenChannel {
     return host_memory_ != nullptr ? host_memory_ + offset_of(slot) : nullptr;
   }
 
-  [[nodiscard]] std::shared_ptr<EventHold> open_event(std::uint64_t id, Timeout timeout = {}) const;
+  // A consumer's event, for the producer to wait on. On counters this works without the daemon too.
+  [[nodiscard]] std::shared_ptr<EventHold> open_done(std::uint64_t id, const EventHold& ready,
+                                                     Timeout timeout) const;
   [[nodiscard]] std::shared_ptr<EventHold> open_ready() const { return open_event(granted_.ready); }
 
   // Sends an open or a create that makes this process the producer or a consumer.
@@ -50,8 +52,10 @@ class OpenChannel {
 
   // Says why a message that has not completed never will.
   [[noreturn]] void throw_ended(const EventHold& ready, std::uint64_t ticket, proto::Health health) const;
+  [[noreturn]] void throw_daemon_lost(const char* missing) const;
 
  private:
+  [[nodiscard]] std::shared_ptr<EventHold> open_event(std::uint64_t id, Timeout timeout = {}) const;
   [[noreturn]] void throw_inherited(const char* role) const;
 
   std::shared_ptr<const Endpoint> endpoint_;
@@ -74,6 +78,7 @@ class OwnedEvent {
 
   EventHold& operator*() const { return *hold_; }
   EventHold* operator->() const { return hold_.get(); }
+  [[nodiscard]] const std::shared_ptr<EventHold>& shared() const { return hold_; }
 
  private:
   std::shared_ptr<EventHold> hold_;

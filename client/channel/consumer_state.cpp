@@ -20,10 +20,11 @@ std::shared_ptr<EventHold> ConsumerState::join() {
                                       .kind = gpu ? proto::Kind::ipc : proto::Kind::counter,
                                       .gpu = gpu ? gpu->uuid() : ""});
   const proto::Reply& reply = grant.response.reply;
+  auto done = EventHold::make(grant);  // first, so that the producer never counts a join that then fails
   channel_->ring().enter(reply.place, reply.object);
   // The daemon gives the place to nobody else while this hold lasts.
   next_ = channel_->ring().settle(reply.place, reply.object, ready_->issued()).value_or(1);
-  return EventHold::make(grant);
+  return done;
 }
 
 // Queues the stream's wait if it has.
@@ -49,6 +50,7 @@ std::optional<Message> ConsumerState::take(StreamOrHost stream, std::uint64_t& w
   if (ready_->closed())
     throw Closed(concat("this consumer of ", channel_->describe(), " is closed; join again"));
   recorder_.check();
+  done_->require_recordable();  // or the producer no longer waits for this consumer
   wanted = next_;
   if (!has_come(stream)) return std::nullopt;
 
@@ -101,7 +103,7 @@ Message ConsumerState::receive(StreamOrHost stream, Timeout timeout) {
 std::optional<Message> ConsumerState::try_receive(StreamOrHost stream) {
   std::uint64_t wanted = 0;
   auto message = take(stream, wanted);
-  if (!message) ready_->require_daemon();
+  if (!message) ready_->require_daemon_if_ipc();
   return message;
 }
 

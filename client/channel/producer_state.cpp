@@ -27,7 +27,8 @@ ProducerState::Lock ProducerState::lock_up_to_date(Timeout timeout) {
   channel_->require_ours("producer");
   for (Lock lock(mutex_);;) {
     require_open();
-    roster_.drop_leavers();  // first, so that whoever joined before they left is counted below
+    roster_.drop_leavers(*ready_);  // first, so that whoever joined before they left is counted below
+    ready_->require_recordable();
     if (roster_.joins == channel_->ring().header().joins) return lock;
     const Roster known = roster_;
     lock.unlock();
@@ -60,6 +61,7 @@ void ProducerState::order_after_last_use(const Entry& entry, Stream stream) {
     if (reader->finished >= entry.ticket) continue;
     try {
       reader->done->block(stream.get(), reader->done_ticket(entry.ticket), at_once);
+      if (ready_->is_ipc()) reader->pass_on_a_break(ready_.shared());
     } catch (const PeerLost&) {
       continue;
     }
@@ -69,7 +71,9 @@ void ProducerState::order_after_last_use(const Entry& entry, Stream stream) {
 }
 
 std::optional<std::uint32_t> ProducerState::take(StreamOrHost stream, Timeout timeout, Obstacle& obstacle) {
+  const bool nobody_can_join = ready_->has_lost_daemon();  // first, so that the roster has all who did
   const Lock lock = lock_up_to_date(timeout);
+  if (roster_.joins == 0 && nobody_can_join) channel_->throw_daemon_lost("a consumer");
   if (roster_.joins != 0 && roster_.readers.empty()) roster_.throw_deserted(*channel_);
   obstacle = free_.empty() ? Obstacle{"the producer itself holds every slot"}
                            : find_obstacle(entries_[free_.front()], stream.is_host());
@@ -102,7 +106,7 @@ void ProducerState::prefetch_a_later_slot() const {
 // It may return early. Whatever has changed, the next `take` finds it.
 void ProducerState::wait_out(const Obstacle& obstacle, bool on_host, Pacer& pacer) const {
   if (!obstacle.reader) {
-    ready_->require_daemon();
+    ready_->require_daemon_if_ipc();
     return pacer.nap();
   }
   const Reader& reader = *obstacle.reader;
@@ -131,7 +135,7 @@ std::optional<std::uint32_t> ProducerState::try_acquire(StreamOrHost stream) {
   } catch (const TimeoutError&) {
     return std::nullopt;  // the daemon has not opened a new consumer's event
   }
-  ready_->require_daemon();
+  ready_->require_daemon_if_ipc();
   return std::nullopt;
 }
 
@@ -199,11 +203,12 @@ void ProducerState::wait_for_consumers(std::size_t count, Timeout timeout) {
   }
   for (Pacer pacer(timeout, WaitPolicy::sleep);; pacer.nap()) {
     const bool in_time = pacer.advance();
+    const bool nobody_can_join = ready_->has_lost_daemon();
     Lock lock = lock_up_to_date(timeout);
     const std::size_t present = roster_.readers.size();
     lock.unlock();
     if (present >= count) return;
-    ready_->require_daemon();
+    if (nobody_can_join) channel_->throw_daemon_lost("a consumer");
     if (!in_time) {
       throw TimeoutError(concat("timed out after ", support::seconds(pacer.timeout()), " s with ", present,
                                 " of ", count, " consumers on ", channel_->describe(),

@@ -215,6 +215,7 @@ Elapsed Event::elapsed_time(const Event& end) const {
   }
 
   const driver::ContextScope scope(from->context.get());
+  const driver::RelaxedCaptureScope relaxed;
   float milliseconds = 0;
   const CUresult result = loaded_cuda().event_elapsed.unchecked(&milliseconds, from->event, to->event);
   if (result == CUDA_ERROR_INVALID_HANDLE)

@@ -75,6 +75,7 @@ bool NativeEvent::wait(Timeout timeout) {
   const bool endless = timeout.duration() == Timeout{}.duration();
   if (endless && !Interrupts::wanted()) {
     context_.refuse_if_inherited();
+    const driver::RelaxedCaptureScope relaxed;
     loaded_cuda().event_synchronize(event_);
     return true;
   }

@@ -22,6 +22,7 @@ class NativeEvent : public std::enable_shared_from_this<NativeEvent> {
 
   [[nodiscard]] bool query() const {
     context_.refuse_if_inherited();
+    const driver::RelaxedCaptureScope relaxed;
     const CUresult result = driver::loaded_cuda().event_query.unchecked(event_);
     if (result != CUDA_ERROR_NOT_READY) driver::loaded_cuda().event_query.check(result);
     return result == CUDA_SUCCESS;

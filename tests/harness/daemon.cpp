@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "proto/liveness.hpp"
 #include "proto/rendezvous.hpp"
 #include "support/system_error.hpp"
 
@@ -45,6 +46,13 @@ std::optional<proto::Reply> RawClient::receive() {
   }
 }
 
+proto::Reply RawClient::greet(std::string_view hello) {
+  send(hello);
+  proto::Reply reply = receive().value_or(proto::Reply{.error = "hung up"});
+  if (reply.has_fd) proto::take_process_lock(fds_.at(0).get(), reply.client);
+  return reply;
+}
+
 support::UniqueFd RawClient::take_fd() { return std::move(fds_.at(0)); }
 
 std::optional<pid_t> listener_of(const std::string& path) {
@@ -58,13 +66,14 @@ void end_adopted(pid_t pid, int signal) {
 }
 
 // The table's descriptor is closed here, before this process has a lock that closing it would drop.
-Daemon::Daemon(const std::vector<std::string>& flags, const Environment& environment)
-    : program_(command(socket(), flags), environment) {
+Daemon::Daemon(const std::vector<std::string>& flags, const Environment& environment,
+               const std::function<void()>& prepare)
+    : program_(command(socket(), flags), environment, prepare) {
   wait_until("cuevd to listen", [&] { return listener_of(socket()).has_value(); });
   RawClient client(socket());
-  client.send(proto::encode(proto::Request{.id = 1, .op = proto::Op::hello}));
-  const proto::Reply hello = client.receive().value_or(proto::Reply{});
-  table_ = std::make_unique<proto::Table>(client.take_fd().get(), proto::Layout{hello.events, hello.seats});
+  const proto::Reply hello = client.greet();
+  table_ = std::make_unique<proto::Table>(client.take_fd().get(),
+                                          proto::Layout{hello.events, hello.seats, hello.clients});
 }
 
 Daemon::~Daemon() {
@@ -105,6 +114,15 @@ void Daemon::await_sleepers(int count) const {
   wait_until("waiters to sleep", [&] {
     return count_seats([](const proto::Seat& seat) { return seat.waiting_for != 0; }) == count;
   });
+}
+
+Successor::Successor(const std::string& socket) : program_(command(socket, {})) {
+  wait_until("a new cuevd to listen", [&] { return listener_of(socket) == pid(); });
+}
+
+Successor::~Successor() {
+  program_.process().signal(SIGTERM);
+  program_.finish();
 }
 
 }  // namespace cuev::test

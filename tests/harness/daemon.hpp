@@ -20,7 +20,12 @@ class RawClient {
   // None once the daemon has hung up.
   std::optional<proto::Reply> receive();
 
+  // Also takes the lock that keeps a client alive. Its end then drops all of this process's locks on the
+  // table.
+  proto::Reply greet(std::string_view hello = "{\"v\":1,\"id\":1,\"op\":\"hello\"}\n");
+
   support::UniqueFd take_fd();
+  [[nodiscard]] int fd() const { return socket_.get(); }
 
  private:
   support::UniqueFd socket_;
@@ -37,7 +42,8 @@ void end_adopted(pid_t pid, int signal);
 // A real cuevd on a private socket.
 class Daemon {
  public:
-  explicit Daemon(const std::vector<std::string>& flags = {}, const Environment& environment = {});
+  explicit Daemon(const std::vector<std::string>& flags = {}, const Environment& environment = {},
+                  const std::function<void()>& prepare = {});
   Daemon(const Daemon&) = delete;
   Daemon& operator=(const Daemon&) = delete;
   ~Daemon();
@@ -51,11 +57,14 @@ class Daemon {
   // Sends SIGTERM, and returns the exit code.
   int stop();
 
+  void kill() { program_.process().kill(); }
+
   // SIGSTOP and SIGCONT.
   void pause();
   void resume();
 
   // What the table shows.
+  [[nodiscard]] const proto::Table& table() const { return *table_; }
   [[nodiscard]] int holds() const;
   void await_sleepers(int count) const;
 
@@ -65,6 +74,20 @@ class Daemon {
   TempFolder folder_;
   Program program_;
   std::unique_ptr<proto::Table> table_;
+};
+
+// Another cuevd on the socket of one that has gone.
+class Successor {
+ public:
+  explicit Successor(const std::string& socket);
+  Successor(const Successor&) = delete;
+  Successor& operator=(const Successor&) = delete;
+  ~Successor();
+
+  pid_t pid() { return program_.process().pid(); }
+
+ private:
+  Program program_;
 };
 
 }  // namespace cuev::test

@@ -1,5 +1,6 @@
 // Tests whose names end in /Counter or /Ipc, or start with Cuda, need a driver. CMake registers them twice:
-// over the simulated driver, and over a real GPU.
+// over the simulated driver, and over a real GPU. Those that start with Simulated, or with Gpu or Runtime,
+// run over only one.
 #pragma once
 
 #include "tests/harness/daemon.hpp"

@@ -90,6 +90,18 @@ const std::uint64_t& PinnedReader::read(const void* pinned) const {
   return lane_.load(reinterpret_cast<void*>(scratch_));
 }
 
+Kernel::Kernel(const std::string& name) {
+  const std::string source = ".version 7.0\n.target sm_50\n.address_size 64\n.visible .entry " + name +
+                             "_kernel() { " + (name == "trap" ? "trap; " : "") + "ret; }";
+  CUmodule module = nullptr;
+  cuda().module_load(&module, source.c_str());
+  cuda().module_get_function(&function_, module, (name + "_kernel").c_str());
+}
+
+void Kernel::launch(const Lane& lane) const {
+  cuda().launch_kernel(function_, 1, 1, 1, 1, 1, 1, 0, lane.stream(), nullptr, nullptr);
+}
+
 Graph::Graph(const Lane& lane, const std::function<void()>& work) : stream_(lane.stream()) {
   cuda().stream_begin_capture(stream_, CU_STREAM_CAPTURE_MODE_GLOBAL);
   work();

@@ -58,6 +58,16 @@ class PinnedReader {
   CUdeviceptr scratch_ = 0;
 };
 
+// A kernel that does nothing, or with the name "trap" one that faults. Make it before any work is held up.
+class Kernel {
+ public:
+  explicit Kernel(const std::string& name);
+  void launch(const Lane& lane) const;
+
+ private:
+  CUfunction function_ = nullptr;
+};
+
 // Work captured from a lane, which can be replayed on it.
 class Graph {
  public:

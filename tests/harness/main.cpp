@@ -10,7 +10,15 @@ class Watchdog : public testing::EmptyTestEventListener {
   void OnTestStart(const testing::TestInfo& /*test*/) override { ::alarm(180); }
 };
 
+const pid_t first_process = ::getpid();
+
 }  // namespace
+
+// A forked child keeps on purpose what it inherits, and lacks the threads that pointed to some of that.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" __attribute__((visibility("default"))) int __lsan_is_turned_off() {
+  return ::getpid() != first_process ? 1 : 0;
+}
 
 int main(int argc, char** argv) {
   testing::InitGoogleMock(&argc, argv);

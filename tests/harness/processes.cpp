@@ -52,6 +52,19 @@ void await_stopped(pid_t pid) {
   wait_until("a process to stop", [&] { return read_file(status).find("(stopped)") != std::string::npos; });
 }
 
+std::size_t descriptors_of(pid_t pid) {
+  const std::filesystem::directory_iterator entries("/proc/" + std::to_string(pid) + "/fd");
+  return static_cast<std::size_t>(std::distance(entries, {}));
+}
+
+std::chrono::nanoseconds cpu_time_of(pid_t pid) {
+  clockid_t clock{};
+  timespec time{};
+  if (::clock_getcpuclockid(pid, &clock) != 0 || ::clock_gettime(clock, &time) != 0)
+    throw std::runtime_error("no CPU clock");
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
 void apply(const Environment& environment) {
   for (const auto& [name, value] : environment) {
     if (value) {
@@ -62,11 +75,13 @@ void apply(const Environment& environment) {
   }
 }
 
-Program::Program(std::vector<std::string> command, const Environment& environment)
+Program::Program(std::vector<std::string> command, const Environment& environment,
+                 const std::function<void()>& prepare)
     : process_([&]() -> int {
         test::apply(environment);
         redirect(STDOUT_FILENO, folder_ / "out");
         redirect(STDERR_FILENO, folder_ / "err");
+        if (prepare) prepare();
         support::exec(command);
       }) {}
 

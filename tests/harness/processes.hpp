@@ -67,6 +67,8 @@ using support::TempFolder;
 
 std::string read_file(const std::string& path);
 void await_stopped(pid_t pid);
+std::size_t descriptors_of(pid_t pid);
+std::chrono::nanoseconds cpu_time_of(pid_t pid);
 
 // Variables to set, or with no value to unset.
 using Environment = std::map<std::string, std::optional<std::string>>;
@@ -75,7 +77,9 @@ void apply(const Environment& environment);
 // Another program, with its output kept.
 class Program {
  public:
-  explicit Program(std::vector<std::string> command, const Environment& environment = {});
+  // `prepare` runs in the new process, before the program does.
+  explicit Program(std::vector<std::string> command, const Environment& environment = {},
+                   const std::function<void()>& prepare = {});
 
   support::ChildProcess& process() { return process_; }
 

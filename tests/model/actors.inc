@@ -202,12 +202,18 @@ inline record() {
 #else
 #define HAS_PENDING_RECORD (HEALTH(status) != BROKEN && last_ticket[me] > TICKET)
 #endif
+#ifdef FAULT_ONE_LATE_WRITER
+#define LATE_WRITERS late_writer
+#else
+#define UNFINISHED(n) ((HAS(in_use, n) && (last_ticket[n] > SO_FAR || owner == n + 1)) << n)
+#define LATE_WRITERS (late_writer | UNFINISHED(0) | UNFINISHED(1) | UNFINISHED(2))
+#endif
 #ifdef FAULT_CLOSE_WHILE_BLOCKED
 #define MAY_STRAND_A_STREAM false
 #else
 // The grace is taken to be long enough for one more release.
 #define MAY_STRAND_A_STREAM \
-  (highest_queued_wait[me] > SO_FAR && !(HEALTH(status) == BROKEN && ALL_STOPPED(late_writer) && TICKET == RELEASE))
+  (highest_queued_wait[me] > SO_FAR && !(HEALTH(status) == BROKEN && ALL_STOPPED(LATE_WRITERS) && TICKET == RELEASE))
 #endif
 #define RETIRED (!HAS_PENDING_RECORD && !MAY_STRAND_A_STREAM)
 

@@ -155,15 +155,24 @@ inline sleep(seat) {
   asleep = asleep | (epoch_unchanged & BIT(seat))
 }
 
-inline wake() {
+inline wake_and_unmark() {
   atomic { marked = 0; epoch_unchanged = 0 }
   asleep = 0
+}
+
+inline wake() {
+#ifdef FAULT_ANY_WAKE_UNMARKS
+  wake_and_unmark()
+#else
+  epoch_unchanged = 0;
+  asleep = 0
+#endif
 }
 
 inline disown() {
   owner = 0;
   if
-  :: marked -> wake()
+  :: marked -> wake_and_unmark()
   :: else
   fi
 }

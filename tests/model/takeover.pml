@@ -4,9 +4,7 @@
 // FAULT_SHARED_LIST           no_hang  The first holder to notice a departure strikes the seat off for all.
 // FAULT_HOLDER_RELEASES_ONCE  no_hang  A holder does not repeat the release.
 // FAULT_CLOSE_WHILE_BLOCKED   no_hang  A close retires while the holder's stream waits for a pending ticket.
-//
-// The code itself has this one, because a close waits only for the latest holder to leave a record unfinished:
-// FAULT_SECOND_LATE_WRITER    no_hang  Another recorder's write undoes the release after the last holder's close.
+// FAULT_ONE_LATE_WRITER       no_hang  A close waits only for the latest holder to leave a record unfinished.
 #include "guardian.inc"
 
 init {
@@ -17,10 +15,9 @@ init {
     run Stream(1);
     run Stream(2);
     if
-#ifdef FAULT_SECOND_LATE_WRITER
+    // Another recorder's write undoes the release while the last holder closes.
     :: dead = BIT(DAEMON);
        run Recorder(0, ON_STREAM, 1); run Recorder(1, ON_STREAM, 1); run Blocker(2, 2); run Watcher(2, CLOSES)
-#else
     // The daemon dies at any step.
     :: run Daemon(); run Recorder(0, ON_STREAM, 1); run Blocker(2, 1); run Watcher(2, CLOSES)
     :: run Daemon(); run Recorder(0, ON_STREAM, 1); run Waiter(2, 1, COMPLETED); run Watcher(2, STAYS)
@@ -32,7 +29,6 @@ init {
     // One holder sees to two departures.
     :: dead = BIT(DAEMON);
        run Recorder(0, ON_STREAM, 1); run Recorder(1, ON_STREAM, 1); run Blocker(2, 2); run Watcher(2, STAYS)
-#endif
     fi
   }
 }

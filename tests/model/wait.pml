@@ -5,9 +5,7 @@
 // FAULT_LAST_GOOD_STORED      tickets_stay_good  `last_good` is tested and then stored, not exchanged.
 // FAULT_LOOK_BEFORE_ANNOUNCE  no_hang            A sleeper looks, and then marks the epoch.
 // FAULT_WAKE_ONLY_ON_CHANGE   no_hang            A recorder's departure wakes nobody if another remains.
-//
-// The code itself has this one, and only the 1 s limit on a sleep ends the wait:
-// FAULT_WAITER_DIES_IN_WAKE   no_hang            A holder that is no recorder clears the mark, and dies.
+// FAULT_ANY_WAKE_UNMARKS      no_hang            A holder that is no recorder clears the mark, and dies.
 #include "actors.inc"
 
 proctype Daemon() {
@@ -33,14 +31,11 @@ init {
     run Stream(0);
     run Stream(2);
     if
-#ifdef FAULT_WAITER_DIES_IN_WAKE
     :: run Recorder(0, ON_HOST, 1); run Closer(1); run Waiter(2, 1, COMPLETED)
-#else
     :: run Recorder(0, ON_STREAM, 2); run Waiter(2, 2, COMPLETED)
     :: run Recorder(0, ON_STREAM, 2); run Waiter(2, 2, ISSUED)
     :: run Recorder(0, ON_HOST, 2); run Waiter(2, 2, COMPLETED)
     :: run Recorder(0, ON_HOST, 0); run Recorder(1, ON_HOST, 1); run Waiter(2, 1, COMPLETED)
-#endif
     fi
   }
 }

@@ -4,7 +4,6 @@ import contextlib
 import multiprocessing
 import os
 import signal
-import socket
 import subprocess
 import tempfile
 import traceback
@@ -12,15 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from helpers import PATIENCE, wait_until
+from helpers import PATIENCE, is_listening, wait_until
 
 # No test may reach the user's own daemon by mistake.
 os.environ.update(CUEV_SOCKET="/dev/null/no-socket", CUEV_AUTOSTART="0")
-
-
-def is_listening(path):
-    with socket.socket(socket.AF_UNIX) as connection:
-        return connection.connect_ex(path) == 0
 
 
 @pytest.fixture

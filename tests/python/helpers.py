@@ -1,4 +1,5 @@
 import multiprocessing
+import socket
 import subprocess
 import sys
 import textwrap
@@ -15,6 +16,11 @@ def wait_until(condition, patience=PATIENCE):
     while not condition():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.001)
+
+
+def is_listening(path):
+    with socket.socket(socket.AF_UNIX) as connection:
+        return connection.connect_ex(path) == 0
 
 
 def start(function, *arguments, method="fork"):

@@ -1,9 +1,11 @@
 #include <pthread.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstring>
 #include <sstream>
 
+#include "support/text.hpp"
 #include "tests/sim/sim.hpp"
 
 namespace sim {
@@ -35,6 +37,13 @@ void read_visible_devices() {
 }
 
 bool exists(CUdevice device) { return device >= 0 && device < visible_count; }
+
+void end(CUctx_st& context) {
+  context.id = 0;
+  context.faulted = false;
+  context.legacy = nullptr;
+  forget_events_of(&context);
+}
 
 }  // namespace
 
@@ -104,9 +113,14 @@ CUresult device_get_attribute(int* value, CUdevice_attribute attribute, CUdevice
 CUresult primary_retain(CUcontext* context, CUdevice device) {
   SIM_REQUIRE_STARTED();
   SIM_REQUIRE(exists(device), CUDA_ERROR_INVALID_DEVICE);
+  // CUEV_SIM_STUCK names a GPU on which this call never returns.
+  if (cuev::support::environment("CUEV_SIM_STUCK") == std::to_string(physical_gpu(device))) {
+    for (;;) ::pause();
+  }
   const std::lock_guard lock(state_mutex());
   *context = &primary(device);
-  if ((*context)->references++ == 0) {
+  ++(*context)->references;
+  if ((*context)->id == 0) {
     (*context)->device = device;
     (*context)->id = next_id();
   }
@@ -117,10 +131,17 @@ CUresult primary_release(CUdevice device) {
   SIM_REQUIRE_STARTED();
   const std::lock_guard lock(state_mutex());
   CUctx_st& context = primary(device);
-  if (--context.references == 0) {
-    context.id = 0;
-    forget_events_of(&context);
-  }
+  if (--context.references == 0) end(context);
+  return CUDA_SUCCESS;
+}
+
+// Like the driver, it first lets the queued work finish.
+CUresult primary_reset(CUdevice device) {
+  SIM_REQUIRE_STARTED();
+  drain(&primary(device));
+  const std::lock_guard lock(state_mutex());
+  end(primary(device));
+  forget_memory_of(&primary(device));
   return CUDA_SUCCESS;
 }
 
@@ -172,6 +193,12 @@ CUresult ctx_get_id(CUcontext context, unsigned long long* id) {
   return CUDA_SUCCESS;
 }
 
+CUresult ctx_get_limit(std::size_t* value, CUlimit /*limit*/) {
+  SIM_REQUIRE_CONTEXT();
+  *value = 0;
+  return CUDA_SUCCESS;
+}
+
 CUresult ctx_set_limit(CUlimit /*limit*/, std::size_t /*value*/) {
   SIM_REQUIRE_CONTEXT();
   return CUDA_SUCCESS;
@@ -179,6 +206,7 @@ CUresult ctx_set_limit(CUlimit /*limit*/, std::size_t /*value*/) {
 
 CUresult ctx_synchronize() {
   SIM_REQUIRE_CONTEXT();
+  SIM_REQUIRE(!spoil_captures(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   drain(current());
   return CUDA_SUCCESS;
 }

@@ -84,11 +84,13 @@ CUresult stream_wait_event(CUstream stream, CUevent event, unsigned flags) {
 
 // Like the driver, it answers even in a forked child.
 CUresult event_query(CUevent event) {
+  SIM_REQUIRE_NO_CAPTURE();
   return has_passed(wait_for(event)) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 CUresult event_synchronize(CUevent event) {
   SIM_REQUIRE_STARTED();
+  SIM_REQUIRE_NO_CAPTURE();
   for (const Operation wait = wait_for(event); !has_passed(wait);) std::this_thread::yield();
   return CUDA_SUCCESS;
 }

@@ -13,9 +13,14 @@ namespace {
 constexpr std::size_t kGranularity = std::size_t{2} << 20;
 constexpr std::size_t kLargestAllocation = std::size_t{1} << 30;
 
-// Start to length.
-std::map<CUdeviceptr, std::size_t>& registered() {
-  static auto* ranges = new std::map<CUdeviceptr, std::size_t>;
+struct Range {
+  std::size_t bytes;
+  CUcontext context;
+};
+
+// By start.
+std::map<CUdeviceptr, Range>& registered() {
+  static auto* ranges = new std::map<CUdeviceptr, Range>;
   return *ranges;
 }
 
@@ -33,20 +38,49 @@ bool is_registered(CUdeviceptr address) {
   auto range = registered().upper_bound(address);
   if (range == registered().begin()) return false;
   --range;
-  return address < range->first + range->second;
+  return address < range->first + range->second.bytes;
+}
+
+void forget_memory_of(CUcontext context) {
+  std::erase_if(registered(), [&](const auto& range) { return range.second.context == context; });
+}
+
+CUresult pointer_get_attribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+  SIM_REQUIRE_STARTED();
+  const std::lock_guard lock(state_mutex());
+  const auto range = registered().find(address);
+  SIM_REQUIRE(attribute == CU_POINTER_ATTRIBUTE_CONTEXT && range != registered().end(),
+              CUDA_ERROR_INVALID_VALUE);
+  *static_cast<CUcontext*>(value) = range->second.context;
+  return CUDA_SUCCESS;
+}
+
+CUresult mem_alloc(CUdeviceptr* address, std::size_t bytes) {
+  SIM_REQUIRE_CONTEXT();
+  *address = reinterpret_cast<CUdeviceptr>(std::malloc(bytes));
+  return CUDA_SUCCESS;
+}
+
+CUresult mem_free(CUdeviceptr address) {
+  SIM_REQUIRE_CONTEXT();
+  drain(current());
+  std::free(pointer(address));
+  return CUDA_SUCCESS;
 }
 
 CUresult host_register(void* memory, std::size_t bytes, unsigned /*flags*/) {
   SIM_REQUIRE_CONTEXT();
+  SIM_REQUIRE_NO_CAPTURE();
   const auto address = reinterpret_cast<CUdeviceptr>(memory);
   const std::lock_guard lock(state_mutex());
   SIM_REQUIRE(!is_registered(address), CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
-  registered()[address] = bytes;
+  registered()[address] = {bytes, current()};
   return CUDA_SUCCESS;
 }
 
 CUresult host_unregister(void* memory) {
   SIM_REQUIRE_CONTEXT();
+  SIM_REQUIRE_NO_CAPTURE();
   drain(current());
   const std::lock_guard lock(state_mutex());
   return checked(registered().erase(reinterpret_cast<CUdeviceptr>(memory)) == 1);
@@ -62,9 +96,10 @@ CUresult host_alloc(void** memory, std::size_t bytes, unsigned flags) {
 // Does not wait for queued work, which then faults.
 CUresult host_free(void* memory) {
   SIM_REQUIRE_CONTEXT();
+  SIM_REQUIRE_NO_CAPTURE();
   const std::lock_guard lock(state_mutex());
   const auto range = registered().extract(reinterpret_cast<CUdeviceptr>(memory));
-  return checked(!range.empty() && ::munmap(memory, range.mapped()) == 0);
+  return checked(!range.empty() && ::munmap(memory, range.mapped().bytes) == 0);
 }
 
 CUresult host_get_device_pointer(CUdeviceptr* address, void* memory, unsigned /*flags*/) {

@@ -23,7 +23,7 @@ struct EventPlace {
 };
 
 struct Operation {
-  enum class Kind { nothing, copy, wait, write, complete, stamp } kind = Kind::nothing;
+  enum class Kind { nothing, copy, wait, write, complete, stamp, fault } kind = Kind::nothing;
   void* target = nullptr;
   const void* source = nullptr;
   std::uint64_t value = 0;
@@ -40,6 +40,7 @@ struct Stamp {
 // What was captured, as steps that each queue something on a stream. It is its own executable form.
 struct CUgraph_st {
   std::vector<std::function<void(CUstream)>> steps;
+  std::atomic<bool> spoiled{false};
 };
 
 struct CUstream_st {
@@ -75,6 +76,7 @@ struct CUevent_st {
 struct CUctx_st {
   CUdevice device = 0;
   std::atomic<unsigned long long> id{0};  // 0 while inactive
+  std::atomic<bool> faulted{false};
   int references = 0;
   std::vector<CUstream> streams;
   CUstream legacy = nullptr;
@@ -89,9 +91,13 @@ CUEV_DRIVER_FUNCTIONS(SIM_DECLARE)
 #define SIM_REQUIRE(condition, error) \
   if (!(condition)) return (error)
 #define SIM_REQUIRE_STARTED() SIM_REQUIRE(sim::started(), CUDA_ERROR_NOT_INITIALIZED)
-#define SIM_REQUIRE_CONTEXT() \
-  SIM_REQUIRE_STARTED();      \
-  SIM_REQUIRE(sim::current() != nullptr && sim::current()->id != 0, CUDA_ERROR_INVALID_CONTEXT)
+#define SIM_REQUIRE_CONTEXT()                                                                    \
+  SIM_REQUIRE_STARTED();                                                                         \
+  SIM_REQUIRE(sim::current() != nullptr && sim::current()->id != 0, CUDA_ERROR_INVALID_CONTEXT); \
+  SIM_REQUIRE(!sim::current()->faulted, CUDA_ERROR_LAUNCH_FAILED)
+// For the calls that spoil another thread's capture, unless this one has relaxed that.
+#define SIM_REQUIRE_NO_CAPTURE() \
+  SIM_REQUIRE(sim::is_relaxed() || !sim::spoil_captures(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
 
 std::recursive_mutex& state_mutex();
 bool started();
@@ -100,7 +106,10 @@ CUcontext current();
 int physical_gpu(CUdevice device);
 CUstream resolve(CUstream stream);
 void drain(CUcontext context);
+bool is_relaxed();
+bool spoil_captures();
 bool is_registered(CUdeviceptr address);
+void forget_memory_of(CUcontext context);
 EventPlace* take_place(CUcontext context);
 void give_back(CUcontext context, EventPlace* place);
 void forget_events_of(CUcontext context);

@@ -63,7 +63,8 @@ void CUstream_st::run() {
     changed_.wait(lock, [&] { return done_ < pushed_; });
     const sim::Operation next = queue_.at(done_ % queue_.size());
     lock.unlock();
-    execute(next);
+    if (next.kind == Kind::fault) context->faulted = true;
+    if (!context->faulted) execute(next);
     lock.lock();
     ++done_;
     changed_.notify_all();
@@ -72,6 +73,9 @@ void CUstream_st::run() {
 
 namespace sim {
 namespace {
+
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+std::atomic<int> captures{0};
 
 CUresult enqueue(CUstream stream, const Operation& operation) {
   SIM_REQUIRE_CONTEXT();
@@ -98,6 +102,18 @@ void drain(CUcontext context) {
   const auto streams = context->streams;
   lock.unlock();
   for (CUstream stream : streams) stream->drain();
+}
+
+bool is_relaxed() { return capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED; }
+
+bool spoil_captures() {
+  if (captures == 0 || current() == nullptr) return false;
+  const std::lock_guard lock(state_mutex());
+  bool spoiled = false;
+  for (CUstream stream : current()->streams) {
+    if (CUgraph graph = stream->capturing) spoiled = graph->spoiled = true;
+  }
+  return spoiled;
 }
 
 CUresult stream_create(CUstream* stream, unsigned /*flags*/) {
@@ -135,13 +151,16 @@ CUresult stream_get_id(CUstream stream, unsigned long long* id) {
 CUresult stream_begin_capture(CUstream stream, CUstreamCaptureMode /*mode*/) {
   SIM_REQUIRE_CONTEXT();
   resolve(stream)->capturing = new CUgraph_st;
+  ++captures;
   return CUDA_SUCCESS;
 }
 
 CUresult stream_end_capture(CUstream stream, CUgraph* graph) {
   SIM_REQUIRE_CONTEXT();
   *graph = resolve(stream)->capturing.exchange(nullptr);
-  return *graph != nullptr ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_STATE;
+  SIM_REQUIRE(*graph != nullptr, CUDA_ERROR_ILLEGAL_STATE);
+  --captures;
+  return (*graph)->spoiled ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
 }
 
 CUresult graph_instantiate(CUgraphExec* executable, CUgraph graph, unsigned long long /*flags*/) {
@@ -163,8 +182,7 @@ CUresult stream_is_capturing(CUstream stream, CUstreamCaptureStatus* status) {
 }
 
 CUresult exchange_capture_mode(CUstreamCaptureMode* mode) {
-  thread_local CUstreamCaptureMode now = CU_STREAM_CAPTURE_MODE_GLOBAL;
-  std::swap(now, *mode);
+  std::swap(capture_mode, *mode);
   return CUDA_SUCCESS;
 }
 
@@ -186,15 +204,16 @@ CUresult download(void* to, CUdeviceptr from, std::size_t bytes, CUstream stream
   return enqueue(stream, {Kind::copy, to, reinterpret_cast<const void*>(from), bytes});
 }
 
-// Every kernel is an empty one.
+// A kernel whose name starts with "trap" faults. Every other is an empty one.
 CUresult module_load(CUmodule* /*module*/, const void* /*image*/) { return CUDA_SUCCESS; }
-CUresult module_get_function(CUfunction* /*kernel*/, CUmodule /*module*/, const char* /*name*/) {
+CUresult module_get_function(CUfunction* kernel, CUmodule /*module*/, const char* name) {
+  *kernel = std::string_view(name).starts_with("trap") ? reinterpret_cast<CUfunction>(kernel) : nullptr;
   return CUDA_SUCCESS;
 }
-CUresult launch_kernel(CUfunction /*kernel*/, unsigned /*grid_x*/, unsigned /*grid_y*/, unsigned /*grid_z*/,
+CUresult launch_kernel(CUfunction kernel, unsigned /*grid_x*/, unsigned /*grid_y*/, unsigned /*grid_z*/,
                        unsigned /*block_x*/, unsigned /*block_y*/, unsigned /*block_z*/, unsigned /*shared*/,
                        CUstream stream, void** /*parameters*/, void** /*extra*/) {
-  return enqueue(stream, {});
+  return enqueue(stream, {.kind = kernel != nullptr ? Kind::fault : Kind::nothing});
 }
 
 }  // namespace sim

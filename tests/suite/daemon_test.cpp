@@ -74,20 +74,6 @@ TEST_F(DaemonTest, SecondDaemonSaysSoAndLeavesTheFirstAlone) {
   EXPECT_TRUE(fs::exists(daemon.socket() + ".lock"));
 }
 
-TEST_F(DaemonTest, AfterAKillWaitsEndAndTheNextCreateReachesANewDaemon) {
-  const auto old = client.create_counter("event");
-  old.record(host);
-  auto waiter = fork_process([&] { EXPECT_THROW(old.synchronize(Ticket{2}, kPatience), DaemonLost); });
-  daemon.await_sleepers(1);
-  daemon.program().process().kill();
-  waiter.expect_success();
-
-  Program successor({built("cuevd"), "--socket", daemon.socket()});
-  EXPECT_EQ(client.create_counter("event").issued(), Ticket{0});
-  EXPECT_TRUE(old.query(Ticket{1}));
-  EXPECT_THROW(static_cast<void>(old.share()), DaemonLost);
-}
-
 TEST_F(DaemonTest, StoppedDaemonDelaysRequestsButNotRecords) {
   const auto event = client.create_counter("event");
   const auto hasty = Client::connect({.socket = daemon.socket(), .timeout = 50ms});
@@ -157,71 +143,11 @@ TEST_F(DaemonTest, ClientOfAnotherUserIsRefusedNamingBoth) {
   as_other_user(expect_refusal);  // by the client's own check
   as_other_user([&] {             // by the daemon's
     RawClient raw(daemon.socket());
-    raw.send(proto::encode(proto::Request{.id = 1, .op = proto::Op::hello}));
-    const proto::Reply reply = raw.receive().value_or(proto::Reply{});
+    const proto::Reply reply = raw.greet();
     EXPECT_THAT(reply.message, testing::AllOf(HasSubstr("uid 0"), HasSubstr("uid 65534")));
     EXPECT_FALSE(reply.has_fd);
     EXPECT_FALSE(raw.receive());
   });
-}
-
-class ProtocolTest : public DaemonTest {
- protected:
-  ProtocolTest() {
-    raw.send("{\"v\":7,\"id\":1,\"op\":\"hello\",\"from_the_future\":[1]}\n");
-    EXPECT_TRUE(reply().has_fd);
-  }
-  proto::Reply reply() { return raw.receive().value_or(proto::Reply{.error = "hung up"}); }
-
-  RawClient raw{daemon.socket()};
-};
-
-TEST_F(ProtocolTest, UnknownRequestIsAnsweredAndTheConnectionGoesOn) {
-  raw.send("{\"v\":7,\"id\":2,\"op\":\"teleport\"}\n");
-  EXPECT_THAT(reply().message, HasSubstr("does not know this request"));
-  raw.send(R"({"v":1,"id":3,"op":"create","kind":"counter","name":"a\nb"})"
-           "\n");
-  EXPECT_EQ(reply().error, "invalid_argument");
-}
-
-TEST_F(ProtocolTest, GarbageEndsOnlyThatConnection) {
-  raw.send("not json\n");
-  EXPECT_EQ(reply().error, "invalid_argument");
-  EXPECT_EQ(reply().error, "hung up");
-  EXPECT_EQ(client.create_counter().record(host), Ticket{1});
-}
-
-TEST_F(ProtocolTest, OversizedMessageEndsOnlyThatConnection) {
-  raw.send(std::string(proto::kMaxMessageBytes + 1, ' '));
-  EXPECT_EQ(reply().error, "limit_exceeded");
-  EXPECT_EQ(client.create_counter().record(host), Ticket{1});
-}
-
-class StopTest : public ModeTest {};
-CUEV_IN_EVERY_MODE(StopTest);
-
-TEST_P(StopTest, SigtermTellsHoldersAndLeavesNoFile) {
-  const auto event = create("event");
-  const Signal stopped;
-  auto holder = fork_process([&] {
-    const auto lane = make_lane();
-    event.synchronize(lane.record(event), kPatience);
-    EXPECT_THROW(event.synchronize(Ticket{2}, kPatience), DaemonLost);
-    stopped.await();
-    EXPECT_TRUE(event.query(Ticket{1}));
-    if (GetParam() != Mode::Ipc) return;
-    EXPECT_THAT([&] { lane.record(event); }, fails_with<DaemonLost>("\"event\""));
-    EXPECT_THROW(lane.block(event, Ticket{1}), DaemonLost);
-  });
-  event.synchronize(Ticket{1}, kPatience);
-  daemon.await_sleepers(1);
-  EXPECT_EQ(driver::files_of(daemon.pid()).empty(), GetParam() != Mode::Ipc);
-
-  EXPECT_EQ(daemon.stop(), 0);
-  stopped.raise();
-  holder.expect_success();
-  EXPECT_THAT(driver::files_of(daemon.pid()), testing::IsEmpty());
-  EXPECT_TRUE(fs::is_empty(daemon.folder().path()));
 }
 
 }  // namespace

@@ -20,7 +20,8 @@ daemon::BackingPtr make_event(daemon::GpuWorker& worker) {
 TEST(CudaWorkerTest, ContextLivesFromTheFirstEventUntilSomeTimeAfterTheLast) {
   if (Device::count() == 0) GTEST_SKIP() << "there is no GPU";
   in_process([gpu = Device::ordinal(0).uuid()] {
-    daemon::GpuWorker worker(gpu, 1ms);
+    daemon::DriverFiles files;
+    daemon::GpuWorker worker(gpu, 1ms, files);
     for (int life = 0; life < 2; ++life) {
       auto event = make_event(worker);
       ASSERT_NE(event, nullptr);

@@ -1,7 +1,10 @@
 """A worker's end of its channel: it lends slots to collation, sends batches, and moves when they outgrow it."""
 
+import contextlib
+import math
 import os
 import pickle
+import socket
 import threading
 import weakref
 from collections.abc import Callable
@@ -12,7 +15,7 @@ import torch
 from .. import _native
 from .._channel_ends import ON_HOST
 from .._client import connect
-from .._errors import Closed, TimeoutError
+from .._errors import Closed, DaemonLost, Error, NotFound, TimeoutError
 from . import _wire
 from ._copies import copy_bytes, keep_room_for_samples
 from ._packing import Parts
@@ -29,14 +32,29 @@ def _padded(count: int) -> int:
     return -(-count // _ALIGNMENT) * _ALIGNMENT
 
 
+def tell(trainer: socket.socket, detour: _wire.Detour) -> None:
+    with contextlib.suppress(ConnectionError):  # it has gone, which is noticed elsewhere
+        trainer.sendall(detour.encoded(), socket.MSG_NOSIGNAL)
+
+
 class Outbox:
-    def __init__(self, socket: bytes, name: bytes, in_place: bool, hung_up: threading.Event) -> None:
-        self._client = connect(socket)
-        self._in_place = in_place
+    def __init__(self, route: _wire.Route, trainer: socket.socket, hung_up: threading.Event) -> None:
+        self._client = connect(route.daemon)
+        self._route = route
+        self._trainer = trainer
+        self._in_place = route.in_place
         self._hung_up = hung_up
         self._owner = os.getpid(), threading.get_ident()
         self._growth = _GROWTH
-        self._adopt(self._patiently(lambda: self._client.open_channel(name, False, 0.0)))
+        self._capacity = route.slot_bytes
+        self._sent = 0
+        # The metadata and the bytes of the answers in a channel that the trainer has yet to join. None once it has.
+        self._unclaimed: list[tuple[bytes, memoryview]] | None = None
+        try:
+            channel = self._patiently(lambda: self._client.open_channel(route.name, False, 0.0))
+            self._adopt(channel, channel.producer())
+        except (DaemonLost, NotFound):
+            self._make_detour()
 
     def _patiently(self, wait: Callable[[], _Result]) -> _Result:
         """A channel that the trainer has not opened yet cannot say that it has gone."""
@@ -47,9 +65,54 @@ class Outbox:
                 continue
         raise Closed("the loader's iterator has ended")
 
-    def _adopt(self, channel: _native.Channel) -> None:
-        self._channel = channel
-        self._producer = channel.producer()
+    def _claimed(self, wait: Callable[[], _Result]) -> _Result:
+        """For a wait that fails if the trainer can no longer join the channel."""
+        while True:
+            try:
+                return self._patiently(wait)
+            except DaemonLost:
+                self._make_detour()
+
+    def _create(self, capacity: int) -> tuple[_native.Channel, _native.Producer]:
+        shape = self._route.slots, _wire.METADATA_BYTES
+        channel = self._client.create_channel(None, capacity, None, None, *shape, -1, False)
+        return channel, channel.producer()
+
+    def _directions(self) -> bytes:
+        return b"%s%d%s" % (_wire.MOVED, self._in_place, self._channel.name().encode())
+
+    def _make_detour(self) -> None:
+        unclaimed = self._unclaimed or []
+
+        def send_again() -> None:
+            self._adopt(*self._create(self._capacity))
+            for metadata, contents in unclaimed:
+                slot = self._producer.acquire(*ON_HOST, math.inf)
+                self._memory[slot.offset() : slot.offset() + len(contents)] = contents
+                slot.publish(*ON_HOST, len(contents), metadata)
+
+        try:
+            _wire.through_one_daemon(self._route.daemon, send_again)
+        except Error as error:
+            tell(self._trainer, _wire.Detour(0, _wire.FAILED + str(error).encode()))
+            raise Closed("the worker has no channel") from error
+        self._unclaimed = unclaimed
+        tell(self._trainer, _wire.Detour(self._sent - len(unclaimed), self._directions()))
+
+    def is_claimed(self) -> bool:
+        """Whether the trainer has joined the channel. Until it has, call this now and then."""
+        if self._unclaimed is not None:
+            try:
+                self._producer.wait_for_consumers(1, 0.0)
+                self._unclaimed = None
+            except TimeoutError:
+                pass
+            except DaemonLost:
+                self._make_detour()
+        return self._unclaimed is None
+
+    def _adopt(self, channel: _native.Channel, producer: _native.Producer) -> None:
+        self._channel, self._producer = channel, producer
         self._capacity = channel.slot_bytes()
         keep_room_for_samples(self._capacity)
         buffer = channel.buffer()
@@ -62,7 +125,7 @@ class Outbox:
     def _acquire(self) -> _native.Slot:
         if self._slot is None:
             still_in_use = any(reference() is not None for reference in self._lent)
-            self._slot = self._patiently(lambda: self._producer.acquire(*ON_HOST, _SLICE))
+            self._slot = self._claimed(lambda: self._producer.acquire(*ON_HOST, _SLICE))
             self._used, self._lent = 0, []
             if still_in_use:
                 # The dataset has kept a collated tensor. Its memory is left to it, and no more is lent.
@@ -72,12 +135,13 @@ class Outbox:
 
     def _move(self, capacity: int) -> _native.Slot:
         # Or this channel's name would go before it is opened.
-        self._patiently(lambda: self._producer.wait_for_consumers(1, _SLICE))
-        shape = self._channel.slots(), _wire.METADATA_BYTES
-        channel = self._client.create_channel(None, capacity, None, None, *shape, -1, False)
+        if self._unclaimed is not None:
+            self._claimed(lambda: self._producer.wait_for_consumers(1, _SLICE))
+        created = _wire.through_one_daemon(self._route.daemon, lambda: self._create(capacity))
         slot, producer = self._acquire(), self._producer
-        self._adopt(channel)
-        slot.publish(*ON_HOST, 0, b"%s%d%s" % (_wire.MOVED, self._in_place, channel.name().encode()))
+        self._adopt(*created)
+        self._unclaimed = []
+        slot.publish(*ON_HOST, 0, self._directions())
         producer.close()
         return self._acquire()
 
@@ -129,8 +193,13 @@ class Outbox:
         self.signal(b"%s%d" % (_wire.BATCH, end), end + len(contents))
 
     def signal(self, metadata: bytes, size: int = 0) -> None:
-        self._acquire().publish(*ON_HOST, size, metadata)
+        slot = self._acquire()
+        if self._unclaimed is not None:
+            self._unclaimed.append((metadata, self._memory[slot.offset() : slot.offset() + size]))
+        slot.publish(*ON_HOST, size, metadata)
         self._slot, self._growth = None, _GROWTH
+        self._sent += 1
+        self.is_claimed()
 
     def close(self) -> None:
         self._slot = None

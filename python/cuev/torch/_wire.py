@@ -3,15 +3,25 @@
 Tasks go down a socket, each a pickle after its length. Answers come back through the worker's channel, in the same
 order. An answer's metadata starts with its kind. A batch's slot holds its spans and then a pickle of where they are,
 with the recipe.
+
+A channel that both have joined needs no daemon. If the daemon goes before that, the worker makes another through the
+next daemon, sends its answers again there, and says so in a line up the socket: see `Detour`.
 """
 
+import contextlib
 import io
 import pickle
+import select
+import socket
 import struct
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
-from typing import Any, Final, TypeAlias
+from typing import Any, Final, NamedTuple, TypeAlias, TypeVar
 
 import torch
+
+from .._client import connect
+from .._errors import DaemonLost, NotFound
 
 TASK_LENGTH: Final = struct.Struct("=Q")
 
@@ -19,11 +29,53 @@ BATCH: Final = b"b"  # then where the pickle starts, in decimal
 EXHAUSTED: Final = b"e"
 RESUMED: Final = b"r"
 MOVED: Final = b"m"  # then whether the worker still collates in place, 0 or 1, and the name of its new channel
+FAILED: Final = b"f"
 
 METADATA_BYTES: Final = 112
 
 # A span's offset in the slot, its length, and whether it stays on the CPU.
 SpanPlace: TypeAlias = tuple[int, int, bool]
+
+_Result = TypeVar("_Result")
+_DAEMONS_TRIED = 5
+
+
+class Route(NamedTuple):
+    """The channel that the trainer has made for a new worker."""
+
+    daemon: bytes
+    name: bytes
+    slots: int
+    slot_bytes: int
+    in_place: bool
+
+
+class Detour(NamedTuple):
+    earlier_answers: int  # those that are not in the new channel
+    move: bytes  # as in a MOVED answer; or FAILED, and then why there is no new channel
+
+    def encoded(self) -> bytes:
+        return b"%d %s\n" % (self.earlier_answers, self.move.replace(b"\n", b" "))
+
+    @staticmethod
+    def decoded(line: bytes) -> "Detour":
+        count, _, move = line.partition(b" ")
+        return Detour(int(count), move)
+
+
+def is_readable(connection: socket.socket, patience: float) -> bool:
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
+    return bool(poller.poll(patience * 1000))
+
+
+def through_one_daemon(path: bytes, steps: Callable[[], _Result]) -> _Result:
+    """Starts `steps` again if the daemon is replaced between two of them. `connect` raises if none comes."""
+    for _ in range(_DAEMONS_TRIED - 1):
+        with contextlib.suppress(DaemonLost, NotFound):
+            return steps()
+        connect(path)
+    return steps()
 
 
 def _tensor(values: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:

@@ -17,11 +17,12 @@ import torch
 from .. import _native
 from .._channel_ends import ON_HOST
 from .._client import connect
-from .._errors import AlreadyExists, Closed, EndOfStream, InvalidArgument, NotFound, PeerLost, TimeoutError
+from .._errors import AlreadyExists, Closed, DaemonLost, EndOfStream, InvalidArgument, NotFound, PeerLost, TimeoutError
 from . import _wire, _worker_main
 
 _FIRST_SLOT_BYTES = 4096
 _HURRIED_EXIT = 0.25
+_DETOUR_INTERVAL = 0.02
 
 
 @dataclass
@@ -50,6 +51,13 @@ class Worker:
         self._socket: socket.socket | None = None
         self._answer: _native.Message | None = None
         self._move: bytes | None = None  # kept until the daemon has answered
+        self._taken = 0
+        self._repeats = 0  # answers at the start of this channel that came through an earlier one too
+        self._heard = b""
+        self._hung_up = False
+        _wire.through_one_daemon(self._client.socket(), lambda: self._make_channel(slot_count, spare))
+
+    def _make_channel(self, slot_count: int, spare: Slots | None) -> None:
         if spare is not None and spare.count == slot_count:
             # The daemon refuses the memory of a killed worker or an earlier daemon, and after a fork it may be gone.
             with contextlib.suppress(AlreadyExists, Closed, InvalidArgument, NotFound):
@@ -73,7 +81,8 @@ class Worker:
                 end.settimeout(None)  # whatever `setdefaulttimeout` says
             # A copy in any forked worker would hide the trainer's death from this one.
             multiprocessing.util.register_after_fork(self._socket, socket.socket.close)
-            route = self._client.socket(), self._channel.name().encode(), self.slots.in_place
+            name, slots = self._channel.name().encode(), self.slots
+            route = _wire.Route(self._client.socket(), name, slots.count, slots.size, slots.in_place)
             process = context.Process(target=_worker_main.main, args=(theirs, route, job, self.begun), daemon=True)
             process.start()
             self._process = process
@@ -92,22 +101,53 @@ class Worker:
 
     def peek(self, patience: float) -> _native.Message | None:
         """The next answer, and the same one again until `release`. None if it does not come in time."""
-        try:
-            while self._answer is None and not self.has_gone:
-                if (move := self._move) is not None:
-                    self._join_new(self._client.open_channel(move[2:], False, 0.0), move[1:2] == b"1")
-                    self._move = None
-                consumer = self._consumer
-                self._answer = consumer.receive(*ON_HOST, patience) if patience else consumer.try_receive(*ON_HOST)
-                if self._answer is None:
-                    break
-                if (metadata := self._answer.metadata()).startswith(_wire.MOVED):
-                    self._answer, self._move = None, metadata
-        except TimeoutError:
-            pass
-        except (EndOfStream, PeerLost, NotFound):
-            self.has_gone = True
+        while self._answer is None and not self.has_gone:
+            try:
+                if self._receive(patience):
+                    continue
+                break
+            except TimeoutError:
+                has_ended = False
+            except (EndOfStream, PeerLost, NotFound, DaemonLost):
+                has_ended = True
+            has_died = has_ended and not self.is_alive()  # first, so that all it has said is heard below
+            if not self._take_detour(min(patience, _DETOUR_INTERVAL) if has_ended else 0.0):
+                self.has_gone = has_died or (has_ended and self._hung_up)
+                break
         return self._answer
+
+    def _receive(self, patience: float) -> bool:
+        """Whether a message came, be it an answer or not."""
+        if (move := self._move) is not None:
+            self._join_new(self._client.open_channel(move[2:], False, 0.0), move[1:2] == b"1")
+            self._move = None
+        message = self._consumer.receive(*ON_HOST, patience) if patience else self._consumer.try_receive(*ON_HOST)
+        if message is None:
+            return False
+        if (metadata := message.metadata()).startswith(_wire.MOVED):
+            self._move = metadata
+        elif self._repeats > 0:
+            self._repeats -= 1
+        else:
+            self._answer = message
+            self._taken += 1
+        return True
+
+    def _take_detour(self, patience: float) -> bool:
+        """Whether the worker has announced a channel that goes on from the answers taken so far."""
+        if b"\n" not in self._heard and self._socket is not None and _wire.is_readable(self._socket, patience):
+            try:
+                more = self._socket.recv(4096)
+            except ConnectionError:
+                more = b""
+            self._heard, self._hung_up = self._heard + more, not more
+        line, whole, rest = self._heard.partition(b"\n")
+        if not whole or (detour := _wire.Detour.decoded(line)).earlier_answers > self._taken:
+            return False
+        if detour.move.startswith(_wire.FAILED):
+            raise DaemonLost(f"a DataLoader worker has lost its daemon: {detour.move[1:].decode()}")
+        self._heard, self._move, self._repeats = rest, detour.move, self._taken - detour.earlier_answers
+        return True
 
     def release(self, stream: int | None = None) -> None:
         if self._answer is not None:

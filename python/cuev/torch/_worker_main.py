@@ -1,5 +1,6 @@
 """A worker process: PyTorch's own loop, with a socket and a channel in place of its queues."""
 
+import contextlib
 import os
 import pickle
 import select
@@ -8,12 +9,14 @@ import threading
 import time
 from typing import Any, NamedTuple
 
-from .._errors import Closed, DaemonLost, NotFound, PeerLost
+from .._errors import Closed, DaemonLost, PeerLost
 from . import _keep_on_cpu, _packing, _private, _wire
-from ._outbox import Outbox
+from ._outbox import Outbox, tell
 
 # How long a worker may take over its last batch.
 EXIT_PATIENCE = 5.0
+_IDLE_INTERVAL = 0.05
+_READ_BYTES = 65536
 
 
 class Job(NamedTuple):
@@ -31,7 +34,8 @@ class _Queues:
     """Stands in for the loop's two queues and its event."""
 
     def __init__(self, connection: socket.socket, outbox: Outbox, job: Job, begun: Any) -> None:
-        self._tasks = connection.makefile("rb")
+        self._connection = connection
+        self._received = bytearray()
         self._outbox = outbox
         self._where = f"in DataLoader worker process {job.number}"
         self._kept = job.kept
@@ -43,7 +47,7 @@ class _Queues:
         try:
             (length,) = _wire.TASK_LENGTH.unpack(self._read(_wire.TASK_LENGTH.size))
             encoded = self._read(length)
-        except (EOFError, ConnectionError):
+        except (EOFError, ConnectionError, Closed):
             self._stopping = True
             return None
         number, payload = pickle.loads(encoded)
@@ -53,9 +57,15 @@ class _Queues:
         self._begun.value = number
         return number, payload
 
-    def _read(self, count: int) -> bytes:
-        if len(data := self._tasks.read(count)) < count:
-            raise EOFError
+    def _read(self, count: int) -> bytearray:
+        while len(self._received) < count:
+            while not self._outbox.is_claimed() and not _wire.is_readable(self._connection, _IDLE_INTERVAL):
+                pass
+            if not (more := self._connection.recv(_READ_BYTES)):
+                raise EOFError
+            self._received += more
+        data = self._received[:count]
+        del self._received[:count]
         return data
 
     def put(self, answer: tuple[Any, Any]) -> None:
@@ -91,7 +101,7 @@ class _Queues:
         pass
 
     def close(self) -> None:
-        self._tasks.close()
+        pass
 
 
 def _end_after_hang_up(descriptor: int, hung_up: threading.Event) -> None:
@@ -104,12 +114,14 @@ def _end_after_hang_up(descriptor: int, hung_up: threading.Event) -> None:
     os._exit(1)
 
 
-def main(connection: socket.socket, route: tuple[bytes, bytes, bool], job: Job, begun: Any) -> None:
+def main(connection: socket.socket, route: _wire.Route, job: Job, begun: Any) -> None:
     hung_up = threading.Event()
     threading.Thread(target=_end_after_hang_up, args=(os.dup(connection.fileno()), hung_up), daemon=True).start()
     try:
-        outbox = Outbox(*route, hung_up)
-    except (NotFound, Closed, KeyboardInterrupt):
+        outbox = Outbox(route, connection, hung_up)
+    except DaemonLost as error:
+        return tell(connection, _wire.Detour(0, _wire.FAILED + str(error).encode()))
+    except (Closed, KeyboardInterrupt):
         return  # the iterator has ended already
     queues = _Queues(connection, outbox, job, begun)
     _private.redirect_collation(outbox.allocate)
@@ -119,3 +131,5 @@ def main(connection: socket.socket, route: tuple[bytes, bytes, bool], job: Job, 
         pass
     finally:
         outbox.close()
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_WR)

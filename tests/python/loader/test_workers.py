@@ -4,7 +4,6 @@ import contextlib
 import gc
 import multiprocessing
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -14,44 +13,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from watching import Rows, buffers, descriptors, is_running
 
 import cuev
 from cuev.torch import DataLoader
 from helpers import PATIENCE, finish, run_python, start, wait_until
-
-
-class Rows:
-    """Sample n is a row of ns. Loading one of `fatal` kills the worker, as often as `deaths` allows."""
-
-    def __init__(self, count, width=30_000, fatal=(), deaths=1000):
-        self.count, self.width, self.fatal = count, width, fatal
-        self.deaths = multiprocessing.Value("i", deaths, lock=False)
-
-    def __len__(self):
-        return self.count
-
-    def __getitem__(self, index):
-        if index in self.fatal and self.deaths.value > 0:
-            self.deaths.value -= 1
-            os.kill(os.getpid(), signal.SIGKILL)
-        return torch.full((self.width,), index)
-
-
-def buffers(pid="self"):
-    """The channels' memory that a process maps: each one's inode and size."""
-    found = re.findall(r"(\w+)-(\w+) \S+ \S+ \S+ (\d+) .*cuev-buffer", Path(f"/proc/{pid}/maps").read_text())
-    return {inode: int(end, 16) - int(start, 16) for start, end, inode in found}
-
-
-def descriptors(pid="self"):
-    return len(os.listdir(f"/proc/{pid}/fd"))
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 def test_a_killed_worker_is_named_with_its_signal_and_samples(device):
@@ -106,22 +72,6 @@ def test_a_pause_of_the_daemon_loses_no_batch(daemon):
     daemon.send_signal(signal.SIGSTOP)
     threading.Timer(1.5, daemon.send_signal, [signal.SIGCONT]).start()  # longer than one request is given
     assert [int(batch[0, 0]) for batch in batches] == [0, 1, 2, 3]
-
-
-@pytest.mark.parametrize("persistent", [False, True])
-def test_the_epoch_after_the_daemons_death_runs_through_a_new_one(daemon, persistent):
-    loader = DataLoader(Rows(40), num_workers=2, persistent_workers=persistent, device="cpu")
-    batches = iter(loader)
-    next(batches)
-    os.kill(daemon.pid, signal.SIGKILL)
-    wait_until(lambda: not is_running(daemon.pid))
-    with pytest.raises(cuev.DaemonLost):
-        list(batches)
-    with subprocess.Popen(["cuevd", "--log-level", "error"]) as successor:
-        try:
-            assert len(list(loader)) == 40
-        finally:
-            successor.terminate()
 
 
 def test_a_forked_trainer_outlives_its_parents_loader():

@@ -1,0 +1,114 @@
+#include "client/guardian.hpp"
+
+#include "client/event_hold.hpp"
+#include "proto/liveness.hpp"
+
+namespace cuev::detail {
+namespace {
+
+using proto::Health;
+using support::Clock;
+
+constexpr int kRestPerWork = 20;
+
+}  // namespace
+
+Guardian::Guardian(const Session& session, const EventHolds& holds)
+    : session_(session), table_(session.table()) {
+  std::unordered_set<std::uint32_t> held;
+  for (const auto& hold : holds) held.insert(hold->seat());
+  for (std::uint32_t index = 0; index < table_.seats_used(); ++index) {
+    proto::Seat& seat = table_.seat(index);
+    if (seat.client != session_.client_id() || held.contains(index)) continue;
+    seat.leaving = 1;
+    seat.left = 1;
+  }
+}
+
+void Guardian::watch(const EventHolds& holds) {
+  const auto start = Clock::now();
+  if (start < next_round_) return;
+  ++round_;
+  alive_.clear();
+  follow(holds);
+  for (auto& [generation, ward] : wards_) look_after(ward);
+  const auto end = Clock::now();
+  // The limit is for a process that was stopped in the middle of the round.
+  next_round_ = end + std::min<Clock::duration>((end - start) * kRestPerWork, std::chrono::milliseconds(500));
+}
+
+// Makes the wards those of `holds`.
+void Guardian::follow(const EventHolds& holds) {
+  std::unordered_map<std::uint64_t, Ward> fresh;
+  for (const auto& hold : holds) {
+    const proto::EventRef ref = hold->ref();
+    if (const auto known = wards_.find(ref.generation); known != wards_.end()) {
+      known->second.round = round_;
+    } else {
+      fresh.emplace(ref.generation,
+                    Ward{.state = {table_, ref}, .facts = &table_.issue(ref.slot), .round = round_});
+    }
+  }
+  std::erase_if(wards_, [&](const auto& entry) { return entry.second.round != round_; });
+  for (std::uint32_t index = 0; !fresh.empty() && index < table_.seats_used(); ++index) {
+    const proto::Seat& seat = table_.seat(index);
+    const auto ward = fresh.find(seat.generation);
+    if (ward != fresh.end() && seat.client != 0) ward->second.seats.push_back(index);
+  }
+  wards_.merge(fresh);
+}
+
+void Guardian::look_after(Ward& ward) {
+  for (std::size_t i = ward.seats.size(); i-- > 0;) {
+    const std::uint32_t seat = ward.seats[i];
+    const bool records = table_.seat(seat).recorder != 0 || ward.state.is_owned_by(seat);
+    if (!records || !has_gone(seat)) continue;
+    ward.seats.erase(ward.seats.begin() + static_cast<std::ptrdiff_t>(i));
+    see_off(ward, seat);
+  }
+  if (ward.state.health() == Health::open && !has_recorder(ward) && !may_get_recorder(ward)) {
+    // Another holder may have just said how the last recorder left.
+    ward.state.end_without_recorder(
+        Health::orphaned, [&] { return ward.state.health() != Health::open || has_recorder(ward); });
+  }
+  const Health health = ward.state.health();
+  if (health == Health::broken) ward.state.release_streams();
+  // Whoever changed it may have died before waking the sleepers.
+  if (std::exchange(ward.announced, health) != health) ward.state.wake();
+}
+
+void Guardian::see_off(const Ward& ward, std::uint32_t seat) {
+  const proto::Culprit who = proto::holder_of(table_, seat);
+  if (ward.state.break_if_unfinished(table_, seat, who)) return;
+  const bool closed = table_.seat(seat).leaving != 0;
+  if (ward.state.health() != Health::open || (closed && ward.facts->keep != 0)) return ward.state.wake();
+  ward.state.blame(who);
+  ward.state.end_without_recorder(closed ? Health::closed : Health::lost, [&] { return has_recorder(ward); });
+}
+
+bool Guardian::has_gone(std::uint32_t seat) {
+  if (table_.seat(seat).left != 0) return true;
+  const auto [entry, unknown] = alive_.try_emplace(table_.seat(seat).client);
+  if (unknown) entry->second = proto::process_is_alive(session_.table_fd(), entry->first);
+  return !entry->second;
+}
+
+bool Guardian::has_recorder(const Ward& ward) const {
+  return std::any_of(ward.seats.begin(), ward.seats.end(),
+                     [&](std::uint32_t seat) { return table_.seat(seat).recorder != 0; });
+}
+
+// Any holder may start to record for another, unless it is itself asleep waiting for a record.
+bool Guardian::may_get_recorder(const Ward& ward) {
+  if (ward.facts->in_channel != 0) return false;
+  int present = 0;
+  bool awake = false;
+  for (const std::uint32_t seat : ward.seats) {
+    if (has_gone(seat)) continue;
+    awake = awake || table_.seat(seat).waiting_for == 0;
+    if (++present > 1 && awake) return true;
+  }
+  return false;
+}
+
+}  // namespace cuev::detail

@@ -1,0 +1,51 @@
+#include "daemon/unanswered.hpp"
+
+#include <cuev/errors.hpp>
+
+#include "support/text.hpp"
+
+namespace cuev::daemon {
+
+Unanswered::Key Unanswered::key_of(ClientId client, const proto::Request& request) {
+  return {request.op, request.op == proto::Op::open ? request.name.value_or("") : request.gpu, client,
+          request.id};
+}
+
+void Unanswered::add(ClientId client, const proto::Request& request) {
+  auto& requests = requests_[client];
+  if (requests.size() >= kMaxPerClient) {
+    throw LimitExceeded(
+        support::concat("this process already has ", kMaxPerClient, " requests waiting; let some end"));
+  }
+  if (!requests.emplace(request.id, request).second) throw InvalidArgument("the request's id is in use");
+  index_.insert(key_of(client, request));
+}
+
+std::optional<proto::Request> Unanswered::take(ClientId client, std::uint64_t id) {
+  const auto requests = requests_.find(client);
+  if (requests == requests_.end()) return std::nullopt;
+  auto node = requests->second.extract(id);
+  if (requests->second.empty()) requests_.erase(requests);
+  if (!node) return std::nullopt;
+  index_.erase(key_of(client, node.mapped()));
+  return std::move(node.mapped());
+}
+
+Unanswered::Taken Unanswered::take_waiting_for(proto::Op op, const std::optional<std::string>& what) {
+  Taken taken;
+  for (auto next = index_.lower_bound({op, what.value_or(""), 0, 0});
+       next != index_.end() && std::get<0>(*next) == op && (!what || std::get<1>(*next) == what);) {
+    const ClientId client = std::get<2>(*next);
+    const std::uint64_t id = std::get<3>(*next++);
+    taken.emplace_back(client, *take(client, id));
+  }
+  return taken;
+}
+
+void Unanswered::take_all_of(ClientId client) {
+  auto node = requests_.extract(client);
+  if (!node) return;
+  for (const auto& [id, request] : node.mapped()) index_.erase(key_of(client, request));
+}
+
+}  // namespace cuev::daemon

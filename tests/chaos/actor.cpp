@@ -1,0 +1,235 @@
+#include "tests/chaos/actor.hpp"
+
+#include <filesystem>
+#include <fstream>
+#include <random>
+#include <set>
+#include <thread>
+
+#include "support/deadline.hpp"
+#include "support/text.hpp"
+#include "tests/chaos/desk.hpp"
+
+namespace cuev::chaos {
+namespace {
+
+using namespace std::chrono_literals;
+using support::concat;
+
+constexpr std::size_t kMessageWords = 32;
+constexpr std::uint64_t kRecordsAhead = 4;
+
+template <class... Parts>
+void require(bool condition, const Parts&... otherwise) {
+  if (!condition) throw std::logic_error(concat(otherwise...));
+}
+
+std::uint64_t payload(std::uint64_t round, Ticket ticket) { return round << 32 | ticket.value(); }
+
+// The files of tables and buffers that this process has open or mapped.
+std::set<std::string> shared_files() {
+  std::set<std::string> files;
+  std::error_code closed;
+  for (const auto& fd : std::filesystem::directory_iterator("/proc/self/fd")) {
+    const std::string target = std::filesystem::read_symlink(fd, closed);
+    if (target.starts_with("/memfd:cuev-")) files.insert(concat("descriptor ", fd.path().filename(), target));
+  }
+  std::ifstream maps("/proc/self/maps");
+  for (std::string range, mode, offset, device, rest;
+       std::getline(maps >> range >> mode >> offset >> device, rest);) {
+    if (rest.find("memfd:") != std::string::npos) files.insert("mapping" + rest);
+  }
+  return files;
+}
+
+class Actor {
+ public:
+  Actor(const Stage& stage, std::size_t part, std::uint64_t seed)
+      : stage_(stage), board_(stage.board), part_(part), random_(seed), desk_(stage) {}
+
+  void play();
+
+ private:
+  void play_round();
+  void lead();
+  void record(const SharedEvent& event, const SharedBuffer& counts, std::size_t own);
+  void wait(const SharedEvent& event, const SharedBuffer& counts);
+  void produce();
+  void consume();
+  void finish_work(const std::function<void()>& ask_for_news);
+  void expect_no_leak() const;
+
+  [[nodiscard]] bool on_gpu() const { return stage_.mode != Mode::host; }
+  std::uint64_t round_length() { return 1 + random_() % (on_gpu() ? 60 : 20'000); }
+  void count_one() { ++board_.checked.at(part_); }
+
+  const Stage& stage_;
+  Board& board_;
+  std::size_t part_;
+  std::mt19937_64 random_;
+  Desk desk_;
+  Client client_ = Client::connect({.socket = stage_.socket});
+};
+
+void Actor::play() {
+  while (board_.finish == 0) {
+    try {
+      play_round();
+    } catch (const PeerLost&) {
+      ++board_.peer_lost;
+    } catch (const DaemonLost&) {
+      ++board_.daemon_lost;
+    } catch (const Closed&) {
+      // The round is over.
+    } catch (const NotFound&) {
+      // The next has not begun.
+    }
+    // Only the driver's limit on `ipc` events excuses a stream that never finishes.
+    const support::Deadline patience(500ms);
+    if (!desk_.finish([&] { return stage_.mode == Mode::ipc && patience.passed(); })) ::_exit(kStuckAndTold);
+    std::this_thread::sleep_for(200us);
+  }
+  expect_no_leak();
+}
+
+void Actor::play_round() {
+  const Role role = kCast.at(part_).role;
+  if (role == Role::leader) return lead();
+  if (role == Role::producer) return produce();
+  if (role == Role::consumer) return consume();
+  const std::uint64_t round = board_.event_round;
+  const auto event = client_.open_event(concat("event/", round), 0s);
+  const auto counts = client_.open_buffer(concat("counts/", round), 0s);
+  if (role == Role::follower) return record(event, counts, 1);
+  wait(event, counts);
+}
+
+// A stream may be stuck only if asking gives an error.
+void Actor::finish_work(const std::function<void()>& ask_for_news) {
+  static_cast<void>(desk_.finish([&] {
+    if (stage_.mode == Mode::ipc) ask_for_news();
+    return false;
+  }));
+}
+
+void Actor::lead() {
+  const std::uint64_t round = ++board_.last_round;
+  const std::string name = concat("event/", round);
+  const auto event = stage_.mode == Mode::ipc ? client_.create_event(name, {.recorder = true})
+                                              : client_.create_counter(name, {.recorder = true});
+  const auto counts = on_gpu() ? client_.create_buffer(concat("counts/", round), 16, Device::current())
+                               : client_.create_buffer(concat("counts/", round), 16, host);
+  board_.event_round = round;
+  record(event, counts, 0);
+}
+
+// Each recorder counts a record before it makes it, so the counts add up to at least any completed ticket.
+void Actor::record(const SharedEvent& event, const SharedBuffer& counts, std::size_t own) {
+  auto* const count = static_cast<std::uint64_t*>(counts.data()) + own;
+  const auto& earlier = desk_.load(count);
+  finish_work([] {});
+  for (std::uint64_t made = earlier + 1, last = made + round_length(); made <= last; ++made) {
+    desk_.dawdle();
+    desk_.store(count, made);
+    const Ticket ticket = desk_.record(event);
+    if (made % kRecordsAhead != 0 && made != last) continue;
+    event.synchronize(ticket);
+    count_one();
+  }
+}
+
+void Actor::wait(const SharedEvent& event, const SharedBuffer& counts) {
+  const auto* const words = static_cast<const std::uint64_t*>(counts.data());
+  for (Ticket good{0};;) {
+    const Ticket wanted = std::max(good.next(), event.issued());
+    try {
+      desk_.block(event, wanted);
+      const auto& first = desk_.load(words);
+      const auto& second = desk_.load(words + 1);
+      finish_work([&] { static_cast<void>(event.query(event.issued().next())); });
+      event.synchronize(wanted);
+      require(first + second >= wanted.value(), "ticket ", wanted.value(), " of ", event.name(),
+              " succeeded after only ", first + second, " writes");
+    } catch (const Error&) {
+      require(event.completed() >= good, "a completed ticket of ", event.name(), " went bad");
+      throw;
+    }
+    good = wanted;
+    count_one();
+  }
+}
+
+void Actor::produce() {
+  const std::uint64_t round = ++board_.last_round;
+  const std::string name = concat("channel/", round);
+  constexpr std::size_t bytes = kMessageWords * sizeof(std::uint64_t);
+  const ChannelOptions options{.slots = 1 + random_() % 8,
+                               .kind = stage_.mode == Mode::ipc ? EventKind::ipc : EventKind::counter};
+  const auto channel = on_gpu() ? client_.create_channel(name, bytes, Device::current(), options)
+                                : client_.create_channel(name, bytes, host, options);
+  const auto producer = channel.producer();
+  board_.channel_round = round;
+  const InterruptScope until_finish([&] {
+    if (board_.finish != 0) throw Closed("the run is over");
+  });
+  producer.wait_for_consumers(1);
+  for (Ticket ticket{1}, last{round_length()}; ticket <= last; ticket = ticket.next()) {
+    Slot slot = producer.acquire(desk_.where());
+    auto* const words = static_cast<std::uint64_t*>(slot.data());
+    desk_.store(words, payload(round, ticket));
+    desk_.dawdle();
+    desk_.store(words + kMessageWords - 1, payload(round, ticket));
+    slot.publish(desk_.where(), bytes);
+    if (ticket.value() % kRecordsAhead != 0 && ticket != last) continue;
+    channel.synchronize(ticket);
+    count_one();
+  }
+}
+
+void Actor::consume() {
+  const std::uint64_t round = board_.channel_round;
+  const auto channel = client_.open_channel(concat("channel/", round), 0s);
+  const auto consumer = channel.consumer();
+  for (std::optional<Ticket> previous;;) {
+    Message message = consumer.receive(desk_.where());
+    const Ticket ticket = message.ticket();
+    require(!previous || ticket == previous->next(), "message ", ticket.value(), " of ", channel.name(),
+            " is out of order");
+    const auto* const words = static_cast<const std::uint64_t*>(message.data());
+    const auto& last = desk_.load(words + kMessageWords - 1);
+    desk_.dawdle();
+    const auto& first = desk_.load(words);
+    message.release(desk_.where());
+    finish_work([&] {
+      try {
+        channel.synchronize(channel.published(), 0s);
+      } catch (const TimeoutError&) {
+        return;
+      }
+    });
+    channel.synchronize(ticket);
+    require(first == payload(round, ticket) && last == first, "message ", ticket.value(), " of ",
+            channel.name(), " has wrong data");
+    previous = ticket;
+    count_one();
+  }
+}
+
+// All that may stay is the current daemon's table: one descriptor, and mappings of one file.
+void Actor::expect_no_leak() const {
+  for (const support::Deadline patience(20s); shared_files().size() > 2; std::this_thread::sleep_for(10ms)) {
+    if (!patience.passed()) continue;
+    std::string list;
+    for (const auto& file : shared_files()) list += "\n  " + file;
+    require(false, "this process still has:", list);
+  }
+}
+
+}  // namespace
+
+int play(const Stage& stage, std::size_t part, std::uint64_t seed) {
+  Actor(stage, part, seed).play();
+  return 0;
+}
+
+}  // namespace cuev::chaos

@@ -1,0 +1,221 @@
+#include "tests/chaos/supervisor.hpp"
+
+#include <csignal>
+#include <cuev/cuev.hpp>
+#include <fstream>
+#include <iomanip>
+#include <thread>
+
+#include "driver/context.hpp"
+#include "driver/files.hpp"
+#include "tests/chaos/actor.hpp"
+
+namespace cuev::chaos {
+namespace {
+
+using namespace std::chrono_literals;
+using support::concat;
+
+constexpr auto kPatience = 60s;
+// Few enough for slots to be reused many times.
+constexpr std::size_t kMaxEvents = 1024;
+constexpr double kMebibyte = 1 << 20;
+constexpr double kMostGrowthMib = 8;
+
+[[noreturn]] void fail(const std::string& why) { throw std::runtime_error(why); }
+
+}  // namespace
+
+Supervisor::Supervisor(Mode mode, std::uint64_t seed)
+    : stage_{mode, folder_ / "socket", *board_}, random_(seed) {}
+
+Supervisor::~Supervisor() {
+  daemon_.reset();
+  for (const pid_t pid : daemons_) driver::remove_files_of(pid);
+}
+
+void Supervisor::start_daemon() {
+  daemon_.emplace([&]() -> int {
+    support::exec({support::beside_this_program("cuevd"), "--socket", stage_.socket, "--max-events",
+                   std::to_string(kMaxEvents), "--log-level", "error"});
+  });
+  daemons_.push_back(daemon_->pid());
+}
+
+void Supervisor::stop_daemon() {
+  daemon_->signal(SIGTERM);
+  if (daemon_->wait(support::Deadline(kPatience)) != 0) fail("the daemon did not stop cleanly");
+  for (const pid_t pid : daemons_) {
+    if (!driver::files_of(pid).empty()) fail(concat("a file of daemon ", pid, " is left in /dev/shm"));
+  }
+}
+
+void Supervisor::start_actor(std::size_t part) {
+  const std::uint64_t seed = random_();
+  actors_.at(part).emplace([&] { return play(stage_, part, seed); });
+}
+
+void Supervisor::pass_time(std::chrono::microseconds length) {
+  const support::Deadline end(length);
+  do {
+    std::this_thread::sleep_for(end.left(500us));
+    ++board_->clock;
+  } while (!end.passed());
+}
+
+void Supervisor::await(const char* what, const std::function<bool()>& condition) {
+  for (const support::Deadline deadline(kPatience); !condition(); pass_time(500us)) {
+    if (deadline.passed()) fail(concat("gave up waiting for ", what, " after ", kills_, " kills"));
+  }
+}
+
+void Supervisor::check_exits() {
+  const support::Deadline now(0s);
+  if (const auto code = daemon_->wait(now)) fail(concat("the daemon ended by itself with ", *code));
+  for (std::size_t part = 0; part < kCast.size(); ++part) {
+    const auto code = actors_.at(part) ? actors_.at(part)->wait(now) : std::nullopt;
+    if (!code) continue;
+    if (*code != kStuckAndTold && (*code != 0 || board_->finish == 0))
+      fail(concat("the ", kCast.at(part).name, " failed with ", *code));
+    stuck_and_told_ += *code == kStuckAndTold ? 1U : 0U;
+    actors_.at(part).reset();
+    if (board_->finish == 0) start_actor(part);
+  }
+}
+
+// A few blows in a row, so that one often lands during the recovery from another.
+void Supervisor::strike(bool spare_the_daemon) {
+  for (std::uint64_t blows = 1 + random_() % 4; blows > 0; --blows) {
+    pass_time(std::chrono::microseconds(random_() % 3000));
+    check_exits();
+    const std::size_t part = random_() % (kCast.size() + 1);
+    const bool is_daemon = part == kCast.size();
+    Process& victim = is_daemon ? daemon_ : actors_.at(part);
+    if (random_() % 5 == 0 || (is_daemon ? spare_the_daemon : kCast.at(part).immortal)) {
+      victim->signal(SIGSTOP);
+      ++stops_;
+      continue;
+    }
+    victim->kill();
+    const auto code = victim->wait(support::Deadline(0s));
+    if (code != 128 + SIGKILL && code != kStuckAndTold)
+      fail(concat("process ", victim->pid(), " had failed with ", code.value_or(-1)));
+    ++kills_;
+    daemon_kills_ += is_daemon ? 1U : 0U;
+    is_daemon ? start_daemon() : start_actor(part);
+  }
+  pass_time(std::chrono::microseconds(random_() % 3000));
+  daemon_->signal(SIGCONT);
+  for (const Process& actor : actors_) actor->signal(SIGCONT);
+}
+
+// Each actor must get through new work before the next kill, which would otherwise hide its hang.
+void Supervisor::require_progress() {
+  const auto start = support::Clock::now();
+  std::array<std::uint64_t, kCast.size()> before{};
+  std::copy(board_->checked.begin(), board_->checked.end(), before.begin());
+  for (std::size_t part = 0; part < kCast.size(); ++part) {
+    await(kCast.at(part).name, [&] {
+      check_exits();
+      return board_->checked.at(part) > before.at(part) + 1;  // one may have been under way
+    });
+  }
+  longest_recovery_ = std::max<std::chrono::nanoseconds>(longest_recovery_, support::Clock::now() - start);
+}
+
+void Supervisor::dismiss_actors() {
+  board_->finish = 1;
+  await("the actors to finish", [&] {
+    check_exits();
+    return std::none_of(actors_.begin(), actors_.end(),
+                        [](const Process& actor) { return actor.has_value(); });
+  });
+}
+
+bool Supervisor::in_child(const std::function<void()>& body) {
+  support::ChildProcess child([&] {
+    try {
+      body();
+      return 0;
+    } catch (const LimitExceeded&) {
+      return 2;
+    }
+  });
+  const auto code = child.wait(support::Deadline(kPatience));
+  if (code != 0 && code != 2) fail("a check could not be made");
+  return code == 0;
+}
+
+// Whether every slot is free. It also makes the daemon open all that it keeps for the GPU.
+bool Supervisor::fill_the_table() {
+  return in_child([&] {
+    const auto client = Client::connect({.socket = stage_.socket});
+    if (stage_.mode != Mode::host) client.create_buffer({}, 8, Device::ordinal(0)).close();
+    if (stage_.mode == Mode::ipc) client.create_event().close();
+    for (std::vector<SharedEvent> all; all.size() < kMaxEvents;) all.push_back(client.create_counter());
+  });
+}
+
+Supervisor::Usage Supervisor::daemon_usage() const {
+  const std::string folder = concat("/proc/", daemon_->pid());
+  double all_pages = 0;
+  double resident_pages = 0;
+  std::ifstream(folder + "/statm") >> all_pages >> resident_pages;
+  return {static_cast<std::size_t>(std::distance(std::filesystem::directory_iterator(folder + "/fd"), {})),
+          resident_pages * static_cast<double>(::sysconf(_SC_PAGESIZE)) / kMebibyte};
+}
+
+double Supervisor::free_gpu_mib() {
+  if (stage_.mode == Mode::host) return 0;
+  const support::Shared<std::size_t> free;
+  in_child([&] {
+    driver::start();
+    const driver::PrimaryContext context(0);
+    const driver::ContextScope scope(context.get());
+    std::size_t total = 0;
+    driver::cuda().mem_get_info(&*free, &total);
+  });
+  return static_cast<double>(*free) / kMebibyte;
+}
+
+std::string Supervisor::run(std::uint64_t kills) {
+  const auto start = support::Clock::now();
+  start_daemon();
+  fill_the_table();
+  pass_time(200ms);  // for the daemon to see that child go
+  const Usage before = daemon_usage();
+  const double gpu_before = free_gpu_mib();
+
+  for (std::size_t part = 0; part < kCast.size(); ++part) start_actor(part);
+  // The last daemon lives through a third of the kills, so that its leaks add up.
+  for (require_progress(); kills_ < kills; require_progress()) strike(3 * kills_ >= 2 * kills);
+  dismiss_actors();
+
+  await("every slot to come back", [&] { return fill_the_table(); });
+  await("the daemon's descriptors to come back",
+        [&] { return daemon_usage().descriptors <= before.descriptors; });
+  const Usage after = daemon_usage();
+  const double gpu_after = free_gpu_mib();
+  stop_daemon();
+
+  std::uint64_t checked = 0;
+  for (const Count& count : board_->checked) checked += count;
+  std::string report = concat(
+      std::fixed, std::setprecision(1), kills_, " kills (", daemon_kills_, " of the daemon) and ", stops_,
+      " stops in ", support::seconds(support::Clock::now() - start), " s\n", checked,
+      " tickets and messages checked; ", board_->peer_lost, " PeerLost, ", board_->daemon_lost,
+      " DaemonLost, ", stuck_and_told_, " stuck ipc streams, each told\n",
+      "longest until everyone was at work again: ", support::seconds(longest_recovery_) * 1000, " ms\n",
+      "daemon before and after: ", before.descriptors, " and ", after.descriptors, " descriptors, ",
+      before.resident_mib, " and ", after.resident_mib, " MiB; all ", kMaxEvents, " slots are free\n");
+  if (stage_.mode != Mode::host)
+    report += concat("GPU memory not given back: ", gpu_before - gpu_after, " MiB\n");
+#ifndef CUEV_SANITIZED  // a sanitizer keeps freed memory
+  if (after.resident_mib > before.resident_mib + kMostGrowthMib) fail(report + "the daemon has grown");
+#endif
+  if (gpu_after < gpu_before - kMostGrowthMib)
+    fail(report + "GPU memory is missing, unless another program took it");
+  return report;
+}
+
+}  // namespace cuev::chaos

@@ -1,0 +1,103 @@
+// Feeds a daemon's service lines from several clients. A line's first byte picks the client, and a line of
+// that byte alone ends it. Besides what the sanitizers find, nothing may be left once every client has gone.
+#include <boost/asio/io_context.hpp>
+#include <set>
+
+#include "daemon/service.hpp"
+#include "proto/liveness.hpp"
+#include "proto/wire.hpp"
+
+namespace {
+
+using namespace cuev;
+
+constexpr std::uint32_t kClients = 4;
+constexpr std::uint32_t kEvents = 8;
+
+void require(bool condition) {
+  if (!condition) std::abort();
+}
+
+class Subject {
+ public:
+  void hear(std::string_view line) {
+    const daemon::ClientId client = 1 + static_cast<unsigned char>(line.front()) % kClients;
+    line.remove_prefix(1);
+    if (line.empty()) return remove(client);
+    if (present_.insert(client).second) service_.add_client(client, {});
+    try {
+      proto::decode_reply(line);
+    } catch (const InvalidArgument&) {
+      // A client would hang up.
+    }
+    try {
+      proto::Request request = proto::decode_request(line);
+      if (request.table == 1) request.table = table_.id();  // which no input could guess
+      if (request.kind == proto::Kind::ipc || !request.gpu.empty())
+        request.gpu = "none";  // no thread may start
+      if (request.name) names_.insert(*request.name);
+      service_.handle(client, request);
+    } catch (const InvalidArgument&) {
+      remove(client);
+    }
+  }
+
+  void end() {
+    for (const daemon::ClientId client : present_) service_.remove_client(client);
+    present_ = {1};
+    service_.add_client(1, {});
+    for (const std::string& name : names_)
+      service_.handle(1, {.id = 1, .op = proto::Op::remove, .name = name});
+    service_.tick(support::Clock::now() + std::chrono::hours(1));
+    require(service_.idle());
+    for (std::uint32_t slot = 0; slot < kEvents; ++slot) table_.take_slot(1);
+    for (std::uint32_t seat = 0; seat < table_.table().seats_used(); ++seat)
+      require(table_.table().seat(seat).client == 0);
+  }
+
+ private:
+  void remove(daemon::ClientId client) {
+    service_.remove_client(client);
+    present_.erase(client);
+  }
+
+  void check(daemon::ClientId client, const proto::Reply& reply) {
+    require(present_.contains(client));
+    const std::string line = proto::encode(reply);
+    require(line.size() <= proto::kMaxMessageBytes && proto::decode_reply(line).id == reply.id);
+    if (!reply.name.empty()) names_.insert(reply.name);
+  }
+
+  // Every client counts as alive: this process holds their locks.
+  static daemon::TableOwner& locked(daemon::TableOwner& table) {
+    for (std::uint64_t client = 1; client <= kClients; ++client) proto::take_process_lock(table.fd(), client);
+    return table;
+  }
+
+  std::set<daemon::ClientId> present_;
+  std::set<std::string> names_;
+  boost::asio::io_context io_;
+  daemon::TableOwner table_{kEvents, kClients};
+  daemon::DriverFiles files_;
+  daemon::Service service_{
+      io_, locked(table_), files_, 8,
+      [this](daemon::ClientId client, const daemon::Answer& answer) { check(client, answer.reply); }};
+};
+
+}  // namespace
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  Subject subject;
+  proto::LineBuffer lines;
+  lines.append({reinterpret_cast<const char*>(data), size});
+  try {
+    while (const auto line = lines.take_line()) {
+      if (!line->empty()) subject.hear(*line);
+    }
+  } catch (const LimitExceeded&) {
+    // The line is too long.
+  }
+  subject.end();
+  return 0;
+}
