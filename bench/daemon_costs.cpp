@@ -1,6 +1,7 @@
 #include "bench/daemon_costs.hpp"
 
 #include <fstream>
+#include <random>
 
 #include "driver/context.hpp"
 #include "support/text.hpp"
@@ -47,6 +48,44 @@ class Crowd {
   double cpu_ = 0;
 };
 
+// Processes that each hold some counters, and do nothing.
+class Holders {
+ public:
+  Holders(const PrivateDaemon& daemon, int processes, int each) : client_(daemon.connect()), each_(each) {
+    for (int process = 0; process < processes; ++process) {
+      processes_.emplace_back([&]() -> int {
+        std::vector<SharedEvent> held;
+        for (int i = 0; i < each; ++i) held.push_back(client_.create_counter(name_of(process, i)));
+        for (;;) ::pause();
+      });
+      client_.open_event(name_of(process, each - 1)).close();
+    }
+  }
+
+  void time_opens(int count) {
+    for (int i = 0; i < count; ++i) {
+      const std::string name =
+          name_of(random_() % processes_.size(), random_() % static_cast<unsigned>(each_));
+      const auto start = Clock::now();
+      const auto event = client_.open_event(name);
+      times_.push_back(microseconds(Clock::now() - start));
+    }
+  }
+
+  [[nodiscard]] Stats stats() const { return summarise(times_); }
+
+ private:
+  static std::string name_of(auto process, auto index) {
+    return support::concat("job42/", process, '/', index);
+  }
+
+  Client client_;
+  int each_;
+  std::vector<support::ChildProcess> processes_;
+  std::minstd_rand random_;
+  std::vector<double> times_;
+};
+
 double free_gpu_memory() {
   std::size_t free = 0;
   std::size_t total = 0;
@@ -67,6 +106,20 @@ Crowding measure_crowding() {
       many.time_cycles(samples(300));
     }
     return Crowding{{many.stats(), few.stats()}, resident(quiet.pid()), resident(busy.pid())};
+  });
+}
+
+Comparison measure_open_under_load() {
+  const PrivateDaemon quiet;
+  const PrivateDaemon busy;
+  return in_fresh_process([&] {
+    Holders one(quiet, 1, 60);
+    Holders many(busy, samples(1000), 60);
+    for (int block = 0; block < samples(10); ++block) {
+      one.time_opens(samples(300));
+      many.time_opens(samples(300));
+    }
+    return Comparison{many.stats(), one.stats()};
   });
 }
 

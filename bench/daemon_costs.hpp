@@ -20,4 +20,7 @@ struct GpuFootprint {
 
 GpuFootprint measure_gpu_footprint();
 
+// Opening another process's event while 1,000 clients hold 60,000, and on an idle daemon, in microseconds.
+Comparison measure_open_under_load();
+
 }  // namespace cuev::bench

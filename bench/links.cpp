@@ -46,14 +46,14 @@ class Pipe {
   support::UniqueFd in_;
 };
 
-Link cuev_link(SharedEvent first, SharedEvent second) {
+Link cuev_link(SharedEvent first, SharedEvent second, WaitPolicy policy = WaitPolicy::sleep) {
   const auto events =
       std::make_shared<Pair<SharedEvent>>(Pair<SharedEvent>{std::move(first), std::move(second)});
-  return [events](const Place& place) -> End {
+  return [events, policy](const Place& place) -> End {
     const SharedEvent& out = mine(*events, place);
     const SharedEvent& in = theirs(*events, place);
     End end{[&out](std::uint64_t) { out.record(host); },
-            [&in](std::uint64_t round) { in.synchronize(Ticket{round}); }};
+            [&in, policy](std::uint64_t round) { in.synchronize(Ticket{round}, {}, policy); }};
     if (place.stream != nullptr) end.signal = [&out, place](std::uint64_t) { out.record(place.stream); };
     if (place.stream_waits)
       end.await = [&in, place](std::uint64_t round) { in.block(place.stream, Ticket{round}); };
@@ -150,6 +150,8 @@ Link make_link(Method method, const Client& client) {
   switch (method) {
     case Method::counter:
       return cuev_link(client.create_counter(), client.create_counter());
+    case Method::spinning_counter:
+      return cuev_link(client.create_counter(), client.create_counter(), WaitPolicy::spin);
     case Method::ipc:
       return cuev_link(client.create_event(), client.create_event());
     case Method::event_and_pipe:

@@ -12,6 +12,7 @@ namespace cuev::bench {
 
 enum class Method {
   counter,
+  spinning_counter,
   ipc,
   event_and_pipe,
   stream_write,

@@ -5,6 +5,7 @@
 #include "bench/channel_rate.hpp"
 #include "bench/daemon_costs.hpp"
 #include "bench/local_costs.hpp"
+#include "bench/oversubscription.hpp"
 #include "bench/python_trips.hpp"
 #include "bench/round_trips.hpp"
 #include "bench/waits.hpp"
@@ -30,6 +31,8 @@ const char* name_of(Method method) {
   switch (method) {
     case Method::counter:
       return "counter";
+    case Method::spinning_counter:
+      return "spinning-counter";
     case Method::ipc:
       return "ipc";
     case Method::event_and_pipe:
@@ -103,6 +106,15 @@ std::vector<Row> host_rows() {
        {"daemon/resident/100", "", "MiB", at_most(40), [=] { return single(crowding.get().few_resident); }},
        {"daemon/resident/60000", "", "MiB", at_most(40),
         [=] { return single(crowding.get().many_resident); }}});
+  const auto crowded = once(measure_oversubscription);
+  rows.insert(rows.end(), {{"open/1000-clients", "idle-daemon", "us", within(2), measure_open_under_load},
+                           {"8-pairs-on-2-cores/sleep", "pipes", "us", faster(1),
+                            [=] {
+                              return Comparison{crowded.get().sleeping, crowded.get().pipes};
+                            }},
+                           {"8-pairs-on-2-cores/spin", "pipes", "us", faster(1), [=] {
+                              return Comparison{crowded.get().spinning, crowded.get().pipes};
+                            }}});
   return rows;
 }
 
