@@ -65,6 +65,13 @@ want_test() {
 
 want_bench() { want_header benchmark/benchmark.h libbenchmark-dev; }
 
+want_sanitize() {
+  want_program "clang++-$clang_version" "clang-$clang_version"
+  want_program "llvm-symbolizer-$clang_version" "llvm-$clang_version"
+  compgen -G "/usr/lib/llvm-$clang_version/lib/clang/*/lib/linux/libclang_rt.fuzzer-*" >/dev/null ||
+    missing+=("libclang-rt-$clang_version-dev")
+}
+
 want_lint() {
   want_program shellcheck shellcheck
   local tool
@@ -75,9 +82,10 @@ want_lint() {
   clang_tidy=clang-tidy-$clang_version
 }
 
-# Elsewhere the tests that need systemd or PyTorch say that they were skipped.
+# Elsewhere the tests that need systemd, Spin or PyTorch say that they were skipped.
 want_ci() {
   want_program systemd-analyze systemd
+  want_program spin spin
   have_module ensurepip || missing+=(python3-venv)
   want_program "clang++-$clang_version" "clang-$clang_version"
 }
