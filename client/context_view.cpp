@@ -4,6 +4,7 @@
 
 #include "client/process.hpp"
 #include "driver/gpus.hpp"
+#include "support/for_good.hpp"
 
 namespace cuev::detail {
 namespace {
@@ -22,9 +23,7 @@ PinnedMapping::PinnedMapping(support::Mapping& mapping)
 }
 
 PinnedMapping::~PinnedMapping() {
-  if (!in_primary_context()) {
-    [[maybe_unused]] const auto* left_to_the_context = mapping_.release();
-  }
+  if (!in_primary_context()) support::keep_for_good(mapping_.release());
 }
 
 ContextView::ContextView(std::uint64_t context_id, int table_fd, const proto::Layout& layout)
@@ -42,7 +41,7 @@ ContextView::ContextView(std::uint64_t context_id, int table_fd, const proto::La
 }
 
 driver::Fate ContextView::examine() {
-  const driver::Fate fate = completed_->fate_of_context();
+  const driver::Fate fate = completed_->registration().fate_of_context();
   if (fate != driver::Fate::alive) lost_ = true;
   return fate;
 }
@@ -82,6 +81,14 @@ ContextView& ContextViews::of(CUcontext context) {
   view->older_.reset(newest_);
   newest_ = view.release();
   return *newest_;
+}
+
+Drained ContextViews::drain() const {
+  Drained drained = Drained::wholly;
+  for (const ContextView* view = newest_; view != nullptr; view = view->older_.get()) {
+    if (!view->is_lost() && !view->completed_->registration().drain_context()) drained = Drained::partly;
+  }
+  return drained;
 }
 
 ContextView* ContextViews::find(std::uint64_t context_id) const {

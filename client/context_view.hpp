@@ -22,7 +22,7 @@ class PinnedMapping {
 
   [[nodiscard]] CUdeviceptr device_address() const { return registration_.address(); }
   [[nodiscard]] bool in_primary_context() const { return registration_.in_primary_context(); }
-  [[nodiscard]] driver::Fate fate_of_context() const { return registration_.fate_of_context(); }
+  [[nodiscard]] const driver::HostRegistration& registration() const { return registration_; }
 
  private:
   std::unique_ptr<support::Mapping> mapping_;
@@ -66,6 +66,9 @@ class ContextView {
   std::unique_ptr<ContextView> older_;
 };
 
+// Only a primary context can be waited for from another thread.
+enum class Drained { not_yet, partly, wholly };
+
 // A session's views. The list only grows, so finding one takes no lock.
 class ContextViews {
  public:
@@ -76,6 +79,9 @@ class ContextViews {
 
   // The context must be current.
   ContextView& of(CUcontext context);
+
+  // Waits for the work that is queued in their contexts.
+  [[nodiscard]] Drained drain() const;
 
  private:
   [[nodiscard]] ContextView* find(std::uint64_t context_id) const;

@@ -1,6 +1,5 @@
 #include "client/event_hold.hpp"
 
-#include "proto/liveness.hpp"
 #include "support/text.hpp"
 
 namespace cuev::detail {
@@ -76,51 +75,32 @@ void EventHold::break_for(proto::Mishap mishap) {
   session().send_broken(id());
 }
 
-void EventHold::break_if_open(proto::Mishap mishap) {
-  try {
-    const Call call(*this);
-    break_for(mishap);
-  } catch (const Closed&) {
-    return;  // the slot may be another event's by now
-  }
-}
-
 void EventHold::wake_callers() const {
   if (calls_ > 0) state_.wake();
 }
 
-// On a broken event nobody can tell, so there the daemon keeps the slot out of use instead.
 bool EventHold::has_pending_record() const {
   const proto::Progress progress = state_.observe();
   return progress.health != Health::broken && seat_.last_ticket > progress.completed;
 }
 
-// If the daemon goes, only holders are left to release a stream, and to do so again after a late write.
-bool EventHold::may_strand_a_stream() {
-  const proto::Progress progress = state_.observe();
-  if (highest_queued_wait_ <= progress.completed) return false;
-  if (progress.health != Health::broken) return true;
-  if (next_look_for_writers_ && !next_look_for_writers_->passed()) return true;
-  const bool no_writer = !has_late_writer(progress.completed);
-  if (std::exchange(saw_no_writer_, no_writer) && no_writer) return false;
-  next_look_for_writers_.emplace(proto::EventState::kTeardownGrace);
-  return true;
+// Nothing in the table says when streams have passed a broken event, so the janitor waits for them all. An
+// `ipc` event's may be stuck for good.
+bool EventHold::has_left_the_streams() {
+  if (is_ipc()) return true;
+  if (!drained_) drained_ = session().drain_streams();
+  if (*drained_ == Drained::wholly) disclaim_late_writes();
+  return *drained_ != Drained::not_yet;
 }
 
-// The daemon frees a dead recorder's seat, so that one is known only by `late_writer`.
-bool EventHold::has_late_writer(std::uint64_t last_good) const {
-  const proto::Table& table = session().table();
-  for (std::uint32_t index = 0; index < table.seats_used(); ++index) {
-    const proto::Seat& other = table.seat(index);
-    const bool unfinished =
-        other.generation == object() && (other.last_ticket > last_good || state_.is_owned_by(index));
-    if (unfinished && proto::family_is_alive(session().table_fd(), other.client)) return true;
-  }
-  return proto::family_is_alive(session().table_fd(), state_.late_writer());
-}
-
+// A queued wait counts too: if the daemon goes, only holders are left to release its stream.
 bool EventHold::retired() {
-  if (calls_ > 0 || has_pending_record() || may_strand_a_stream()) return false;
+  if (calls_ > 0) return false;
+  const proto::Progress progress = state_.observe();
+  if (std::max(seat_.last_ticket.load(), highest_queued_wait_.load()) > progress.completed &&
+      (progress.health != Health::broken || !has_left_the_streams())) {
+    return false;
+  }
   const ContextView* view = waits_queued_in_;
   return view == nullptr || !view->has_queued_wait(id());
 }
@@ -161,9 +141,10 @@ const char* EventHold::mishap() const {
 
 void EventHold::throw_ended(std::uint64_t ticket, Health health) const {
   if (health == Health::orphaned) {
-    throw DaemonLost(concat("ticket ", ticket, " of ", describe(),
-                            " will not come: its name went with the daemon at ",
-                            support::quote(session().socket()), ", and it has no recorder; create it again"));
+    throw DaemonLost(
+        concat("ticket ", ticket, " of ", describe(), " will not come: its name went with the daemon at ",
+               support::quote(session().socket()),
+               ", and it has no recorder; create it again, with recorder set if this process is to record"));
   }
   if (health != Health::closed) throw peer_lost(ticket, health);
   throw Closed(concat("ticket ", ticket, " of ", describe(), " will not come: its last recorder, ",

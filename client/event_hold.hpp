@@ -57,9 +57,10 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   enum class Stage { issued, completed };
   [[nodiscard]] proto::Health health() const { return state_.health(); }
   [[nodiscard]] std::string last_recorder() const;
-  void break_if_open(proto::Mishap mishap);
+  void tie_to(EventHold& recorded) {
+    session().watcher().tie(shared_from_this(), recorded.shared_from_this());
+  }
   [[nodiscard]] const char* mishap() const;
-  [[nodiscard]] bool has_stuck_a_stream() const;
   void mark_left_writing() const { seat_.left_writing = 1; }
   [[nodiscard]] bool has_lost_daemon() const { return session().lost(); }
   void require_daemon_if_ipc() const {
@@ -80,6 +81,7 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   [[nodiscard]] std::uint32_t seat() const { return granted().seat; }
   [[nodiscard]] bool is_inside_record() const { return state_.is_owned_by(granted().seat); }
   [[nodiscard]] bool has_pending_record() const;
+  [[nodiscard]] bool has_stuck_a_stream() const;
   [[nodiscard]] bool retired();
   [[nodiscard]] std::optional<PeerLost> broken_error() const;
   void release_gpu_resources();
@@ -104,8 +106,7 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   [[nodiscard]] bool is_cut_off() const { return is_ipc() && session().lost(); }
   std::uint64_t queue_record(CUstream stream, Pacer& pacer);
   void wait_on_word(CUstream stream, const ContextView& view, std::uint64_t ticket);
-  [[nodiscard]] bool may_strand_a_stream();
-  [[nodiscard]] bool has_late_writer(std::uint64_t last_good) const;
+  [[nodiscard]] bool has_left_the_streams();
 
   // The newest completed ticket if `ticket` has reached `stage`; none if it still may; else throws.
   [[nodiscard]] std::optional<std::uint64_t> look(std::uint64_t ticket, Stage stage) const;
@@ -131,10 +132,7 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   std::atomic<std::uint64_t> last_host_ticket_{0};
   std::atomic<std::uint64_t> highest_queued_wait_{0};
   std::atomic<std::uint64_t> highest_ipc_wait_{0};
-
-  // The watcher's.
-  std::optional<support::Deadline> next_look_for_writers_;
-  bool saw_no_writer_ = false;
+  std::shared_ptr<const std::atomic<Drained>> drained_;  // the watcher's
 
   // Guarded by the event's owner word.
   struct {

@@ -8,7 +8,9 @@ namespace {
 
 using proto::Health;
 
-// Shows in the table what a sleeping thread waits for. Of several threads on one hold, the latest shows.
+constexpr std::chrono::milliseconds kLongSpin{1};
+
+// Shows in the table what a long wait is for. Of several threads on one hold, the latest shows.
 class WaitNote {
  public:
   explicit WaitNote(proto::Seat& seat) : seat_(seat) {}
@@ -72,6 +74,9 @@ bool EventHold::wait_quietly(std::uint64_t ticket, Stage stage, Pacer& pacer) {
     return true;
   } catch (const PeerLost&) {
     return true;
+  } catch (const DaemonLost&) {
+    if (is_cut_off()) throw;
+    return true;
   }
 }
 
@@ -94,6 +99,7 @@ std::uint64_t EventHold::wait(std::uint64_t ticket, Stage stage, Pacer& pacer) {
     if (lost) throw_daemon_lost();
     if (!in_time) throw_timeout(ticket, pacer);
     if (pacer.spinning()) {
+      if (pacer.waited() > kLongSpin) note.show(ticket, pacer.started());
       if (state_.issued() < ticket) pacer.give_way();
       continue;
     }

@@ -13,21 +13,11 @@ constexpr int kRestPerWork = 20;
 
 }  // namespace
 
-Guardian::Guardian(const Session& session, const EventHolds& holds)
-    : session_(session), table_(session.table()) {
-  std::unordered_set<std::uint32_t> held;
-  for (const auto& hold : holds) held.insert(hold->seat());
-  for (std::uint32_t index = 0; index < table_.seats_used(); ++index) {
-    proto::Seat& seat = table_.seat(index);
-    if (seat.client != session_.client_id() || held.contains(index)) continue;
-    seat.leaving = 1;
-    seat.left = 1;
-  }
-}
+Guardian::Guardian(const Session& session) : session_(session), table_(session.table()) {}
 
 void Guardian::watch(const EventHolds& holds) {
   const auto start = Clock::now();
-  if (start < next_round_) return;
+  if (start < next_round_ || (round_ == 0 && !session_.daemon_has_ended())) return;
   ++round_;
   alive_.clear();
   follow(holds);

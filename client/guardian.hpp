@@ -23,10 +23,9 @@ using EventHolds = std::unordered_set<std::shared_ptr<EventHold>>;
 // any more, which makes a repeat harmless.
 class Guardian {
  public:
-  // Gives up this process's seats that no hold has: the daemon went before its answer, or a cancel, arrived.
-  Guardian(const Session& session, const EventHolds& holds);
+  explicit Guardian(const Session& session);
 
-  // Looks at the events of `holds`, unless that would take more than a small share of a core.
+  // Looks at the events of `holds`, once the daemon has ended, and within a small share of a core.
   void watch(const EventHolds& holds);
 
  private:

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "client/process.hpp"
+#include "support/for_good.hpp"
 
 namespace cuev::detail {
 
@@ -19,7 +20,10 @@ class Handle {
   // Inherited entries are never destroyed: that would reach the parent's session and CUDA.
   ~Handle() {
     close();
-    if (Entry* entry = newest_; entry->is_ours()) delete entry;
+    Entry* entry = newest_;
+    const Entry* inherited = entry->is_ours() ? entry->inherited : entry;
+    if (inherited != nullptr) support::keep_for_good(inherited);
+    if (entry->is_ours()) delete entry;
   }
 
   // Throws `Closed` if `handle` has been moved from.

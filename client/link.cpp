@@ -74,6 +74,8 @@ void Link::await_locked(std::unique_lock<std::mutex>& lock, const std::optional<
     Interrupts::check();
     lock.lock();
   }
+  // A process that was stopped past its deadline may have had its answer long ago.
+  if (!awaited && !ended_ && !reading_) read_locked(lock, deadline);
 }
 
 void Link::post(const proto::Request& request) {

@@ -7,6 +7,7 @@
 
 #include "client/exit_gate.hpp"
 #include "client/session.hpp"
+#include "support/for_good.hpp"
 
 namespace cuev::detail {
 namespace {
@@ -17,7 +18,7 @@ constexpr auto kExitPatience = 10s;
 constexpr auto kJanitorPatience = 1s;
 constexpr auto kRestOfExit = 1s;
 
-Process* current = nullptr;
+std::atomic<Process*> current{nullptr};
 
 // The library's destructor runs after the program's own, which may still record.
 __attribute__((destructor)) void finish_last() { Process::at_exit(); }
@@ -27,7 +28,7 @@ __attribute__((destructor)) void finish_last() { Process::at_exit(); }
 Process& Process::get() {
   [[maybe_unused]] static const bool installed = [] {
     current = new Process;
-    return ::pthread_atfork([] { current->mutex_.lock(); }, [] { current->mutex_.unlock(); },
+    return ::pthread_atfork([] { current.load()->mutex_.lock(); }, [] { current.load()->mutex_.unlock(); },
                             after_fork_in_child) == 0;
   }();
   return *current;
@@ -39,7 +40,8 @@ void Process::finish_before_cuda_exits() {
 
 // The parent's sockets close, so that its death still closes them. Its table files stay open: see TableFiles.
 void Process::after_fork_in_child() {
-  for (const auto& session : current->sessions_) session->close_inherited_descriptors();
+  for (const auto& session : current.load()->sessions_) session->close_inherited_descriptors();
+  support::keep_for_good(current.load());
   current = new Process;
   ++fork_depth;
   exit_gate.reset();

@@ -52,7 +52,9 @@ std::set<ContextView*> Sentry::suspects() {
     const bool awaited = hold->state().may_have_sleeper() || hold->closed();
     for (auto& [view, use] : uses) {
       const bool stalled = std::exchange(use.completed_before, completed) == completed;
-      if (stalled && !view->is_lost() && (awaited || use.last_ticket > completed)) views.insert(view);
+      // A loss may have been reported just before the record's ticket was noted.
+      const bool pending = use.last_ticket > completed && !(view->is_lost() && hold->state().broken());
+      if (stalled && (pending || (awaited && !view->is_lost()))) views.insert(view);
     }
   }
   return views;

@@ -44,6 +44,10 @@ Session::Session(std::string path, std::unique_ptr<Link> link, Response hello)
   proto::take_process_lock(table_fd_, client_id_);
 }
 
+bool Session::daemon_has_ended() const {
+  return table_.header().stopped == table_id_ || !proto::daemon_is_alive(table_fd_);
+}
+
 std::optional<Response> Session::try_call(const proto::Request& request, support::Deadline deadline) {
   try {
     auto response = link_->call(request, deadline);
@@ -71,6 +75,13 @@ void Session::send_close(std::uint64_t hold, bool linger) {
 void Session::post(const proto::Request& request) {
   link_->post(request);
   if (link_->flush()) watcher_.wake();
+}
+
+std::shared_ptr<const std::atomic<Drained>> Session::drain_streams() {
+  auto result = std::make_shared<std::atomic<Drained>>(Drained::not_yet);
+  Process::get().janitor().dispose(std::shared_ptr<ContextViews>(
+      &views_, [result, self = shared_from_this()](const ContextViews* views) { *result = views->drain(); }));
+  return result;
 }
 
 void Session::start_watching() {

@@ -23,6 +23,8 @@ class Session : public std::enable_shared_from_this<Session> {
   [[nodiscard]] int table_fd() const { return table_fd_; }
   [[nodiscard]] const proto::Table& table() const { return table_; }
   [[nodiscard]] bool lost() const { return lost_ || table_.header().stopped == table_id_; }
+  // Whether the daemon will never touch the table again. One that has only hung up still may.
+  [[nodiscard]] bool daemon_has_ended() const;
   void mark_lost() { lost_ = true; }
 
   Link& link() { return *link_; }
@@ -40,6 +42,9 @@ class Session : public std::enable_shared_from_this<Session> {
   void send_close(std::uint64_t hold, bool linger);
 
   void send_broken(std::uint64_t hold) { post({.op = proto::Op::broken, .hold = hold}); }
+
+  // Has the janitor wait for the GPU work that is queued now. The result changes when that is over.
+  std::shared_ptr<const std::atomic<Drained>> drain_streams();
 
   void start_watching();
   void prepare_for_exit(support::Deadline deadline);

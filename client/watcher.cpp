@@ -75,6 +75,33 @@ void Watcher::prepare_for_exit(support::Deadline deadline) {
   for (const auto& hold : holds_) hold->mark_leaving();
 }
 
+// The daemon went before its answer, or a cancel, arrived.
+void Watcher::give_up_unanswered_seats() const {
+  std::unordered_set<std::uint32_t> held;
+  for (const auto& hold : holds_) held.insert(hold->seat());
+  for (std::uint32_t index = 0; index < session_.table().seats_used(); ++index) {
+    proto::Seat& seat = session_.table().seat(index);
+    if (seat.client != session_.client_id() || seat.left != 0 || held.contains(index)) continue;
+    seat.recorder = 0;
+    seat.left = 1;
+  }
+}
+
+void Watcher::tie(std::shared_ptr<EventHold> awaited, std::shared_ptr<EventHold> recorded) {
+  const std::lock_guard lock(mutex_);
+  ties_.push_back({std::move(awaited), std::move(recorded)});
+  wake();
+}
+
+void Watcher::pass_on_breaks() {
+  std::erase_if(ties_, [&](const Tie& tie) {
+    if (!holds_.contains(tie.awaited) || !holds_.contains(tie.recorded)) return true;
+    const bool stuck = tie.awaited->has_stuck_a_stream();
+    if (stuck) tie.recorded->break_for(proto::Mishap::stuck_stream);
+    return stuck;
+  });
+}
+
 void Watcher::run() {
   for (;;) {
     const bool hung_up = wait_for_work();
@@ -83,12 +110,15 @@ void Watcher::run() {
     if (hung_up) {
       session_.mark_lost();
       for (const auto& hold : holds_) hold->wake_callers();
-      guardian_.emplace(session_, holds_);
+      give_up_unanswered_seats();
+      guardian_.emplace(session_);
     }
     if (guardian_) guardian_->watch(holds_);
+    pass_on_breaks();
     std::erase_if(closing_, [&](const auto& hold) { return finish_if_retired(hold); });
     if (guardian_ && holds_.empty()) {
       subscribers_.clear();
+      ties_.clear();
       return;
     }
   }
@@ -99,7 +129,7 @@ bool Watcher::wait_for_work() {
   int timeout = -1;
   {
     const std::lock_guard lock(mutex_);
-    if (!subscribers_.empty() || guardian_) timeout = kLongestPause.count();
+    if (!subscribers_.empty() || !ties_.empty() || guardian_) timeout = kLongestPause.count();
     if (!closing_.empty()) {
       const auto pause = std::chrono::ceil<std::chrono::milliseconds>((Clock::now() - last_close_) / 8);
       timeout = static_cast<int>(std::clamp(pause, 1ms, kLongestPause).count());

@@ -22,13 +22,17 @@ class Watcher {
  public:
   explicit Watcher(Session& session);
 
-  // Throws `DaemonLost` if the session has ended, since the guardian may have given up the seat.
+  // Throws `DaemonLost` if the session has ended, since the seat may have been given up.
   void add(std::shared_ptr<EventHold> hold, bool has_seat);
 
   // Gives the hold back to the daemon: now, or once its calls have returned and its GPU work has retired.
   void close(const std::shared_ptr<EventHold>& hold);
 
   void subscribe(std::shared_ptr<EventHold> hold, std::weak_ptr<BrokenCallback> callback);
+
+  // For a stream that waits on an `ipc` event and then records another. If the first breaks, the driver never
+  // lets the stream go on, so the second is broken too, even once it is closed.
+  void tie(std::shared_ptr<EventHold> awaited, std::shared_ptr<EventHold> recorded);
 
   // Waits for pending records, then marks every event as left on purpose.
   void prepare_for_exit(support::Deadline deadline);
@@ -44,6 +48,13 @@ class Watcher {
     std::weak_ptr<BrokenCallback> callback;
   };
 
+  struct Tie {
+    std::shared_ptr<EventHold> awaited;
+    std::shared_ptr<EventHold> recorded;
+  };
+
+  void give_up_unanswered_seats() const;
+  void pass_on_breaks();
   bool wait_for_work();
   bool finish_if_retired(const std::shared_ptr<EventHold>& hold);
   void notify_subscribers();
@@ -52,10 +63,11 @@ class Watcher {
   support::UniqueFd wake_;
   std::mutex mutex_;
   EventHolds holds_;
-  std::optional<Guardian> guardian_;  // once the daemon has gone
+  std::optional<Guardian> guardian_;  // once the daemon has hung up
   std::vector<std::shared_ptr<EventHold>> closing_;
   support::Clock::time_point last_close_;
   std::vector<Subscriber> subscribers_;
+  std::vector<Tie> ties_;
 };
 
 }  // namespace cuev::detail

@@ -42,7 +42,7 @@ void Connection::handle_lines() {
 void Connection::send(Answer answer) {
   if (!socket_.is_open()) return;
   answer.reply.has_fd = answer.fd != nullptr;
-  outbox_.push_back({proto::encode(answer.reply), std::move(answer.fd), answer.reply.id});
+  outbox_.push_back({proto::encode(answer.reply), std::move(answer.fd), answer.reply.id, answer.used_token});
   if (outbox_.size() == 1) flush();
 }
 
@@ -72,7 +72,7 @@ void Connection::flush() {
 
 // The kernel's count is the user's, so this client may not be the one at fault, and keeps its connection.
 void Connection::refuse_descriptor(Outgoing& reply) {
-  const proto::Request undo{.op = proto::Op::close, .hold = reply.id, .cancel = true};
+  const proto::Request undo{.op = proto::Op::close, .token = reply.token, .hold = reply.id, .cancel = true};
   boost::asio::post(socket_.get_executor(), [this, self = shared_from_this(), undo] {
     if (socket_.is_open()) on_request_(undo);
   });

@@ -30,6 +30,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     std::string bytes;
     std::shared_ptr<const support::UniqueFd> fd;
     std::uint64_t id = 0;
+    std::uint64_t token = 0;
   };
 
   void read();

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
+#include <array>
 #include <chrono>
 #include <cuev/errors.hpp>
 
@@ -26,39 +27,57 @@ void remove_file(const std::filesystem::path& file) {
   if (::unlink(file.c_str()) == 0) log::debug("removed ", support::quote(file.native()));
 }
 
-void remove_if_same(const std::string& name, std::uint64_t inode) {
-  const auto file = driver::file_named(name);
-  struct stat status {};
-  if (file && ::lstat(file->c_str(), &status) == 0 && status.st_ino == inode) remove_file(*file);
+struct Identity {
+  std::uint64_t inode = 0;
+  std::chrono::nanoseconds made{};  // or last changed, where the kernel keeps no such time
+  bool has_birth = false;
+};
+
+Identity identify(const std::filesystem::path& file) {
+  struct statx status {};
+  if (::statx(AT_FDCWD, file.c_str(), AT_SYMLINK_NOFOLLOW, STATX_INO | STATX_BTIME | STATX_CTIME, &status) !=
+      0)
+    return {};
+  const bool has_birth = (status.stx_mask & STATX_BTIME) != 0;
+  const auto time = has_birth ? status.stx_btime : status.stx_ctime;
+  return {status.stx_ino, std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec),
+          has_birth};
+}
+
+// Inodes start again with each mount of /dev/shm, so the time counts too.
+std::string fingerprint(const std::filesystem::path& file) {
+  const Identity identity = identify(file);
+  return concat(identity.inode, '-', identity.has_birth ? identity.made.count() : 0);
 }
 
 void remove_if_made_then(pid_t pid, std::chrono::nanoseconds time) {
   for (const auto& file : driver::files_of(pid)) {
-    struct statx status {};
-    if (::statx(AT_FDCWD, file.c_str(), AT_SYMLINK_NOFOLLOW, STATX_BTIME | STATX_CTIME, &status) != 0)
-      continue;
-    const auto made = (status.stx_mask & STATX_BTIME) != 0 ? status.stx_btime : status.stx_ctime;
-    const auto after = std::chrono::seconds(made.tv_sec) + std::chrono::nanoseconds(made.tv_nsec) - time;
+    const auto after = identify(file).made - time;
     if (after >= kEarliest && after <= kLatest) remove_file(file);
   }
 }
 
 void remove_listed(const std::string& list) {
   std::istringstream words(list);
-  std::string kind;
-  std::string subject;
-  for (std::uint64_t number = 0; words >> kind >> subject >> number;) {
-    if (kind == "file") remove_if_same(subject, number);
-    if (kind == "coming") remove_if_made_then(std::atoi(subject.c_str()), std::chrono::nanoseconds(number));
+  for (std::string kind, subject, detail; words >> kind >> subject >> detail;) {
+    const auto file = driver::file_named(subject);
+    if (kind == "file" && file && fingerprint(*file) == detail) remove_file(*file);
+    if (kind == "coming")
+      remove_if_made_then(std::atoi(subject.c_str()), std::chrono::nanoseconds(std::atoll(detail.c_str())));
   }
 }
 
 std::string list_mapped() {
   std::string list;
-  for (const auto& [file, inode] : driver::mapped_files()) {
-    list += concat("file ", file.filename().native(), ' ', inode, '\n');
-  }
+  for (const auto& file : driver::mapped_files())
+    list += concat("file ", file.filename().native(), ' ', fingerprint(file), '\n');
   return list;
+}
+
+bool are_one_file(int first, int second) {
+  std::array<struct stat, 2> status{};
+  return ::fstat(first, &status[0]) == 0 && ::fstat(second, &status[1]) == 0 &&
+         status[0].st_dev == status[1].st_dev && status[0].st_ino == status[1].st_ino;
 }
 
 // Or /dev/shm filling up later would end some client with SIGBUS.
@@ -71,11 +90,12 @@ void allocate_pages(const std::filesystem::path& file) {
 }  // namespace
 
 void DriverFiles::take_over(int lock_file) {
+  const std::lock_guard lock(mutex_);
+  if (are_one_file(lock_file, list_.get())) return;  // it was only out of reach for a while
   std::string list(std::size_t{64} << 10, '\0');
   list.resize(
       static_cast<std::size_t>(std::max<ssize_t>(::pread(lock_file, list.data(), list.size(), 0), 0)));
   remove_listed(list);
-  const std::lock_guard lock(mutex_);
   list_.reset(::fcntl(lock_file, F_DUPFD_CLOEXEC, 0));
   save();
 }
@@ -95,7 +115,7 @@ void DriverFiles::expect_one() {
 }
 
 void DriverFiles::note() {
-  for (const auto& [file, inode] : driver::mapped_files()) allocate_pages(file);
+  for (const auto& file : driver::mapped_files()) allocate_pages(file);
   const std::lock_guard lock(mutex_);
   mapped_ = list_mapped();
   if (--expected_ == 0) coming_.clear();

@@ -13,7 +13,7 @@ namespace cuev::daemon {
 // lock file, for the next daemon to remove. Their names would not do alone: those hold a pid, which comes
 // back, and which a process in another container may have too. Thread-safe.
 //
-//   file NAME INODE       one that the daemon has mapped
+//   file NAME INODE-BIRTH   one that the daemon has mapped
 //   coming PID NANOSECONDS  the driver was about to make one, at that time of day
 class DriverFiles {
  public:

@@ -109,6 +109,7 @@ std::optional<Answer> Registry::open(ClientId client, const proto::Request& requ
     tokens_.erase(token);
     --object->users;
     object->holds.back()->used_token = true;
+    answer.used_token = request.token;
   }
   return answer;
 }
@@ -181,7 +182,7 @@ void Registry::tick(Clock::time_point now) {
 bool Registry::quarantine_is_over(Quarantine& quarantine, Clock::time_point now) const {
   std::erase_if(quarantine.late_writers, [&](ClientId writer) { return !alive_.family(writer); });
   if (!quarantine.late_writers.empty()) return false;
-  if (!quarantine.safe_from) quarantine.safe_from = now + proto::EventState::kTeardownGrace;
+  if (!quarantine.safe_from) quarantine.safe_from = now + kTeardownGrace;
   return now >= *quarantine.safe_from;
 }
 

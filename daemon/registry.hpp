@@ -21,6 +21,7 @@ using support::Clock;
 struct Answer {
   proto::Reply reply;
   std::shared_ptr<const support::UniqueFd> fd = {};
+  std::uint64_t used_token = 0;
 };
 
 // The daemon's state: objects, their names, and who holds them. It knows nothing of sockets or CUDA.
@@ -29,6 +30,8 @@ class Registry {
  public:
   static constexpr std::chrono::minutes kTokenLife{10};
   static constexpr std::size_t kMaxTokens = 65536;
+  // The kernel drops a process's locks a moment before the driver stops its GPU work.
+  static constexpr std::chrono::seconds kTeardownGrace{2};
 
   // The two tests of proto/liveness.hpp.
   struct Liveness {

@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "proto/liveness.hpp"
 #include "support/system_error.hpp"
 
 namespace cuev::daemon {
@@ -20,6 +21,7 @@ support::UniqueFd create_file(const proto::Layout& layout) {
   if (::fallocate(fd.get(), 0, 0, static_cast<off_t>(layout.bytes())) != 0) {
     support::throw_errno("allocate a table of ", layout.bytes(), " bytes (see --max-events)");
   }
+  proto::take_daemon_lock(fd.get());
   return fd;
 }
 

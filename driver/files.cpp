@@ -19,16 +19,12 @@ std::optional<std::filesystem::path> file_named(const std::string& name) {
   return std::filesystem::path(kFilesFolder) / name;
 }
 
-std::map<std::filesystem::path, ino_t> mapped_files() {
-  std::map<std::filesystem::path, ino_t> files;
+std::set<std::filesystem::path> mapped_files() {
+  std::set<std::filesystem::path> files;
   std::ifstream maps("/proc/self/maps");
   for (std::string line; std::getline(maps, line);) {
-    std::string skipped;
-    ino_t inode = 0;
-    std::string path;
-    std::istringstream(line) >> skipped >> skipped >> skipped >> skipped >> inode >> path;
-    const auto file = file_named(std::filesystem::path(path).filename());
-    if (file && !line.ends_with("(deleted)")) files.emplace(*file, inode);
+    const auto file = file_named(line.substr(line.rfind('/') + 1));
+    if (file && !line.ends_with("(deleted)")) files.insert(*file);
   }
   return files;
 }

@@ -5,8 +5,8 @@
 #include <sys/types.h>
 
 #include <filesystem>
-#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -19,8 +19,8 @@ std::vector<std::filesystem::path> files_of(pid_t pid);
 // None unless `name` could be such a file of this user's.
 std::optional<std::filesystem::path> file_named(const std::string& name);
 
-// Those that this process has mapped, with their inodes.
-std::map<std::filesystem::path, ino_t> mapped_files();
+// Those that this process has mapped.
+std::set<std::filesystem::path> mapped_files();
 
 // Only for a process that has ended.
 void remove_files_of(pid_t pid);

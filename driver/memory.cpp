@@ -143,6 +143,11 @@ Fate HostRegistration::fate_of_context() const noexcept {
   return is_sticky(answer) ? Fate::faulted : Fate::alive;
 }
 
+bool HostRegistration::drain_context() const noexcept {
+  if (primary_) clean_up_in(primary_->get(), context_id_, [](const Api& /*api*/) { await_queued_work(); });
+  return primary_.has_value();
+}
+
 HostRegistration::~HostRegistration() {
   if (!primary_) return;
   clean_up_in(primary_->get(), context_id_, [&](const Api& api) { api.host_unregister.unchecked(memory_); });

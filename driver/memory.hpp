@@ -47,6 +47,9 @@ class HostRegistration {
   // For any thread. A fault shows only in a primary context, since asking needs the context's handle.
   [[nodiscard]] Fate fate_of_context() const noexcept;
 
+  // Waits for the context's queued work, from any thread. Returns false at once unless it is a primary one.
+  [[nodiscard]] bool drain_context() const noexcept;
+
  private:
   void* memory_;
   std::optional<PrimaryContext> primary_;

@@ -50,7 +50,6 @@ EventRef EventState::begin(const Table& table, std::uint32_t slot, std::uint64_t
   IssueLine& issue = table.issue(slot);
   issue.issued = 0;
   issue.owner = 0;
-  issue.late_writer = 0;
   issue.keep = 0;
   issue.in_channel = 0;
   const std::uint64_t base = table.completed(slot).word.load();
@@ -138,7 +137,6 @@ void EventState::break_for_good(const Culprit& who) const {
 bool EventState::break_if_unfinished(const Table& table, std::uint32_t seat, const Culprit& who) const {
   const bool inside_record = is_owned_by(seat);
   if (!inside_record && table.seat(seat).last_ticket <= observe().completed) return false;
-  issue_->late_writer = table.seat(seat).client.load();
   break_for_good(who);
   if (inside_record) issue_->owner = kDeadOwner;  // or the seat's next holder would seem to be inside
   return true;

@@ -51,9 +51,6 @@ class EventState {
   // Beyond every ticket, yet small enough for the driver's cyclic comparison.
   static constexpr std::uint64_t kReleaseTicket = std::uint64_t{1} << 56;
 
-  // The kernel drops a process's locks a moment before the driver stops its GPU work.
-  static constexpr std::chrono::seconds kTeardownGrace{2};
-
   EventState(const Table& table, EventRef ref)
       : completed_(&table.completed(ref.slot)),
         status_(&table.status(ref.slot)),
@@ -77,7 +74,6 @@ class EventState {
   [[nodiscard]] std::uint64_t issued() const { return issue_->issued.load(); }
   [[nodiscard]] std::uint64_t word_for(std::uint64_t ticket) const { return ref_.base + ticket; }
   [[nodiscard]] Culprit culprit() const;
-  [[nodiscard]] std::uint64_t late_writer() const { return issue_->late_writer.load(); }
   [[nodiscard]] bool may_have_sleeper() const { return status_->epoch.load() % 2 == 1; }
 
   // Recording: own, join if new, note the ticket in the seat, queue the work, issue, disown.

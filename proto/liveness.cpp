@@ -40,6 +40,11 @@ void take_process_lock(int table_fd, std::uint64_t client) {
   if (::fcntl(table_fd, F_SETLK, &range) != 0) support::throw_errno("lock cuevd's table");
 }
 
+void take_daemon_lock(int table_fd) {
+  auto range = byte_of(0, Lock::family);
+  if (::fcntl(table_fd, F_OFD_SETLK, &range) != 0) support::throw_errno("lock the table");
+}
+
 // The kernel hides an owner's locks from it, so each kind is tested in the name of the other kind of owner.
 bool process_is_alive(int table_fd, std::uint64_t client) {
   return is_held(table_fd, F_OFD_GETLK, byte_of(client, Lock::process));

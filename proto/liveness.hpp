@@ -4,6 +4,8 @@
 //   process closes *any* descriptor of the file.
 // - Its family lock belongs to the open file, so it lasts while the client or any forked descendant has the
 //   table. That is as long as the driver keeps a killed client's GPU work running.
+//
+// The daemon has the family lock of client 0.
 #pragma once
 
 #include <cstdint>
@@ -19,5 +21,8 @@ void take_process_lock(int table_fd, std::uint64_t client);
 
 bool process_is_alive(int table_fd, std::uint64_t client);
 bool family_is_alive(int table_fd, std::uint64_t client);
+
+void take_daemon_lock(int table_fd);
+inline bool daemon_is_alive(int table_fd) { return family_is_alive(table_fd, 0); }
 
 }  // namespace cuev::proto

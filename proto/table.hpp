@@ -55,7 +55,6 @@ struct alignas(kLine) IssueLine {
   Word issued;
   HalfWord owner;  // one more than the seat that is inside `record`, or 0
   HalfWord culprit_mishap;
-  Word late_writer;  // the latest client to leave a record unfinished
 
   // What the daemon knows, for the holders that carry on without it.
   Word base;
@@ -95,8 +94,8 @@ static_assert(sizeof(StatusLine) == kLine && offsetof(StatusLine, generation) ==
               offsetof(StatusLine, culprit_program) == 32);
 static_assert(sizeof(IssueLine) == kLine && offsetof(IssueLine, issued) == 0 &&
               offsetof(IssueLine, owner) == 8 && offsetof(IssueLine, culprit_mishap) == 12 &&
-              offsetof(IssueLine, late_writer) == 16 && offsetof(IssueLine, base) == 24 &&
-              offsetof(IssueLine, keep) == 32 && offsetof(IssueLine, in_channel) == 36);
+              offsetof(IssueLine, base) == 16 && offsetof(IssueLine, keep) == 24 &&
+              offsetof(IssueLine, in_channel) == 28);
 static_assert(sizeof(HandleLine) == kLine && offsetof(HandleLine, handle) == 0);
 static_assert(sizeof(Seat) == kLine && offsetof(Seat, client) == 0 && offsetof(Seat, generation) == 8 &&
               offsetof(Seat, last_ticket) == 16 && offsetof(Seat, waiting_for) == 24 &&

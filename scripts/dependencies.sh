@@ -5,6 +5,8 @@
 
 # Formatting differs between releases, so one is preferred wherever the distribution has it.
 clang_version=16
+# With older sanitizers, a child can hang if it is forked while another thread allocates.
+sanitizer_version=19
 # CUDA 12's wheels had a suffix; this is the plain one, from NVIDIA.
 cuda_wheel=nvidia-cuda-runtime==13.0.96
 
@@ -66,10 +68,10 @@ want_test() {
 want_bench() { want_header benchmark/benchmark.h libbenchmark-dev; }
 
 want_sanitize() {
-  want_program "clang++-$clang_version" "clang-$clang_version"
-  want_program "llvm-symbolizer-$clang_version" "llvm-$clang_version"
-  compgen -G "/usr/lib/llvm-$clang_version/lib/clang/*/lib/linux/libclang_rt.fuzzer-*" >/dev/null ||
-    missing+=("libclang-rt-$clang_version-dev")
+  want_program "clang++-$sanitizer_version" "clang-$sanitizer_version"
+  want_program "llvm-symbolizer-$sanitizer_version" "llvm-$sanitizer_version"
+  compgen -G "/usr/lib/llvm-$sanitizer_version/lib/clang/*/lib/linux/libclang_rt.fuzzer-*" >/dev/null ||
+    missing+=("libclang-rt-$sanitizer_version-dev")
 }
 
 want_lint() {

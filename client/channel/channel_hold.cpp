@@ -37,6 +37,10 @@ std::shared_ptr<EventHold> OpenChannel::open_done(std::uint64_t id, const EventH
     return open_event(id, timeout);
   } catch (const DaemonLost&) {
     if (ready.is_ipc()) throw;
+    // A killed daemon's socket closes a moment before its lock goes.
+    for (Pacer pacer(endpoint_->timeout, WaitPolicy::sleep); !session_->daemon_has_ended(); pacer.nap()) {
+      if (!pacer.advance()) throw;
+    }
     return EventHold::make_seatless(
         {endpoint_, session_, {{.object = id, .name = granted_.name + "#done"}, {}}});
   }

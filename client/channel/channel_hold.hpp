@@ -78,7 +78,6 @@ class OwnedEvent {
 
   EventHold& operator*() const { return *hold_; }
   EventHold* operator->() const { return hold_.get(); }
-  [[nodiscard]] const std::shared_ptr<EventHold>& shared() const { return hold_; }
 
  private:
   std::shared_ptr<EventHold> hold_;

@@ -4,6 +4,7 @@
 
 #include "client/channel/channel_hold.hpp"
 #include "client/channel/recorder.hpp"
+#include "client/spin_lock.hpp"
 
 namespace cuev::detail {
 
@@ -41,7 +42,7 @@ class ConsumerState : public std::enable_shared_from_this<ConsumerState> {
   std::uint64_t next_ = 0;
   OwnedEvent done_;
 
-  std::mutex mutex_;
+  SpinLock mutex_;
   Recorder recorder_;
   std::vector<Entry> entries_;
   std::uint64_t released_ = next_ - 1;

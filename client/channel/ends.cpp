@@ -3,6 +3,7 @@
 
 #include "client/channel/consumer_state.hpp"
 #include "client/channel/producer_state.hpp"
+#include "support/for_good.hpp"
 
 namespace cuev {
 namespace {
@@ -20,8 +21,7 @@ template <class State>
 bool is_ours(const std::shared_ptr<State>& state) noexcept {
   if (!state) return false;
   if (!state->channel().inherited()) return true;
-  [[maybe_unused]] static thread_local const void* kept = nullptr;
-  kept = new (std::nothrow) std::shared_ptr<State>(state);
+  support::keep_for_good(new (std::nothrow) std::shared_ptr<State>(state));
   return false;
 }
 

@@ -27,7 +27,7 @@ ProducerState::Lock ProducerState::lock_up_to_date(Timeout timeout) {
   channel_->require_ours("producer");
   for (Lock lock(mutex_);;) {
     require_open();
-    roster_.drop_leavers(*ready_);  // first, so that whoever joined before they left is counted below
+    roster_.drop_leavers();  // first, so that whoever joined before they left is counted below
     ready_->require_recordable();
     if (roster_.joins == channel_->ring().header().joins) return lock;
     const Roster known = roster_;
@@ -61,7 +61,7 @@ void ProducerState::order_after_last_use(const Entry& entry, Stream stream) {
     if (reader->finished >= entry.ticket) continue;
     try {
       reader->done->block(stream.get(), reader->done_ticket(entry.ticket), at_once);
-      if (ready_->is_ipc()) reader->pass_on_a_break(ready_.shared());
+      if (ready_->is_ipc() && !std::exchange(reader->tied, true)) reader->done->tie_to(*ready_);
     } catch (const PeerLost&) {
       continue;
     }

@@ -5,6 +5,7 @@
 
 #include "client/channel/recorder.hpp"
 #include "client/channel/roster.hpp"
+#include "client/spin_lock.hpp"
 
 namespace cuev::detail {
 
@@ -26,7 +27,7 @@ class ProducerState {
   void close(bool finished) noexcept;
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
+  using Lock = std::unique_lock<SpinLock>;
 
   struct Entry {
     std::uint64_t ticket = 0;  // of the last message in this slot
@@ -61,7 +62,7 @@ class ProducerState {
   std::shared_ptr<const OpenChannel> channel_;
   OwnedEvent ready_;
 
-  std::mutex mutex_;
+  SpinLock mutex_;
   Recorder recorder_;
   Roster roster_;
   std::vector<Entry> entries_;

@@ -7,13 +7,6 @@ namespace cuev::detail {
 using proto::Health;
 using support::concat;
 
-void Reader::pass_on_a_break(const std::shared_ptr<EventHold>& ready) {
-  if (on_broken) return;
-  on_broken = done->subscribe([ready, event = done.shared()](const PeerLost& /*error*/) {
-    if (event->has_stuck_a_stream()) ready->break_if_open(proto::Mishap::stuck_stream);
-  });
-}
-
 // The count is read first, so a consumer that this misses makes the result out of date.
 Roster Roster::refreshed(const OpenChannel& channel, const EventHold& ready, Timeout timeout) const {
   const proto::Ring& ring = channel.ring();
@@ -34,11 +27,10 @@ Roster Roster::refreshed(const OpenChannel& channel, const EventHold& ready, Tim
   return fresh;
 }
 
-void Roster::drop_leavers(EventHold& ready) {
+void Roster::drop_leavers() {
   std::erase_if(readers, [&](const auto& reader) {
     const Health health = reader->done->health();
     if (health == Health::open) return false;
-    if (reader->done->has_stuck_a_stream()) ready.break_if_open(proto::Mishap::stuck_stream);
     last_leaver_died = health != Health::closed;
     last_leaver = reader->done->last_recorder();
     return true;

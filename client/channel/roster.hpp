@@ -13,15 +13,11 @@ struct Reader {
 
   [[nodiscard]] std::uint64_t done_ticket(std::uint64_t message) const { return message - first + 1; }
 
-  // For a producer whose stream waits on the consumer's `ipc` event. If that breaks, the driver never lets
-  // the stream go on, so `ready` is broken too, which tells the producer and the other consumers.
-  void pass_on_a_break(const std::shared_ptr<EventHold>& ready);
-
   OwnedEvent done;
   std::uint64_t id;
   std::uint64_t first;
   std::uint64_t finished;  // it is known to need no message up to this one
-  std::shared_ptr<BrokenCallback> on_broken;
+  bool tied = false;
 };
 
 // The consumers that the producer knows of.
@@ -29,7 +25,7 @@ struct Roster {
   // Looks at every place, and opens the events of the newcomers. That asks the daemon, so hold no lock.
   [[nodiscard]] Roster refreshed(const OpenChannel& channel, const EventHold& ready, Timeout timeout) const;
 
-  void drop_leavers(EventHold& ready);
+  void drop_leavers();
 
   // Throws `Closed` or `PeerLost`, by how the last one left.
   [[noreturn]] void throw_deserted(const OpenChannel& channel) const;

@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "client/local/gpu_context.hpp"
-#include "client/local/spin_lock.hpp"
+#include "client/spin_lock.hpp"
 
 namespace cuev::detail {
 

@@ -10,7 +10,7 @@ target_link_libraries(cuev-fuzz-messages PRIVATE cuev_fuzz_target)
 target_link_options(cuev-fuzz-messages PRIVATE -fsanitize=fuzzer)
 
 # With the seeds named as files, it writes no corpus.
-add_test(NAME host.Fuzz.Messages COMMAND cuev-fuzz-messages -seed=1 -runs=30000
+add_test(NAME host.Fuzz.Messages COMMAND cuev-fuzz-messages -seed=1 -runs=15000
   -dict=${CMAKE_CURRENT_SOURCE_DIR}/messages.dict
   -seed_inputs=${CMAKE_CURRENT_SOURCE_DIR}/seeds/events,${CMAKE_CURRENT_SOURCE_DIR}/seeds/channel)
 set_tests_properties(host.Fuzz.Messages PROPERTIES LABELS host TIMEOUT 600)

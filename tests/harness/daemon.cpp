@@ -65,6 +65,17 @@ void end_adopted(pid_t pid, int signal) {
   wait_until("an adopted process to end", [&] { return ::waitpid(pid, nullptr, WNOHANG) == pid; });
 }
 
+void await_free_slots(const Client& client, std::size_t count) {
+  wait_until("slots to come back", [&] {
+    try {
+      for (std::vector<SharedEvent> all; all.size() < count;) all.push_back(client.create_counter());
+      return true;
+    } catch (const LimitExceeded&) {
+      return false;
+    }
+  });
+}
+
 // The table's descriptor is closed here, before this process has a lock that closing it would drop.
 Daemon::Daemon(const std::vector<std::string>& flags, const Environment& environment,
                const std::function<void()>& prepare)

@@ -39,6 +39,9 @@ std::optional<pid_t> listener_of(const std::string& path);
 // Ends a process that detached from one of this test's, and waits for it.
 void end_adopted(pid_t pid, int signal);
 
+// Waits until `count` events can be created at once.
+void await_free_slots(const Client& client, std::size_t count);
+
 // A real cuevd on a private socket.
 class Daemon {
  public:

@@ -14,7 +14,7 @@ const pid_t first_process = ::getpid();
 
 }  // namespace
 
-// A forked child keeps on purpose what it inherits, and lacks the threads that pointed to some of that.
+// A forked child lacks the threads that pointed to some of what it has inherited.
 // NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" __attribute__((visibility("default"))) int __lsan_is_turned_off() {
   return ::getpid() != first_process ? 1 : 0;

@@ -5,13 +5,13 @@
 
 #include <atomic>
 #include <filesystem>
-#include <list>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "support/child_process.hpp"
+#include "support/for_good.hpp"
 #include "support/shared_memory.hpp"
 #include "support/temp_folder.hpp"
 
@@ -30,8 +30,9 @@ using support::Shared;
 // An object that is never destroyed.
 template <class Object, class... Arguments>
 Object& make_for_good(Arguments&&... arguments) {
-  thread_local auto* kept = new std::list<Object>;
-  return kept->emplace_back(std::forward<Arguments>(arguments)...);
+  auto* object = new Object(std::forward<Arguments>(arguments)...);
+  support::keep_for_good(object);
+  return *object;
 }
 
 // Something that happens once, in any process. A stream can wait for it too.

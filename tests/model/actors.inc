@@ -200,26 +200,25 @@ inline record() {
 #ifdef FAULT_CLOSE_WHILE_PENDING
 #define HAS_PENDING_RECORD false
 #else
-#define HAS_PENDING_RECORD (HEALTH(status) != BROKEN && last_ticket[me] > TICKET)
-#endif
-#ifdef FAULT_ONE_LATE_WRITER
-#define LATE_WRITERS late_writer
-#else
-#define UNFINISHED(n) ((HAS(in_use, n) && (last_ticket[n] > SO_FAR || owner == n + 1)) << n)
-#define LATE_WRITERS (late_writer | UNFINISHED(0) | UNFINISHED(1) | UNFINISHED(2))
+#define HAS_PENDING_RECORD (last_ticket[me] > SO_FAR)
 #endif
 #ifdef FAULT_CLOSE_WHILE_BLOCKED
-#define MAY_STRAND_A_STREAM false
+#define HAS_QUEUED_WAIT false
 #else
-// The grace is taken to be long enough for one more release.
-#define MAY_STRAND_A_STREAM \
-  (highest_queued_wait[me] > SO_FAR && !(HEALTH(status) == BROKEN && ALL_STOPPED(LATE_WRITERS) && TICKET == RELEASE))
+#define HAS_QUEUED_WAIT (highest_queued_wait[me] > SO_FAR)
 #endif
-#define RETIRED (!HAS_PENDING_RECORD && !MAY_STRAND_A_STREAM)
+#ifdef FAULT_CLOSE_UNDRAINED
+#define HAS_LEFT_THE_STREAMS true
+#else
+#define HAS_LEFT_THE_STREAMS (queue[me] == 0)
+#endif
+#define RETIRED (!HAS_PENDING_RECORD && !HAS_QUEUED_WAIT || HEALTH(status) == BROKEN && HAS_LEFT_THE_STREAMS)
 
 // `left` is both the mark in the seat and the message to the daemon.
 inline close() {
-  RETIRED -> left = left | BIT(me)
+  RETIRED ->
+  last_ticket[me] = (HEALTH(status) == BROKEN && queue[me] == 0 -> 0 : last_ticket[me]);
+  left = left | BIT(me)
 }
 
 // It makes up to `records` records, and then closes or stays.

@@ -19,7 +19,7 @@
 #define UNSETTLED(generation) (128 + (generation))
 #endif
 
-byte generation, word, status, last_good = UNSETTLED(0), issued, owner, late_writer;
+byte generation, word, status, last_good = UNSETTLED(0), issued, owner;
 byte base[2];  // by generation
 byte last_ticket[SEATS];
 byte in_use, recorders, left;  // sets of seats
@@ -45,7 +45,6 @@ inline begin(next) {
   last_good = UNSETTLED(next);
   issued = 0;
   owner = 0;
-  late_writer = 0;
 #ifdef FAULT_RESET_COMPLETED
   word = 0;
 #endif
@@ -196,8 +195,7 @@ inline break_if_unfinished(seat) {
   if
   :: atomic {
        broke ->
-       CHECK(close_breaks_nothing, HAS(dead, seat) || HEALTH(status) == BROKEN);
-       late_writer = BIT(seat)
+       CHECK(close_breaks_nothing, HAS(dead, seat) || HEALTH(status) == BROKEN)
      }
      break_for_good();
      atomic { owner = (inside -> DEAD_OWNER : owner); inside = 0 }

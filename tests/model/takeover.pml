@@ -4,7 +4,7 @@
 // FAULT_SHARED_LIST           no_hang  The first holder to notice a departure strikes the seat off for all.
 // FAULT_HOLDER_RELEASES_ONCE  no_hang  A holder does not repeat the release.
 // FAULT_CLOSE_WHILE_BLOCKED   no_hang  A close retires while the holder's stream waits for a pending ticket.
-// FAULT_ONE_LATE_WRITER       no_hang  A close waits only for the latest holder to leave a record unfinished.
+// FAULT_CLOSE_UNDRAINED       no_hang  A close of a broken event retires before the stream has passed its wait.
 #include "guardian.inc"
 
 init {

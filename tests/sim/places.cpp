@@ -8,6 +8,7 @@
 #include <map>
 #include <thread>
 
+#include "support/for_good.hpp"
 #include "support/text.hpp"
 #include "tests/sim/sim.hpp"
 
@@ -106,6 +107,7 @@ CUresult ipc_open_event_handle(CUevent* event, CUipcEventHandle handle) {
   EventPlace* places = map_places(contents.pid, contents.gpu, 0);
   SIM_REQUIRE(places != nullptr, CUDA_ERROR_MAP_FAILED);
   *event = new CUevent_st{current(), CU_EVENT_DISABLE_TIMING, places + contents.index, true};
+  cuev::support::keep_for_good(*event);
   return CUDA_SUCCESS;
 }
 

@@ -87,11 +87,12 @@ TEST_F(DaemonDeathTest, AHolderThatHadNotRecordedYetStillCan) {
 
 TEST_F(DaemonDeathTest, WaitsThatNobodyIsLeftToEndGiveDaemonLost) {
   const auto event = client.create_counter("event");
-  const auto expect_end = [&] {
-    EXPECT_THAT([&] { event.synchronize(kPatience); }, fails_with<DaemonLost>("\"event\"", "no recorder"));
+  const auto expect_end = [&](WaitPolicy policy) {
+    EXPECT_THAT([&] { event.synchronize({}, kPatience, policy); },
+                fails_with<DaemonLost>("\"event\"", "no recorder"));
   };
-  auto waiter = fork_process(expect_end);
-  auto waiting_here = std::async(std::launch::async, expect_end);
+  auto waiter = fork_process([&] { expect_end(WaitPolicy::spin); });
+  auto waiting_here = std::async(std::launch::async, expect_end, WaitPolicy::sleep);
   daemon.await_sleepers(2);
   daemon.kill();
   waiter.expect_success();
@@ -126,7 +127,7 @@ TEST_F(DaemonDeathTest, ARecorderThatNeverGotItsAnswerHoldsNobodyUp) {
   table.seat(2).recorder = 1;
   table.seat(2).client = table.seat(1).client.load();
   daemon.kill();
-  EXPECT_THROW(event.synchronize(kPatience), Closed);
+  EXPECT_THROW(event.synchronize(kPatience), DaemonLost);
 }
 
 TEST_F(DaemonDeathTest, OldReferencesNeverReachANewDaemonsEvents) {
@@ -183,8 +184,11 @@ TEST_F(DaemonDeathTest, AChannelThatStillLacksAnEndSaysSo) {
   const auto unproduced = client.create_channel({}, 8, host);
   const auto consumer = unproduced.consumer();
   const auto producer = client.create_channel({}, 8, host).producer();
+  auto receiving = std::async(std::launch::async, [&] { return consumer.receive(host, kPatience); });
+  daemon.await_sleepers(1);
   daemon.kill();
-  EXPECT_THAT([&] { return consumer.receive(host, kPatience); }, fails_with<DaemonLost>("lacks a producer"));
+  receiving.wait();
+  EXPECT_THAT([received = receiving.share()] { received.get(); }, fails_with<DaemonLost>("lacks a producer"));
   EXPECT_THAT([&] { producer.wait_for_consumers(1, kPatience); }, fails_with<DaemonLost>("lacks a consumer"));
   EXPECT_THROW(static_cast<void>(producer.acquire(host, kPatience)), DaemonLost);
 }

@@ -1,5 +1,6 @@
 // GPU writes that come after their process has closed the event, or died.
 #include <csignal>
+#include <thread>
 
 #include "tests/harness/fixtures.hpp"
 
@@ -29,6 +30,40 @@ TEST_P(ClosedEarlyTest, APendingRecordCompletesNoneOfThousandsOfNewEvents) {
     alive.push_back(create({}));
     for (const auto& event : alive) EXPECT_FALSE(event.query());
   });
+}
+
+using CudaSurvivorTest = CudaTest;
+
+TEST_F(CudaSurvivorTest, ARecorderThatOutlivesAnotherKeepsTheSlotOnlyUntilItsWriteHasLanded) {
+  const Daemon small({"--max-events", "1"});
+  client = small.connect();
+  auto event = client.create_counter("event");
+  const Signal never;
+  const Signal gate;
+  const Signal recorded;
+  const Signal over;
+  auto doomed = fork_gated_recorder(event, never);
+  wait_until("the first record", [&] { return event.issued() == Ticket{1}; });
+  auto survivor = fork_process([&] {
+    Lane lane(0);
+    auto same = client.open_event("event");
+    lane.hold_until(gate);
+    lane.record(same);
+    recorded.raise();
+    EXPECT_THROW(same.synchronize(kPatience), PeerLost);
+    same.close();
+    over.await();
+  });
+  recorded.await();
+  doomed.kill();
+  event.close();
+  wait_until("the others to leave", [&] { return small.holds() == 1; });
+  std::this_thread::sleep_for(200ms);  // for a close that must not happen yet
+  EXPECT_EQ(small.holds(), 1);
+  gate.raise();
+  await_free_slots(client, 1);
+  over.raise();
+  survivor.expect_success();
 }
 
 // A killed recorder's GPU work runs on while a child of its lives, and its write undoes the release.

@@ -123,13 +123,7 @@ TEST_P(LostContextTest, TheSlotComesBackWhileTheRecorderStillLives) {
     gate.raise();
     EXPECT_THROW(event.synchronize(kPatience), PeerLost);
     event.close();
-    wait_until("the slot", [&] {
-      try {
-        return !client.create_counter().query();
-      } catch (const LimitExceeded&) {
-        return false;
-      }
-    });
+    await_free_slots(client, 1);
   });
 }
 
@@ -157,12 +151,13 @@ TEST_F(CudaStuckStreamTest, AnIpcProducerBehindADeadConsumerIsToldAndSoAreTheOth
     const Lane lane(0);
     const auto told = std::make_shared<std::promise<void>>();
     const auto subscription = channel.on_broken([told](const PeerLost& /*error*/) { told->set_value(); });
-    const auto end = channel.producer();
+    auto end = channel.producer();
     end.wait_for_consumers(2, kPatience);
     for (int sent = 0; sent < 2; ++sent) end.acquire(lane.stream(), kPatience).publish(lane.stream(), 0);
+    end.close();
     published.raise();
     told->get_future().get();
-    EXPECT_THAT([&] { return end.acquire(lane.stream(), kPatience); }, fails_with<PeerLost>("stuck"));
+    EXPECT_THAT([&] { channel.synchronize(Ticket{2}); }, fails_with<PeerLost>("stuck"));
     ::_exit(HasFailure() ? 1 : 0);
   });
   published.await();

@@ -65,6 +65,25 @@ TEST_F(ProtocolTest, GarbageEndsOnlyThatConnection) {
   expect_business_as_usual();
 }
 
+TEST_F(ProtocolTest, AClientThatIsHungUpOnLeavesItsEventsToTheLivingDaemon) {
+  const Signal cut_off;
+  auto holder = fork_process([&] {
+    const int socket = ::dup(0);  // the next to be opened
+    ::close(socket);
+    const auto event = client.create_counter("event");
+    ASSERT_EQ(::send(socket, "garbage\n", 8, 0), 8);
+    EXPECT_THROW(static_cast<void>(event.share()), Error);
+    EXPECT_THROW(event.synchronize(200ms), TimeoutError);
+    cut_off.raise();
+    event.synchronize(kPatience);
+  });
+  cut_off.await();
+  const auto event = client.open_event("event");
+  EXPECT_FALSE(event.query());
+  event.record(host);
+  holder.expect_success();
+}
+
 TEST_F(ProtocolTest, OversizedMessageEndsOnlyThatConnection) {
   raw.send(std::string(proto::kMaxMessageBytes + 1, ' '));
   EXPECT_EQ(reply().error, "limit_exceeded");
@@ -125,14 +144,7 @@ TEST_F(ProtocolTest, AScribbledTableSpoilsOnlyTheEventsThatWereInIt) {
     for (std::uint64_t& word : table) std::atomic_ref{word}.store(seed == 0 ? UINT64_MAX : random());
     victim.kill();
     expect_business_as_usual();
-    wait_until("every slot to come back", [&] {
-      try {
-        for (std::vector<SharedEvent> all; all.size() < 8;) all.push_back(client.create_counter());
-        return true;
-      } catch (const LimitExceeded&) {
-        return false;
-      }
-    });
+    await_free_slots(client, 8);
   }
 }
 

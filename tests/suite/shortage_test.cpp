@@ -110,6 +110,8 @@ TEST(UnreadDescriptorsTest, FailOnlyTheRequestThatMeetsThem) {
   });
   const auto client = daemon.connect();
   const auto buffer = client.create_buffer("buffer", 8, host);
+  const std::array tokens{client.create_buffer({}, 8, host).share(),
+                          client.create_buffer({}, 8, host).share()};
   auto hoarder = fork_process([&] {
     RawClient raw(daemon.socket());
     raw.greet();
@@ -123,7 +125,9 @@ TEST(UnreadDescriptorsTest, FailOnlyTheRequestThatMeetsThem) {
   });
   const auto last = client.open_event("last");
   EXPECT_THAT([&] { return client.create_buffer("new", 8, host); }, fails_with<LimitExceeded>("unread"));
+  for (const Token& token : tokens) EXPECT_THROW(static_cast<void>(client.open_buffer(token)), LimitExceeded);
   hoarder.kill();
+  for (const Token& token : tokens) EXPECT_EQ(client.open_buffer(token).size(), 8);
   EXPECT_NE(client.create_buffer("new", 8, host).data(), nullptr);
   EXPECT_NO_THROW(static_cast<void>(buffer.share()));  // the session is the same
 }

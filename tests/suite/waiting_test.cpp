@@ -45,6 +45,11 @@ TEST_P(WaitingTest, HostWaitsDoNotLoadTheDriver) {
 }
 
 TEST_P(WaitingTest, RecordBlockAndQueryAllocateNothing) {
+#ifdef __has_feature
+#if __has_feature(thread_sanitizer)
+  GTEST_SKIP() << "TSan counts no allocations in the child of a process with threads";
+#endif
+#endif
   in_process([&] {
     const std::size_t at_start = allocations_on_this_thread();
     const auto event = create("event");

@@ -113,7 +113,7 @@ TEST_F(RegistryTest, BrokenSlotIsNotReusedWhileALateWriteCanCome) {
   still_writing.clear();
   registry.tick(now);
   EXPECT_THROW(create(kWaiter, "fourth"), LimitExceeded);
-  registry.tick(now + EventState::kTeardownGrace);
+  registry.tick(now + Registry::kTeardownGrace);
   const auto reused = create(kWaiter, "fourth");
   EXPECT_EQ(reused.slot, hold.slot);
   EXPECT_EQ(state(reused).observe().completed, 0);
@@ -131,7 +131,7 @@ TEST_F(RegistryTest, NextHolderOfADeadOwnersSeatDoesNotProlongTheQuarantine) {
   ASSERT_EQ(next.value_or(Answer{}).reply.seat, hold.seat);
   registry.close(kWaiter, 9, false);
   registry.tick(now);
-  registry.tick(now + EventState::kTeardownGrace);
+  registry.tick(now + Registry::kTeardownGrace);
   EXPECT_EQ(registry.object_count(), 0);
 }
 

@@ -15,7 +15,7 @@ import torch
 from .. import _native
 from .._channel_ends import ON_HOST
 from .._client import connect
-from .._errors import Closed, DaemonLost, Error, NotFound, TimeoutError
+from .._errors import Closed, DaemonLost, Error, LimitExceeded, NotFound, TimeoutError
 from . import _wire
 from ._copies import copy_bytes, keep_room_for_samples
 from ._packing import Parts
@@ -199,7 +199,9 @@ class Outbox:
         slot.publish(*ON_HOST, size, metadata)
         self._slot, self._growth = None, _GROWTH
         self._sent += 1
-        self.is_claimed()
+        if self._unclaimed is not None:
+            with contextlib.suppress(LimitExceeded):  # the answer has gone, and must not be followed by an error
+                self.is_claimed()
 
     def close(self) -> None:
         self._slot = None

@@ -7,8 +7,8 @@
 
 namespace cuev::detail {
 
-// For sections of a few instructions, where a mutex's two atomic operations would be most of the cost. This
-// has one.
+// For sections that are nearly always short, where a mutex's two atomic operations would be most of the cost.
+// This has one.
 class SpinLock {
  public:
   void lock() {
