@@ -55,6 +55,7 @@ class Holders {
     for (int process = 0; process < processes; ++process) {
       processes_.emplace_back([&]() -> int {
         std::vector<SharedEvent> held;
+        held.reserve(static_cast<std::size_t>(each));
         for (int i = 0; i < each; ++i) held.push_back(client_.create_counter(name_of(process, i)));
         for (;;) ::pause();
       });
