@@ -98,11 +98,10 @@ class LateWriteTest : public CudaTest {
     if (daemon_dies) daemon.kill();
     recorder.kill();
     EXPECT_THROW(event.synchronize(Ticket{1}, kPatience), PeerLost);
-    const auto reader = daemon_dies ? std::nullopt : std::optional(std::move(event));
-    event.close();  // with no daemon, that leaves it all to the waiter
+    if (daemon_dies) event.close();  // which leaves it all to the waiter
 
     let_the_write_come();
-    if (reader) EXPECT_THROW(static_cast<void>(reader->query(Ticket{1})), PeerLost);
+    if (!daemon_dies) EXPECT_THROW(static_cast<void>(event.query(Ticket{1})), PeerLost);
     reach_the_wait.raise();
     waiter.expect_success();
     end_adopted(*grandchild, SIGKILL);
