@@ -88,14 +88,14 @@ Daemon::Daemon(const std::vector<std::string>& flags, const Environment& environ
 }
 
 Daemon::~Daemon() {
-  stop();
+  EXPECT_NE(stop(), -1) << "cuevd did not end on SIGTERM";
   if (testing::Test::HasFailure()) std::cerr << "cuevd's log:\n" << program_.err();
   driver::remove_files_of(pid());
 }
 
 int Daemon::stop() {
+  resume();  // first, or it could cancel the SIGSTOP that LeakSanitizer waits for at the daemon's exit
   program_.process().signal(SIGTERM);
-  resume();
   return program_.finish();
 }
 
