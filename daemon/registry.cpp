@@ -276,7 +276,7 @@ void Registry::release(Hold& hold, Leaving how) {
   give_up_name(hold);
   object.holds.erase(std::find(object.holds.begin(), object.holds.end(), &hold));
   if (object.is_event()) leave_event(hold, how);
-  if (hold.ring_buffer != nullptr) leave_role(hold, how);
+  if (role_buffers_.contains(&hold)) leave_role(hold, how);
   free_if_unused(object);
 }
 
@@ -320,6 +320,7 @@ void Registry::free_if_unused(Object& object) {
   if (object.in_use() || object.named || broken_.contains(&object)) return;
   if (object.is_event()) table_.free_slot(object.ref.slot);
   const auto parts = std::move(object.parts);
+  ring_uses_.erase(&object);
   objects_.erase(object.id());
   if (parts) let_go_of_parts(*parts);
 }

@@ -95,7 +95,6 @@ class Registry {
     BackingPtr backing;
     boost::container::small_vector<Hold*, 1> holds;
     std::unique_ptr<ChannelParts> parts;
-    std::unique_ptr<RingUse> ring_use;
     std::uint32_t users = 0;  // the tokens, channels, producers and consumers that keep it
     proto::Kind kind = proto::Kind::unknown;
     proto::Health ending = proto::Health::open;  // how the latest recorder to leave did so
@@ -115,7 +114,6 @@ class Registry {
     bool set_keep = false;
     bool used_token = false;
     bool produces = false;
-    Object* ring_buffer = nullptr;  // if the hold makes its client a channel's producer or consumer
   };
 
   enum class Leaving { closed, gone, cancelled };
@@ -169,7 +167,7 @@ class Registry {
   Answer add_role(ClientId client, const proto::Request& request, Object& event, Object& buffer);
   Answer join_as_producer(ClientId client, const proto::Request& request);
   Answer join_as_consumer(ClientId client, const proto::Request& request, BackingPtr backing);
-  static bool has_role(const Object& event);
+  [[nodiscard]] bool has_role(const Object& event) const;
   void leave_role(const Hold& hold, Leaving how);
   [[nodiscard]] bool is_spent(const Object& object) const;
 
@@ -181,6 +179,10 @@ class Registry {
   std::unordered_map<ClientId, Client> clients_;
   std::map<std::uint64_t, Token> tokens_;  // oldest first
   std::unordered_map<Object*, Quarantine> broken_;
+
+  // Kept apart, since a pointer more in each `Object` or `Hold` costs a megabyte for 60,000 events.
+  std::unordered_map<const Object*, RingUse> ring_uses_;   // by buffer
+  std::unordered_map<const Hold*, Object*> role_buffers_;  // of the holds that produce or consume
 };
 
 }  // namespace cuev::daemon

@@ -21,18 +21,18 @@ Registry::Object& Registry::part(const proto::Request& request, std::uint64_t id
 
 // News of a close or a death may still be on its way, so this looks at the table and the kernel too.
 void Registry::check_can_back_a_channel(const Object& buffer) const {
-  bool spoiled = buffer.ring_use && buffer.ring_use->spoiled;
+  if (!ring_uses_.contains(&buffer)) return;
+  const RingUse& use = ring_uses_.at(&buffer);
+  bool spoiled = use.spoiled;
   bool busy = false;
-  if (buffer.ring_use) {
-    for (const Hold* role : buffer.ring_use->roles) {
-      const proto::Seat& seat = table_.table().seat(role->seat);
-      const bool left = has_left(*role);
-      spoiled = spoiled || (role->produces && left && (seat.leaving == 0 || seat.left_writing != 0));
-      busy = busy || !left || seat.last_ticket > state_of(*role->object).observe().completed;
-    }
-    const auto last = objects_.find(buffer.ring_use->channel);
-    busy = busy || (last != objects_.end() && !is_spent(last->second));
+  for (const Hold* role : use.roles) {
+    const proto::Seat& seat = table_.table().seat(role->seat);
+    const bool left = has_left(*role);
+    spoiled = spoiled || (role->produces && left && (seat.leaving == 0 || seat.left_writing != 0));
+    busy = busy || !left || seat.last_ticket > state_of(*role->object).observe().completed;
   }
+  const auto last = objects_.find(use.channel);
+  busy = busy || (last != objects_.end() && !is_spent(last->second));
   if (spoiled) {
     throw InvalidArgument(
         "the buffer's last producer died, or closed while it was writing a slot, and may still write to it; "
@@ -65,8 +65,7 @@ void Registry::adopt_parts(Object& channel) {
   adopt(channel, *channel.parts->ready, "ready");
   Object& buffer = *channel.parts->buffer;
   ++buffer.users;
-  if (!buffer.ring_use) buffer.ring_use = std::make_unique<RingUse>();
-  buffer.ring_use->channel = channel.id();
+  ring_uses_[&buffer].channel = channel.id();
 }
 
 void Registry::let_go_of_parts(const ChannelParts& parts) {
@@ -78,14 +77,14 @@ void Registry::let_go_of_parts(const ChannelParts& parts) {
 Registry::Object& Registry::channel_to_join(const proto::Request& request) {
   if (noun(request.kind) != "event") throw InvalidArgument("only an event can join a channel");
   Object& channel = part(request, request.channel, Kind::channel);
-  if (channel.parts->buffer->ring_use->channel == channel.id()) return channel;
+  if (ring_uses_.at(channel.parts->buffer).channel == channel.id()) return channel;
   throw Closed("it has ended, and its buffer now backs another channel; open that one");
 }
 
 Answer Registry::add_role(ClientId client, const proto::Request& request, Object& event, Object& buffer) {
   Answer answer = add_hold(client, request, event);
-  event.holds.back()->ring_buffer = &buffer;
-  buffer.ring_use->roles.push_back(event.holds.back());
+  role_buffers_.emplace(event.holds.back(), &buffer);
+  ring_uses_.at(&buffer).roles.push_back(event.holds.back());
   ++buffer.users;
   return answer;
 }
@@ -119,13 +118,14 @@ Answer Registry::join_as_consumer(ClientId client, const proto::Request& request
   return answer;
 }
 
-bool Registry::has_role(const Object& event) {
+bool Registry::has_role(const Object& event) const {
   return std::any_of(event.holds.begin(), event.holds.end(),
-                     [](const Hold* hold) { return hold->ring_buffer != nullptr; });
+                     [&](const Hold* hold) { return role_buffers_.contains(hold); });
 }
 
 void Registry::leave_role(const Hold& hold, Leaving how) {
-  RingUse& use = *hold.ring_buffer->ring_use;
+  Object* buffer = role_buffers_.extract(&hold).mapped();
+  RingUse& use = ring_uses_.at(buffer);
   std::erase(use.roles, &hold);
   if (hold.produces) {
     const proto::Seat& seat = table_.table().seat(hold.seat);
@@ -134,7 +134,7 @@ void Registry::leave_role(const Hold& hold, Leaving how) {
     const auto channel = objects_.find(use.channel);
     if (how == Leaving::cancelled && channel != objects_.end()) channel->second.parts->had_producer = false;
   }
-  let_go_of(hold.ring_buffer);
+  let_go_of(buffer);
 }
 
 // Whoever joined it now could get no message.
