@@ -88,9 +88,11 @@ Daemon::Daemon(const std::vector<std::string>& flags, const Environment& environ
 }
 
 Daemon::~Daemon() {
-  EXPECT_NE(stop(), -1) << "cuevd did not end on SIGTERM";
+  const int exit_code = stop();
+  EXPECT_NE(exit_code, -1) << "cuevd did not end on SIGTERM";
   if (testing::Test::HasFailure()) std::cerr << "cuevd's log:\n" << program_.err();
-  driver::remove_files_of(pid());
+  // One that ended well left none, and a file with its pid may be that of a daemon in another PID namespace.
+  if (exit_code != 0) driver::remove_files_of(pid());
 }
 
 int Daemon::stop() {
