@@ -5,9 +5,10 @@ if(NOT benchmark_FOUND)
 endif()
 
 add_executable(cuev-bench
-  channel_rate.cpp daemon_costs.cpp links.cpp local_costs.cpp main.cpp measure.cpp oversubscription.cpp
-  python_trips.cpp round_trips.cpp rows.cpp table_reporter.cpp waits.cpp)
+  channel_rate.cpp daemon_costs.cpp event_loops.cpp links.cpp local_costs.cpp main.cpp measure.cpp observation.cpp
+  oversubscription.cpp python_trips.cpp round_trips.cpp rows.cpp table_reporter.cpp waits.cpp)
 target_link_libraries(cuev-bench PRIVATE cuev::cuev cuev_driver benchmark::benchmark)
+add_dependencies(cuev-bench cuevctl)
 
 if(CUEV_BUILD_PYTHON)
   add_dependencies(cuev-bench _native)

@@ -2,8 +2,8 @@
 
 #include <array>
 
+#include "bench/pipe.hpp"
 #include "driver/memory.hpp"
-#include "support/system_error.hpp"
 
 namespace cuev::bench {
 namespace {
@@ -21,30 +21,6 @@ template <class Value>
 Value& theirs(Pair<Value>& pair, const Place& place) {
   return place.side == 0 ? pair[1] : pair[0];
 }
-
-class Pipe {
- public:
-  Pipe() {
-    Pair<int> ends{};
-    if (::pipe(ends.data()) != 0) support::throw_errno("create a pipe");
-    out_.reset(ends[0]);
-    in_.reset(ends[1]);
-  }
-  template <class Value>
-  void write(const Value& value) const {
-    if (::write(in_.get(), &value, sizeof value) != sizeof value) support::throw_errno("write a pipe");
-  }
-  template <class Value>
-  [[nodiscard]] Value read() const {
-    Value value{};
-    if (::read(out_.get(), &value, sizeof value) != sizeof value) support::throw_errno("read a pipe");
-    return value;
-  }
-
- private:
-  support::UniqueFd out_;
-  support::UniqueFd in_;
-};
 
 Link cuev_link(SharedEvent first, SharedEvent second, WaitPolicy policy = WaitPolicy::sleep) {
   const auto events =

@@ -4,7 +4,9 @@
 
 #include "bench/channel_rate.hpp"
 #include "bench/daemon_costs.hpp"
+#include "bench/event_loops.hpp"
 #include "bench/local_costs.hpp"
+#include "bench/observation.hpp"
 #include "bench/oversubscription.hpp"
 #include "bench/python_trips.hpp"
 #include "bench/round_trips.hpp"
@@ -115,6 +117,14 @@ std::vector<Row> host_rows() {
                            {"8-pairs-on-2-cores/spin", "pipes", "us", faster(1), [=] {
                               return Comparison{crowded.get().spinning, crowded.get().pipes};
                             }}});
+  rows.insert(
+      rows.end(),
+      {{"loop/wake-up", "pipe", "us", within(3), [] { return measure_wake_up(0, false); }},
+       {"loop/wake-up/one-core", "pipe", "us", within(3), [] { return measure_wake_up(0, true); }},
+       {"loop/wake-up/1000-pending", "pipe", "us", within(3), [] { return measure_wake_up(1000, false); }},
+       {"loop/1000-waits/cpu", "", "%", at_most(2), [] { return measure_pending_waits(false); }},
+       {"observe/record/watched", "unwatched", "ns", within(1.05), measure_watched_record},
+       {"observe/record/traced", "untraced", "ns", {}, measure_traced_record}});
   return rows;
 }
 
@@ -151,6 +161,14 @@ std::vector<Row> gpu_rows() {
        {"kill-until-told/gpu", "", "ms", at_most(100), [] { return measure_kill(true); }},
        {"daemon/gpu-memory/counter", "", "MiB", at_most(0), [=] { return single(footprint.get().counter); }},
        {"daemon/gpu-memory/ipc", "", "MiB", at_most(300), [=] { return single(footprint.get().ipc); }}});
+  const auto timing = once(measure_timing);
+  rows.insert(rows.end(),
+              {{"loop/1000-gpu-waits/cpu", "", "%", at_most(2), [] { return measure_pending_waits(true); }},
+               {"observe/timing/error", "", "us", at_most(20),
+                [=] {
+                  return Comparison{timing.get().error, {}};
+                }},
+               {"observe/timing/record", "no-timing", "us", {}, [=] { return timing.get().record; }}});
   return rows;
 }
 

@@ -3,8 +3,7 @@
 #include <csignal>
 #include <thread>
 
-#include "driver/memory.hpp"
-#include "driver/work_stream.hpp"
+#include "bench/gated_stream.hpp"
 
 namespace cuev::bench {
 namespace {
@@ -13,22 +12,6 @@ using driver::cuda;
 
 // With the timer slack and the wake-up, 1 ms.
 constexpr auto kLongestTimelyNap = 900us;
-
-// A stream whose work finishes exactly when the host says.
-class GatedStream {
- public:
-  [[nodiscard]] CUstream get() const { return stream_.get(); }
-  void hold() const {
-    cuda().stream_wait_value(get(), pinned_.address(), *gate_ + 1, CU_STREAM_WAIT_VALUE_GEQ);
-  }
-  void release() const { ++*gate_; }
-  [[nodiscard]] std::uint64_t releases() const { return *gate_; }
-
- private:
-  driver::WorkStream stream_{first_gpu()};
-  support::Shared<std::atomic<std::uint64_t>> gate_;
-  driver::HostRegistration pinned_{&*gate_, sizeof *gate_};
-};
 
 struct WaitTally {
   std::vector<double> percents;

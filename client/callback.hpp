@@ -1,22 +1,21 @@
 #pragma once
 
 #include <exception>
-#include <iostream>
 
+#include "client/warnings.hpp"
 #include "support/text.hpp"
 
 namespace cuev::detail {
 
 // Runs a user's callback where nobody could catch what it throws. `which` is such as "an on_broken".
-template <class Callback, class Argument>
-void call_contained(const char* which, const Callback& callback, const Argument& argument) {
+template <class Callback, class... Arguments>
+void call_contained(const char* which, const Callback& callback, const Arguments&... arguments) {
   try {
-    callback(argument);
+    callback(arguments...);
   } catch (const std::exception& thrown) {
-    std::cerr << support::concat("cuev: ", which, " callback threw: ", support::printable(thrown.what()),
-                                 '\n');
+    warn(support::concat(which, " callback threw: ", support::printable(thrown.what())));
   } catch (...) {
-    std::cerr << support::concat("cuev: ", which, " callback threw\n");
+    warn(support::concat(which, " callback threw"));
   }
 }
 

@@ -3,6 +3,7 @@
 #include "client/buffer_hold.hpp"
 #include "client/channel/channel_hold.hpp"
 #include "client/handle.hpp"
+#include "client/warnings.hpp"
 #include "proto/rendezvous.hpp"
 #include "support/text.hpp"
 
@@ -19,6 +20,8 @@ using support::concat;
 using EndpointPtr = std::shared_ptr<const detail::Endpoint>;
 
 constexpr int kAttempts = 5;
+// The caller's time is up by then, so a daemon that is slow to suggest names is not waited for.
+constexpr std::chrono::milliseconds kSuggestionPatience{250};
 
 std::string describe(const Request& request) {
   const char* verb = request.op == Op::create ? "create" : request.op == Op::open ? "open" : "remove";
@@ -54,18 +57,40 @@ std::shared_ptr<Hold> request_hold(const EndpointPtr& endpoint, const Request& r
   });
 }
 
+std::optional<detail::Response> wait_for_name(detail::Session& session, Request request,
+                                              support::Deadline deadline) {
+  request.wait = true;
+  return session.try_call(request, deadline, [&, warned = false](std::chrono::nanoseconds waited) mutable {
+    if (!detail::is_overdue(waited) || std::exchange(warned, true)) return;
+    detail::warn_of_long_wait(
+        concat(noun(request.kind), ' ', support::quote(*request.name), " to be created"));
+  });
+}
+
 // It asks without waiting first, which tells a missing name from a daemon that does not answer.
 detail::Response await_name(detail::Session& session, Request request, support::Deadline deadline,
                             const detail::Endpoint& endpoint) {
+  request.suggest = deadline.passed();
+  std::string answer;
   try {
     return session.call(request, endpoint.within(deadline.left()).timeout);
-  } catch (const NotFound&) {
-    request.wait = true;
+  } catch (const NotFound& error) {
+    answer = error.what();
   }
-  auto response = deadline.passed() ? std::nullopt : session.try_call(request, deadline);
-  if (response) return std::move(*response);
+  if (!request.suggest) {
+    if (auto response = wait_for_name(session, request, deadline)) return std::move(*response);
+    request.suggest = true;
+    try {
+      if (auto response = session.try_call(request, support::Deadline(kSuggestionPatience)))
+        return std::move(*response);
+    } catch (const NotFound& error) {
+      answer = error.what();
+    }
+  }
+  const std::size_t suggestion = answer.find(';');
   throw NotFound(concat("the name did not appear in time at ", support::quote(session.socket()),
-                        "; check that its creator is running, still holds it, and uses the same socket"));
+                        "; check that its creator is running, still holds it, and uses the same socket",
+                        suggestion != std::string::npos ? answer.substr(suggestion) : ""));
 }
 
 template <class Hold>
@@ -92,7 +117,8 @@ Request creating(OptionalName name, Kind kind, std::string gpu, SharedEventOptio
           .gpu = std::move(gpu),
           .recorder = options.recorder,
           .keep = options.keep,
-          .exist_ok = options.exist_ok};
+          .exist_ok = options.exist_ok,
+          .timing = options.timing};
 }
 
 Request creating_buffer(OptionalName name, std::size_t bytes, std::string gpu, BufferOptions options) {

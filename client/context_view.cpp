@@ -68,6 +68,11 @@ bool ContextView::has_queued_wait(std::uint64_t hold) const {
                                [&](const proto::Word& marker) { return marker == hold; });
 }
 
+const driver::ClockKernel& ContextView::clock_kernel() {
+  const std::lock_guard lock(loading_);
+  return clock_kernel_ ? *clock_kernel_ : clock_kernel_.emplace();
+}
+
 ContextViews::~ContextViews() {
   Process::get().janitor().dispose(std::unique_ptr<ContextView>(newest_.load()));
 }

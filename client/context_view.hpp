@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "driver/clock_kernel.hpp"
 #include "driver/memory.hpp"
 #include "proto/table.hpp"
 
@@ -53,6 +54,9 @@ class ContextView {
   bool wait_for_event(CUstream stream, CUevent event, std::uint64_t hold);
   [[nodiscard]] bool has_queued_wait(std::uint64_t hold) const;
 
+  // Loaded on first use. The context must be current.
+  const driver::ClockKernel& clock_kernel();
+
  private:
   friend class ContextViews;
 
@@ -63,6 +67,8 @@ class ContextView {
   std::span<proto::Word> markers_;
   std::atomic<std::size_t> next_marker_{0};
   std::atomic<bool> lost_{false};
+  std::mutex loading_;
+  std::optional<driver::ClockKernel> clock_kernel_;
   std::unique_ptr<ContextView> older_;
 };
 

@@ -1,37 +1,20 @@
 #include "client/dial.hpp"
 
-#include <sys/stat.h>
-
-#include <filesystem>
 #include <thread>
 
 #include "client/interrupts.hpp"
 #include "client/launcher.hpp"
 #include "proto/rendezvous.hpp"
-#include "proto/wire.hpp"
-#include "support/standard_fds.hpp"
-#include "support/system_error.hpp"
+#include "support/text.hpp"
 
 namespace cuev::detail {
 namespace {
 
 using namespace std::chrono_literals;
+using proto::try_dial;
 using support::concat;
 using support::quote;
 using support::UniqueFd;
-
-void require_same_user(const std::string& path, uid_t daemon_user) {
-  if (daemon_user != ::geteuid())
-    throw InvalidArgument(proto::other_user_message(path, daemon_user, ::geteuid()));
-}
-
-// The socket's owner, or its folder's if that is closed to us too.
-uid_t owner_of(const std::filesystem::path& path) {
-  struct stat status {};
-  if (::stat(path.c_str(), &status) == 0 || ::stat(path.parent_path().c_str(), &status) == 0)
-    return status.st_uid;
-  return ::geteuid();
-}
 
 // Returns an invalid socket if it lost the race to another daemon, which may itself be starting or leaving.
 UniqueFd start_daemon(const std::string& path, support::Deadline deadline) {
@@ -53,23 +36,6 @@ UniqueFd start_daemon(const std::string& path, support::Deadline deadline) {
 }
 
 }  // namespace
-
-UniqueFd try_dial(const std::string& path) {
-  const sockaddr_un address = proto::socket_address(path);
-  proto::check_default_folder(path);
-  const support::StandardFdsFilled filled;
-  UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (!socket) support::throw_errno("create a socket");
-  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0) {
-    require_same_user(path, proto::peer_of(socket.get()).uid);
-    return socket;
-  }
-  const int error = errno;
-  if (error == ENOENT || error == ECONNREFUSED || error == EAGAIN) return {};
-  if (error == EACCES) require_same_user(path, owner_of(path));
-  throw InvalidArgument(concat("cannot connect to ", quote(path), ": ",
-                               std::generic_category().message(error), "; check the socket's path"));
-}
 
 UniqueFd dial(const std::string& path, support::Deadline deadline) {
   const bool autostart = support::environment("CUEV_AUTOSTART") != "0";

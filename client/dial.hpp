@@ -19,9 +19,6 @@ struct Endpoint {
   }
 };
 
-// A connection to the user's own daemon; invalid if nobody listens.
-support::UniqueFd try_dial(const std::string& path);
-
 // Starts a daemon if nobody listens, or with CUEV_AUTOSTART=0 waits for one. Throws `DaemonLost` on failure.
 support::UniqueFd dial(const std::string& path, support::Deadline deadline);
 

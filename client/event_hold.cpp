@@ -14,7 +14,13 @@ proto::Seat nobodys_seat;
 }  // namespace
 
 std::shared_ptr<EventHold> EventHold::make(const Grant& grant) {
-  auto hold = std::make_shared<EventHold>(grant);
+  std::shared_ptr<EventHold> hold;
+  try {
+    hold = std::make_shared<EventHold>(grant);
+  } catch (const Error&) {
+    grant.session->cancel(grant.response.reply.id);
+    throw;
+  }
   grant.session->watcher().add(hold, hold->seat() != kNoSeat);
   hold->trace(TraceAction::create);
   return hold;
@@ -36,7 +42,9 @@ EventHold::EventHold(const Grant& grant)
     : Hold(grant),
       state_(session().table(), ref()),
       seat_(seat() == kNoSeat ? nobodys_seat : session().table().seat(seat())),
-      handle_(is_ipc() ? session().table().handle(granted().slot) : IpcHandle{}) {}
+      handle_(is_ipc() ? session().table().handle(granted().slot) : IpcHandle{}),
+      stamps_(has_timing() ? std::make_unique<StampBook>(grant.response.fd.get()) : nullptr),
+      audience_(table_id(), object(), name()) {}
 
 IpcHandle EventHold::ipc_handle() const {
   require_open();
@@ -124,18 +132,21 @@ PeerLost EventHold::peer_lost(std::uint64_t ticket, Health health) const {
     return PeerLost{concat("ticket ", ticket, " of ", describe(), " will not come: its last recorder, ", who,
                            ", died; a new recorder can carry on")};
   }
-  return PeerLost{concat("ticket ", ticket, " of ", describe(), " can never complete: its recorder, ", who,
-                         ", ", mishap(), "; the event is broken, so create a new one")};
+  return PeerLost{concat("ticket ", ticket, " of ", describe(), " can never complete: ", blame("recorder"),
+                         "; the event is broken, so create a new one")};
 }
 
-const char* EventHold::mishap() const {
+std::string EventHold::blame(const char* role) const {
+  const std::string who = concat("its ", role, ", ", last_recorder(), ", ");
   switch (state_.culprit().mishap) {
+    case proto::Mishap::request:
+      return last_recorder() + " broke it on request";
     case proto::Mishap::lost_context:
-      return "lost its CUDA context to a fault or a reset";
+      return who + "lost its CUDA context to a fault or a reset";
     case proto::Mishap::stuck_stream:
-      return "has a stream stuck behind a dead process's ipc event, and must be restarted";
+      return who + "has a stream stuck behind a dead process's ipc event, and must be restarted";
     default:
-      return "died with a record unfinished";
+      return who + "died with a record unfinished";
   }
 }
 

@@ -4,13 +4,22 @@
 
 #include "client/hold.hpp"
 #include "client/pacer.hpp"
+#include "client/span.hpp"
+#include "client/stamp_book.hpp"
 #include "client/tracing.hpp"
 #include "proto/event_state.hpp"
 
 namespace cuev::detail {
 
+struct Wish {
+  std::uint64_t ticket = 0;
+  proto::Subject subject = proto::Subject::ticket;
+
+  bool operator==(const Wish&) const = default;
+};
+
 // One opening of an event by this process. event_hold.cpp has its life and its errors, event_host.cpp what
-// threads do with it, and event_stream.cpp what streams do.
+// threads do with it, event_stream.cpp what streams do, and event_timing.cpp the times of its records.
 class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
  public:
   static std::shared_ptr<EventHold> make(const Grant& grant);
@@ -50,17 +59,22 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   std::uint64_t record(CUstream stream, Pacer pacer);
   void block(CUstream stream, std::uint64_t wanted, Pacer pacer);
 
+  [[nodiscard]] Elapsed elapsed_time(std::uint64_t start, const EventHold& other, std::uint64_t end) const;
+  [[nodiscard]] bool has_timing() const { return granted().timing; }
+
   void close() noexcept;
   void close_inherited() noexcept { mark_closed(); }
 
   // For channels, which explain a failure in their own words.
   enum class Stage { issued, completed };
+  static Stage stage_for(bool on_host) { return on_host ? Stage::completed : Stage::issued; }
   [[nodiscard]] proto::Health health() const { return state_.health(); }
   [[nodiscard]] std::string last_recorder() const;
   void tie_to(EventHold& recorded) {
     session().watcher().tie(shared_from_this(), recorded.shared_from_this());
   }
-  [[nodiscard]] const char* mishap() const;
+  // Who broke it, and how. `role` is what to call a recorder.
+  [[nodiscard]] std::string blame(const char* role) const;
   void mark_left_writing() const { seat_.left_writing = 1; }
   [[nodiscard]] bool has_lost_daemon() const { return session().lost(); }
   void require_daemon_if_ipc() const {
@@ -75,6 +89,12 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   [[nodiscard]] const std::string& recording_gpu() const {
     return is_ipc() ? granted().gpu : recorder_.view->gpu();
   }
+
+  // For waits that are made outside it.
+  class Vigil;
+  [[nodiscard]] bool has_answer_for(std::uint64_t ticket) const noexcept;
+  [[nodiscard]] std::string explain(Wish wish) const;
+  [[nodiscard]] Poller& poller() const { return session().poller(); }
 
   // For the watcher.
   [[nodiscard]] proto::EventRef ref() const { return {granted().slot, granted().object, granted().base}; }
@@ -98,6 +118,7 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   static constexpr std::uint32_t kNoSeat = std::uint32_t{1} << 31;
 
   class Call;
+  class Note;
   class Ownership;
   class StreamScope;
   class Import;
@@ -105,6 +126,7 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   // An `ipc` event ends with the daemon that exported it. A counter carries on.
   [[nodiscard]] bool is_cut_off() const { return is_ipc() && session().lost(); }
   std::uint64_t queue_record(CUstream stream, Pacer& pacer);
+  bool queue_wait(CUstream stream, std::uint64_t wanted, Pacer& pacer);
   void wait_on_word(CUstream stream, const ContextView& view, std::uint64_t ticket);
   [[nodiscard]] bool has_left_the_streams();
 
@@ -116,6 +138,8 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   void sleep_until_issued(std::uint64_t ticket, const Pacer& pacer) const;
   [[nodiscard]] bool try_own() const;
   void take_ownership(Pacer& pacer);
+  void wait_for_ownership(Pacer& pacer);
+  [[nodiscard]] proto::Stamp::Reading stamp_of(std::uint64_t ticket) const;
   void require_home(const StreamScope& scope) const;
   CUevent imported_event(const StreamScope& scope);
 
@@ -127,12 +151,21 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   proto::EventState state_;
   proto::Seat& seat_;
   IpcHandle handle_;
+  std::unique_ptr<StampBook> stamps_;
+  Audience audience_;
   std::uint64_t trace_id_ = next_event_id();
   std::atomic<std::uint32_t> calls_{0};
   std::atomic<std::uint64_t> last_host_ticket_{0};
   std::atomic<std::uint64_t> highest_queued_wait_{0};
   std::atomic<std::uint64_t> highest_ipc_wait_{0};
   std::shared_ptr<const std::atomic<Drained>> drained_;  // the watcher's
+
+  // Of the last wait that showed in the table.
+  struct {
+    std::atomic<std::uint64_t> ticket{0};
+    std::atomic<std::uint32_t> since{0};
+    std::atomic<std::uint32_t> until{0};
+  } last_note_;
 
   // Guarded by the event's owner word.
   struct {
@@ -152,6 +185,9 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
 class EventHold::Call {
  public:
   explicit Call(EventHold& hold) : counted_(hold.calls_) { hold.require_open(); }
+
+  // The caller must then check that the hold is open.
+  Call(EventHold& hold, std::nothrow_t /*tag*/) : counted_(hold.calls_) {}
 
  private:
   struct Counted {

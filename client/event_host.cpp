@@ -1,6 +1,7 @@
 // What threads do with an event: look, wait and record. None of it needs CUDA.
-#include "client/event_hold.hpp"
 #include "client/exit_gate.hpp"
+#include "client/interrupts.hpp"
+#include "client/wait_note.hpp"
 #include "support/text.hpp"
 
 namespace cuev::detail {
@@ -9,28 +10,6 @@ namespace {
 using proto::Health;
 
 constexpr std::chrono::milliseconds kLongSpin{1};
-
-// Shows in the table what a long wait is for. Of several threads on one hold, the latest shows.
-class WaitNote {
- public:
-  explicit WaitNote(proto::Seat& seat) : seat_(seat) {}
-  WaitNote(const WaitNote&) = delete;
-  WaitNote& operator=(const WaitNote&) = delete;
-  ~WaitNote() {
-    if (ticket_ != 0) seat_.waiting_for.compare_exchange_strong(ticket_, 0);
-  }
-
-  void show(std::uint64_t ticket, support::Clock::time_point since) {
-    if (ticket_ != 0 && seat_.waiting_for.load(std::memory_order_relaxed) != 0) return;
-    ticket_ = ticket;
-    seat_.waiting_since = static_cast<std::uint64_t>(since.time_since_epoch().count());
-    seat_.waiting_for = ticket;
-  }
-
- private:
-  proto::Seat& seat_;
-  std::uint64_t ticket_ = 0;
-};
 
 }  // namespace
 
@@ -48,6 +27,11 @@ bool EventHold::query(std::optional<Ticket> ticket) const {
   throw_daemon_lost();
 }
 
+bool EventHold::has_answer_for(std::uint64_t ticket) const noexcept {
+  const proto::Progress progress = state_.observe();
+  return progress.completed >= ticket || progress.health != Health::open || closed() || is_cut_off();
+}
+
 std::optional<std::uint64_t> EventHold::look(std::uint64_t ticket, Stage stage) const {
   const proto::Progress progress = observe();
   if (progress.completed >= ticket) return progress.completed;
@@ -57,16 +41,26 @@ std::optional<std::uint64_t> EventHold::look(std::uint64_t ticket, Stage stage) 
 }
 
 std::uint64_t EventHold::synchronize(std::uint64_t wanted, Pacer pacer) {
-  if (const auto completed = spin(wanted, Stage::completed, pacer)) return *completed;  // only reads
-  const Call call(*this);
-  return wait(wanted, Stage::completed, pacer);
+  Span span(audience_, Span::Kind::wait, "synchronize", wanted);
+  auto completed = spin(wanted, Stage::completed, pacer);  // only reads
+  if (!completed) {
+    const Call call(*this);
+    completed = wait(wanted, Stage::completed, pacer);
+  }
+  span.succeed();
+  return *completed;
 }
 
 bool EventHold::wait_quietly(std::uint64_t ticket, Stage stage, Pacer& pacer) {
+  std::optional<Span> span;
+  if (audience_.present && pacer.timeout().count() != 0)
+    span.emplace(audience_, Span::Kind::wait, "wait", ticket);
   try {
-    if (spin(ticket, stage, pacer)) return true;
-    const Call call(*this);
-    wait(ticket, stage, pacer);
+    if (!spin(ticket, stage, pacer)) {
+      const Call call(*this);
+      wait(ticket, stage, pacer);
+    }
+    if (span) span->succeed();
     return true;
   } catch (const TimeoutError&) {
     return false;
@@ -89,7 +83,7 @@ std::optional<std::uint64_t> EventHold::spin(std::uint64_t ticket, Stage stage, 
 }
 
 std::uint64_t EventHold::wait(std::uint64_t ticket, Stage stage, Pacer& pacer) {
-  WaitNote note(seat_);
+  Note note(*this, {ticket});
   for (;;) {
     if (const auto completed = spin(ticket, stage, pacer)) return *completed;
     // One more look follows these, so that neither hides a ticket that came before it.
@@ -99,12 +93,12 @@ std::uint64_t EventHold::wait(std::uint64_t ticket, Stage stage, Pacer& pacer) {
     if (lost) throw_daemon_lost();
     if (!in_time) throw_timeout(ticket, pacer);
     if (pacer.spinning()) {
-      if (pacer.waited() > kLongSpin) note.show(ticket, pacer.started());
+      if (pacer.waited() > kLongSpin) note.keep_up(pacer);
       if (state_.issued() < ticket) pacer.give_way();
       continue;
     }
 
-    note.show(ticket, pacer.started());
+    note.keep_up(pacer);
     if (state_.issued() < ticket) {
       sleep_until_issued(ticket, pacer);
     } else if (stage == Stage::completed) {
@@ -115,6 +109,7 @@ std::uint64_t EventHold::wait(std::uint64_t ticket, Stage stage, Pacer& pacer) {
 
 void EventHold::sleep_until_issued(std::uint64_t ticket, const Pacer& pacer) const {
   const std::uint32_t epoch = state_.announce_sleep();
+  const std::stop_callback waker(Interrupts::stop_token(), [this] { state_.wake(); });
   if (!look(ticket, Stage::issued) && !is_cut_off()) state_.sleep(epoch, pacer.longest_sleep());
 }
 
@@ -130,8 +125,15 @@ bool EventHold::try_own() const {
   return false;
 }
 
-// An owner that dies never lets go, but its death breaks the event.
 void EventHold::take_ownership(Pacer& pacer) {
+  require_recordable();
+  if (!try_own()) wait_for_ownership(pacer);
+  if (!std::exchange(recorder_.joined, true)) state_.join(seat_);
+}
+
+// An owner that dies never lets go, but its death breaks the event.
+void EventHold::wait_for_ownership(Pacer& pacer) {
+  Note note(*this, {state_.issued() + 1, proto::Subject::turn});
   for (require_recordable(); !try_own(); require_recordable()) {
     require_open();
     require_daemon_if_ipc();
@@ -140,10 +142,10 @@ void EventHold::take_ownership(Pacer& pacer) {
                                          ": another thread or process is inside record; check that it is not "
                                          "stopped, or allow longer"));
     }
+    if (pacer.waited() > kLongSpin) note.keep_up(pacer);
     pacer.nap();
     for (int pauses = 0; pauses < pacer.looks_this_round(); ++pauses) relax_cpu();
   }
-  if (!std::exchange(recorder_.joined, true)) state_.join(seat_);
 }
 
 std::uint64_t EventHold::record_from_host(Pacer pacer) {
@@ -163,13 +165,15 @@ std::uint64_t EventHold::record_from_host(Pacer pacer) {
     if (!known_complete && state_.observe().completed < newest) wait(newest, Stage::completed, pacer);
     return newest;
   };
+  Span span(audience_, Span::Kind::record, "record", 0);
   wait_for_earlier();
   const Ownership ownership(*this, pacer);
   const std::uint64_t ticket = wait_for_earlier() + 1;
+  if (stamps_) stamps_->stamp_on_host(ticket);
   state_.issue(ticket);
   state_.complete(ticket);
   last_host_ticket_.store(ticket, std::memory_order_relaxed);
-  return ticket;
+  return span.succeed(ticket);
 }
 
 }  // namespace cuev::detail

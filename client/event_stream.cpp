@@ -109,6 +109,7 @@ void EventHold::release_gpu_resources() {
   // The driver can hang on a destroyed event whose record never completes.
   if (import_ && state_.broken()) import_->leave_to_the_context();
   Process::get().janitor().dispose(std::move(import_));
+  if (stamps_) stamps_->put_away_pens();
 }
 
 void EventHold::require_home(const StreamScope& scope) const {
@@ -138,8 +139,9 @@ bool EventHold::has_stuck_a_stream() const {
 
 std::uint64_t EventHold::record(CUstream stream, Pacer pacer) {
   const Call call(*this);
+  Span span(audience_, Span::Kind::record, "record", 0);
   try {
-    return queue_record(stream, pacer);
+    return span.succeed(queue_record(stream, pacer));
   } catch (const CudaError& error) {
     if (driver::is_sticky(error.code()) && seat_.recorder != 0) break_for(proto::Mishap::lost_context);
     throw;
@@ -155,6 +157,7 @@ std::uint64_t EventHold::queue_record(CUstream stream, Pacer& pacer) {
   unsigned long long stream_id = 0;
   cuda().stream_get_id(stream, &stream_id);
   const CUdeviceptr word = view.completed_word(granted().slot);
+  const StampBook::Pen* pen = stamps_ ? &stamps_->pen_for(view) : nullptr;
 
   const Ownership ownership(*this, pacer);
   if (recorder_.trail_view != &view) {
@@ -171,6 +174,7 @@ std::uint64_t EventHold::queue_record(CUstream stream, Pacer& pacer) {
     if (!follows_on_same_stream && state_.observe().completed < previous) {
       wait_on_word(stream, view, previous);
     }
+    if (pen != nullptr) stamps_->stamp_on(stream, *pen, ticket);
     if (event != nullptr) cuda().event_record(event, stream);
     cuda().stream_write_value(stream, word, state_.word_for(ticket), CU_STREAM_WRITE_VALUE_DEFAULT);
   } catch (const CudaError&) {
@@ -186,6 +190,16 @@ std::uint64_t EventHold::queue_record(CUstream stream, Pacer& pacer) {
 
 void EventHold::block(CUstream stream, std::uint64_t wanted, Pacer pacer) {
   const Call call(*this);
+  Span span(audience_, Span::Kind::wait, "block", wanted);
+  if (queue_wait(stream, wanted, pacer) && wanted > seat_.blocked_on.load(std::memory_order_relaxed)) {
+    seat_.blocked_since.store(proto::moment(support::Clock::now()), std::memory_order_relaxed);
+    seat_.blocked_on.store(wanted, std::memory_order_release);
+  }
+  span.succeed();
+}
+
+// Returns false if there was nothing left to wait for.
+bool EventHold::queue_wait(CUstream stream, std::uint64_t wanted, Pacer& pacer) {
   require_daemon_if_ipc();
   const StreamScope scope(*this, stream);
   ContextView& view = scope.view();
@@ -193,10 +207,13 @@ void EventHold::block(CUstream stream, std::uint64_t wanted, Pacer pacer) {
   // The completed word gives the same order.
   CUevent event = is_ipc() && scope.is_home_of(granted().gpu) ? imported_event(scope) : nullptr;
 
-  if (wait(wanted, Stage::issued, pacer) >= wanted) return;
+  if (wait(wanted, Stage::issued, pacer) >= wanted) return false;
   require_daemon_if_ipc();
   try {
-    if (event == nullptr) return wait_on_word(stream, view, wanted);
+    if (event == nullptr) {
+      wait_on_word(stream, view, wanted);
+      return true;
+    }
     if (waits_queued_in_ != &view) session().sentry().follow(*this, view);
     waits_queued_in_ = &view;
     if (!view.wait_for_event(stream, event, id())) {
@@ -206,6 +223,7 @@ void EventHold::block(CUstream stream, std::uint64_t wanted, Pacer pacer) {
     // The driver waits for the newest record, which may be one that has no ticket yet.
     const std::uint64_t unnumbered = state_.is_owned() ? 1 : 0;
     raise_to(highest_ipc_wait_, state_.issued() + unnumbered);
+    return true;
   } catch (const Error&) {
     rethrow_with("cannot block on " + describe());
   }

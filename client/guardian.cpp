@@ -95,7 +95,7 @@ bool Guardian::may_get_recorder(const Ward& ward) {
   bool awake = false;
   for (const std::uint32_t seat : ward.seats) {
     if (has_gone(seat)) continue;
-    awake = awake || table_.seat(seat).waiting_for == 0;
+    awake = awake || table_.seat(seat).waiting_for == 0 || table_.seat(seat).waiting_in_loop != 0;
     if (++present > 1 && awake) return true;
   }
   return false;

@@ -35,6 +35,8 @@ void refer_to(const Token& token, proto::Request& request) {
 void rethrow_with(const std::string& context) {
   try {
     throw;
+  } catch (const Cancelled& error) {
+    throw Cancelled(concat(context, ": ", error.what()));
   } catch (const DaemonLost& error) {
     throw DaemonLost(concat(context, ": ", error.what()));
   } catch (const Error& error) {

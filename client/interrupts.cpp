@@ -15,12 +15,26 @@ InterruptScope::InterruptScope(std::function<void()> check) : check_(std::move(c
   innermost = this;
 }
 
+InterruptScope::InterruptScope(std::stop_token stop) : stop_(std::move(stop)), outer_(innermost) {
+  innermost = this;
+}
+
 InterruptScope::~InterruptScope() { innermost = outer_; }
 
 bool detail::Interrupts::wanted() { return innermost != nullptr; }
 
+std::stop_token detail::Interrupts::stop_token() {
+  return innermost != nullptr ? innermost->stop_ : std::stop_token();
+}
+
+void detail::Interrupts::check_stop() {
+  if (innermost != nullptr && innermost->stop_.stop_requested())
+    throw Cancelled("the wait was cancelled by its stop token");
+}
+
 void detail::Interrupts::check(support::Clock::time_point now) {
-  if (innermost == nullptr || now < innermost->next_check_) return;
+  check_stop();
+  if (innermost == nullptr || !innermost->check_ || now < innermost->next_check_) return;
   // A wait inside the check must not run the check again.
   struct Suspended {
     InterruptScope* scope = std::exchange(innermost, nullptr);

@@ -14,7 +14,14 @@ class Interrupts {
   // Whether this thread has a scope.
   static bool wanted();
 
-  // Runs the thread's check if one is due. It is the user's code: hold no lock, and expect any exception.
+  // That of the thread's scope, for a sleep to be woken by.
+  static std::stop_token stop_token();
+
+  // Throws `Cancelled` if a stop has been requested.
+  static void check_stop();
+
+  // Does that, and runs the thread's check if one is due. That is the user's code: hold no lock, and expect
+  // any exception.
   static void check(support::Clock::time_point now = support::Clock::now());
 };
 

@@ -32,7 +32,7 @@ bool Link::has_hung_up() const {
   return ::poll(&wanted, 1, 0) > 0;
 }
 
-std::optional<Response> Link::call(proto::Request request, support::Deadline deadline) {
+std::optional<Response> Link::call(proto::Request request, support::Deadline deadline, const Ticker& ticker) {
   std::unique_lock lock(mutex_);
   request.id = ++last_id_;
   const auto& awaited = awaited_[request.id];
@@ -40,7 +40,7 @@ std::optional<Response> Link::call(proto::Request request, support::Deadline dea
   const proto::Request cancel{
       .op = proto::Op::close, .token = request.token, .hold = request.id, .cancel = true};
   try {
-    await_locked(lock, awaited, deadline);
+    await_locked(lock, awaited, deadline, ticker);
   } catch (...) {
     if (!lock) lock.lock();
     awaited_.erase(request.id);
@@ -62,15 +62,17 @@ std::optional<Response> Link::call(proto::Request request, support::Deadline dea
 }
 
 void Link::await_locked(std::unique_lock<std::mutex>& lock, const std::optional<Response>& awaited,
-                        support::Deadline deadline) {
+                        support::Deadline deadline, const Ticker& ticker) {
+  const auto start = support::Clock::now();
   while (!awaited && !ended_ && !deadline.passed()) {
     if (reading_) {
       changed_.wait_for(lock, deadline.left(kLongestPoll));
     } else {
       read_locked(lock, deadline);
     }
-    if (awaited || !Interrupts::wanted()) continue;
+    if (awaited || (!ticker && !Interrupts::wanted())) continue;
     lock.unlock();  // the check may make requests of its own
+    if (ticker) ticker(support::Clock::now() - start);
     Interrupts::check();
     lock.lock();
   }

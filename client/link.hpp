@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <functional>
 #include <map>
 #include <mutex>
 
@@ -19,6 +20,9 @@ struct Response {
 // request needs no other thread, and a callback on the background thread can make one.
 class Link {
  public:
+  // Told now and then how long a call has waited.
+  using Ticker = std::function<void(std::chrono::nanoseconds)>;
+
   explicit Link(support::UniqueFd socket) : socket_(std::move(socket)) {}
 
   [[nodiscard]] int fd() const { return socket_.get(); }
@@ -26,7 +30,7 @@ class Link {
   [[nodiscard]] bool has_hung_up() const;
 
   // Throws the daemon's error, or `DaemonLost`. At the deadline it cancels the request and returns none.
-  std::optional<Response> call(proto::Request request, support::Deadline deadline);
+  std::optional<Response> call(proto::Request request, support::Deadline deadline, const Ticker& ticker = {});
 
   // Sends a message that has no reply, without blocking.
   void post(const proto::Request& request);
@@ -36,7 +40,7 @@ class Link {
 
  private:
   void await_locked(std::unique_lock<std::mutex>& lock, const std::optional<Response>& awaited,
-                    support::Deadline deadline);
+                    support::Deadline deadline, const Ticker& ticker);
   void send_locked(const proto::Request& request);
   bool flush_locked();
   void read_locked(std::unique_lock<std::mutex>& lock, support::Deadline deadline);

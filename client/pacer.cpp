@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "client/interrupts.hpp"
+#include "client/warnings.hpp"
 
 namespace cuev::detail {
 namespace {
@@ -41,9 +42,12 @@ thread_local struct {
 bool Pacer::advance() {
   now_ = support::Clock::now();
   if (!start_) start_ = now_;
+  if (waited() >= kFirstSpin) Interrupts::check_stop();
   if (waited() >= Interrupts::kInterval) Interrupts::check(now_);
   return waited() < timeout_;
 }
+
+bool Pacer::is_newly_overdue() { return is_overdue(waited()) && !std::exchange(overdue_, true); }
 
 bool Pacer::spinning() const {
   return policy_ == WaitPolicy::spin || waited() < (core_is_shared ? kSharedSpin : kFirstSpin);

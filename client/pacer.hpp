@@ -33,6 +33,9 @@ class Pacer {
   // Reads the clock. Returns false when the time is up. Throws what an interrupt check throws.
   bool advance();
 
+  // True once, when the wait has lasted long enough to be logged.
+  [[nodiscard]] bool is_newly_overdue();
+
   // Whether the first, short spin is still on.
   [[nodiscard]] bool spinning() const;
 
@@ -53,6 +56,7 @@ class Pacer {
   std::chrono::nanoseconds timeout_;
   WaitPolicy policy_;
   bool napped_ = false;
+  bool overdue_ = false;
   support::Clock::time_point now_;
   std::optional<support::Clock::time_point> start_;
   std::optional<support::Clock::time_point> first_nap_;

@@ -7,6 +7,7 @@
 
 #include "client/exit_gate.hpp"
 #include "client/session.hpp"
+#include "proto/rendezvous.hpp"
 #include "support/for_good.hpp"
 
 namespace cuev::detail {
@@ -79,7 +80,7 @@ std::shared_ptr<Session> Process::session(const Endpoint& endpoint) {
 
 std::shared_ptr<Session> Process::existing_session(const Endpoint& endpoint) {
   if (auto known = find(endpoint.socket)) return known;
-  auto socket = try_dial(endpoint.socket);
+  auto socket = proto::try_dial(endpoint.socket);
   if (!socket) return nullptr;
   return greet(endpoint, std::move(socket), support::Deadline(endpoint.timeout.duration()));
 }
@@ -110,6 +111,12 @@ std::shared_ptr<TableFiles> Process::keep_table_file(std::uint64_t table, suppor
   if (!files) table_files_[table] = files = std::make_shared<TableFiles>();
   files->push_back(std::move(fd));
   return files;
+}
+
+Timeline* Process::timeline() {
+  const std::lock_guard lock(mutex_);
+  if (!timeline_) timeline_ = Timeline::start();
+  return timeline_->get();
 }
 
 void Process::forget(const Session& session) {

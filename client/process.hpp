@@ -9,6 +9,7 @@
 
 #include "client/dial.hpp"
 #include "client/janitor.hpp"
+#include "client/timeline.hpp"
 
 namespace cuev::detail {
 
@@ -37,6 +38,9 @@ class Process {
   void forget(const Session& session);
   Janitor& janitor() { return janitor_; }
 
+  // Null unless $CUEV_TRACE was set when this process first held an event.
+  Timeline* timeline();
+
   // Call once CUDA has started. Exit handlers run newest first, and ours must run before the driver's.
   static void finish_before_cuda_exits();
   static void at_exit();
@@ -51,6 +55,7 @@ class Process {
   std::vector<std::shared_ptr<Session>> sessions_;  // with lost ones that are still in use
   std::map<std::uint64_t, std::weak_ptr<TableFiles>> table_files_;
   Janitor janitor_;
+  std::optional<std::unique_ptr<Timeline>> timeline_;
   std::optional<support::Deadline> exit_deadline_;
 };
 

@@ -40,7 +40,8 @@ Session::Session(std::string path, std::unique_ptr<Link> link, Response hello)
       table_(table_fd_, {hello.reply.events, hello.reply.seats, hello.reply.clients}),
       views_(table_fd_, table_.layout()),
       watcher_(*this),
-      sentry_(*this) {
+      sentry_(*this),
+      poller_(*this) {
   proto::take_process_lock(table_fd_, client_id_);
 }
 
@@ -48,9 +49,10 @@ bool Session::daemon_has_ended() const {
   return table_.header().stopped == table_id_ || !proto::daemon_is_alive(table_fd_);
 }
 
-std::optional<Response> Session::try_call(const proto::Request& request, support::Deadline deadline) {
+std::optional<Response> Session::try_call(const proto::Request& request, support::Deadline deadline,
+                                          const Link::Ticker& ticker) {
   try {
-    auto response = link_->call(request, deadline);
+    auto response = link_->call(request, deadline, ticker);
     if (!response) watcher_.wake();  // the cancel may be waiting for room in the socket
     return response;
   } catch (const DaemonLost&) {

@@ -2,6 +2,7 @@
 
 #include "client/context_view.hpp"
 #include "client/link.hpp"
+#include "client/loop/poller.hpp"
 #include "client/process.hpp"
 #include "client/sentry.hpp"
 #include "client/watcher.hpp"
@@ -30,10 +31,12 @@ class Session : public std::enable_shared_from_this<Session> {
   Link& link() { return *link_; }
   Watcher& watcher() { return watcher_; }
   Sentry& sentry() { return sentry_; }
+  Poller& poller() { return poller_; }
   ContextViews& views() { return views_; }
 
   // None at the deadline.
-  std::optional<Response> try_call(const proto::Request& request, support::Deadline deadline);
+  std::optional<Response> try_call(const proto::Request& request, support::Deadline deadline,
+                                   const Link::Ticker& ticker = {});
 
   // Throws `TimeoutError` instead.
   Response call(const proto::Request& request, Timeout timeout);
@@ -41,6 +44,7 @@ class Session : public std::enable_shared_from_this<Session> {
   // Tells the daemon that a hold is closed, without blocking.
   void send_close(std::uint64_t hold, bool linger);
 
+  void cancel(std::uint64_t hold) { post({.op = proto::Op::close, .hold = hold, .cancel = true}); }
   void send_broken(std::uint64_t hold) { post({.op = proto::Op::broken, .hold = hold}); }
 
   // Has the janitor wait for the GPU work that is queued now. The result changes when that is over.
@@ -63,6 +67,7 @@ class Session : public std::enable_shared_from_this<Session> {
   ContextViews views_;
   Watcher watcher_;
   Sentry sentry_;
+  Poller poller_;
   std::atomic<bool> lost_{false};
 };
 

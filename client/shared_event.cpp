@@ -57,6 +57,13 @@ Subscription SharedEvent::on_broken(std::function<void(const PeerLost&)> callbac
   return Subscription(Handle::of(handle_).usable().subscribe(std::move(callback)));
 }
 
+Elapsed SharedEvent::elapsed_time(Ticket start, const SharedEvent& other, Ticket end) const {
+  return Handle::of(handle_).usable().elapsed_time(start.value(), Handle::of(other.handle_).usable(),
+                                                   end.value());
+}
+
+bool SharedEvent::timing() const { return Handle::of(handle_).facts().has_timing(); }
+
 Ticket SharedEvent::issued() const { return Ticket{Handle::of(handle_).usable().issued()}; }
 
 Ticket SharedEvent::completed() const { return Ticket{Handle::of(handle_).usable().completed()}; }

@@ -46,3 +46,9 @@ if(NOT CUEV_CUDA_INCLUDE_DIR)
   message(FATAL_ERROR "cuev needs the headers of CUDA 12.0 or later. Set CUDA_HOME to a toolkit, run ./dev build, "
     "or before building with pip, run: pip install nvidia-cuda-runtime")
 endif()
+find_path(CUEV_NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h HINTS ${CUEV_CUDA_INCLUDE_DIR}
+  PATH_SUFFIXES include nvidia/cu13/include DOC "The folder that holds nvtx3/")
+if(NOT CUEV_NVTX_INCLUDE_DIR)
+  message(FATAL_ERROR "cuev needs NVTX's headers, which come with the CUDA toolkit. Run ./dev build, or before "
+    "building with pip, run: pip install nvidia-nvtx")
+endif()

@@ -1,7 +1,7 @@
 include(CMakePackageConfigHelpers)
 
 install(TARGETS cuev EXPORT cuev)
-install(TARGETS cuevd cuev-ipc-demo)
+install(TARGETS cuevd cuevctl cuev-ipc-demo)
 install(DIRECTORY include/cuev TYPE INCLUDE)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/cuev)

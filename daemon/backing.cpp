@@ -4,7 +4,7 @@
 
 #include <cuev/errors.hpp>
 
-#include "support/shared_memory.hpp"
+#include "proto/stamps.hpp"
 #include "support/text.hpp"
 
 namespace cuev::daemon {
@@ -20,6 +20,17 @@ BackingPtr allocate_host_buffer(std::uint64_t bytes) {
   auto backing = std::make_shared<Backing>();
   backing->bytes = bytes;
   backing->memory = support::create_sealed_memory("cuev-buffer", bytes);
+  return backing;
+}
+
+BackingPtr with_stamps(const BackingPtr& event) {
+  auto backing = std::make_shared<Backing>();
+  backing->memory = support::create_sealed_memory("cuev-stamps", sizeof(proto::Stamps));
+  if (event) {
+    backing->gpu = event->gpu;
+    backing->handle = event->handle;
+    backing->exported_event = event->exported_event;
+  }
   return backing;
 }
 

@@ -10,7 +10,7 @@
 
 namespace cuev::daemon {
 
-// What an object is made of beyond the table. A counter has none.
+// What an object is made of beyond the table. A counter has none, unless it has timing.
 struct Backing {
   std::string gpu;
   std::uint64_t bytes = 0;
@@ -22,6 +22,9 @@ struct Backing {
 using BackingPtr = std::shared_ptr<const Backing>;
 
 BackingPtr allocate_host_buffer(std::uint64_t bytes);
+
+// An event's backing, or none, with memory for its stamps added.
+BackingPtr with_stamps(const BackingPtr& event);
 
 // The same backing, which once unused is destroyed by `executor`. The last close of a descriptor frees its
 // pages, which takes hundreds of milliseconds for a large buffer.

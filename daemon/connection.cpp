@@ -74,7 +74,11 @@ void Connection::flush() {
 void Connection::refuse_descriptor(Outgoing& reply) {
   const proto::Request undo{.op = proto::Op::close, .token = reply.token, .hold = reply.id, .cancel = true};
   boost::asio::post(socket_.get_executor(), [this, self = shared_from_this(), undo] {
-    if (socket_.is_open()) on_request_(undo);
+    try {
+      if (socket_.is_open()) on_request_(undo);
+    } catch (const Error&) {
+      return;  // it came before any hello, and so has nothing to undo
+    }
   });
   const LimitExceeded error(
       "too many descriptors lie unread in this user's sockets; resume or end the processes that are stopped");

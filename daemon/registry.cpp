@@ -60,8 +60,10 @@ std::optional<Answer> Registry::create_existing(ClientId client, const proto::Re
                                    ? "; open it, or choose another name"
                                    : "; open it, set exist_ok, or choose another name"));
   }
+  if (request.timing && !object->has_timing()) {
+    throw AlreadyExists("the name is taken by an event without timing; choose another name");
+  }
   check_can_hold(client, request);
-
   return add_hold(client, request, *object);
 }
 
@@ -233,12 +235,12 @@ Answer Registry::add_hold(ClientId client, const proto::Request& request, Object
     reply.slot = object.ref.slot;
     reply.base = object.ref.base;
     reply.seat = table_.take_seat(client, clients_.at(client).nameplate, object.ref);
-
+    reply.timing = object.has_timing();
     if (request.recorder) state_of(object).join(table_.table().seat(reply.seat));
   } else {
     reply.bytes = object.backing->bytes;
-    answer.fd = {object.backing, &object.backing->memory};
   }
+  if (object.backing && object.backing->memory) answer.fd = {object.backing, &object.backing->memory};
   if (object.parts) {
     reply.shape = object.parts->shape;
     reply.ready = object.parts->ready->id();
@@ -299,9 +301,11 @@ void Registry::leave_event(const Hold& hold, Leaving how) {
 }
 
 Registry::Quarantine& Registry::quarantine(const Hold& hold, const char* cause) {
-  Object& object = *hold.object;
+  return quarantine(*hold.object, clients_.at(hold.client).who, cause);
+}
+
+Registry::Quarantine& Registry::quarantine(Object& object, const proto::Culprit& who, const char* cause) {
   if (!broken_.contains(&object)) {
-    const proto::Culprit& who = clients_.at(hold.client).who;
     log::warn(quote(object.name), " is broken: pid ", who.pid, " (", support::printable(who.program), ") ",
               cause);
   }

@@ -9,7 +9,7 @@
 
 #include "daemon/backing.hpp"
 #include "daemon/table_owner.hpp"
-#include "proto/messages.hpp"
+#include "proto/survey.hpp"
 #include "support/deadline.hpp"
 
 namespace cuev::daemon {
@@ -25,7 +25,8 @@ struct Answer {
 };
 
 // The daemon's state: objects, their names, and who holds them. It knows nothing of sockets or CUDA.
-// A call that throws has changed nothing. registry_channels.cpp has the part about channels.
+// A call that throws has changed nothing. registry_channels.cpp has the part about channels, and
+// registry_inspection.cpp the part for cuevctl.
 class Registry {
  public:
   static constexpr std::chrono::minutes kTokenLife{10};
@@ -61,6 +62,12 @@ class Registry {
 
   std::uint64_t share(ClientId client, std::uint64_t hold, Clock::time_point now);
   void remove(std::string_view name);
+
+  void add_to(proto::Survey& survey) const;
+  void break_by_name(std::string_view name, proto::Culprit who);
+
+  // Names of that noun, or of any, which are like `missing`; as the end of a message.
+  [[nodiscard]] std::string suggest(std::string_view missing, std::optional<proto::Kind> kind) const;
 
   // Expires tokens, keeps broken events released, and frees their slots once that is safe.
   void tick(Clock::time_point now);
@@ -104,6 +111,7 @@ class Registry {
     [[nodiscard]] std::uint64_t id() const { return ref.generation; }
     [[nodiscard]] bool in_use() const { return !holds.empty() || users > 0; }
     [[nodiscard]] bool is_event() const { return proto::noun(kind) == "event"; }
+    [[nodiscard]] bool has_timing() const { return is_event() && backing && backing->memory; }
   };
 
   struct Hold {
@@ -147,6 +155,7 @@ class Registry {
   void release(Hold& hold, Leaving how);
   void leave_event(const Hold& hold, Leaving how);
   Quarantine& quarantine(const Hold& hold, const char* cause);
+  Quarantine& quarantine(Object& object, const proto::Culprit& who, const char* cause);
   void set_keep(Object& object, bool keep);
   void update_health(const Object& object);
   [[nodiscard]] bool has_left(const Hold& hold) const;
@@ -170,6 +179,10 @@ class Registry {
   [[nodiscard]] bool has_role(const Object& event) const;
   void leave_role(const Hold& hold, Leaving how);
   [[nodiscard]] bool is_spent(const Object& object) const;
+
+  [[nodiscard]] proto::Survey::Object describe_object(const Object& object) const;
+  static std::vector<Object*> events_of(const Object& channel);
+  Object& find_to_break(std::string_view name);
 
   TableOwner& table_;
   Liveness alive_;

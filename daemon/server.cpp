@@ -110,7 +110,6 @@ void Server::admit(Connection::Socket socket) {
   if (peers_.size() >= options_.shares.clients) {
     return turn_away(socket.native_handle(), table_.too_many_clients());
   }
-  last_busy_ = Clock::now();
   const ClientId client = ++last_client_;
   Peer& peer = peers_[client];
   peer.who = proto::peer_of(socket.native_handle());
@@ -123,18 +122,25 @@ void Server::admit(Connection::Socket socket) {
 
 void Server::on_request(ClientId client, const proto::Request& request) {
   Peer& peer = peers_.at(client);
+  const bool looks_on = request.op == proto::Op::survey || request.op == proto::Op::break_by_name;
+  if (!peer.greeted || looks_on) check_stranger(peer, request);
+  // A monitor must not keep an idle daemon from exiting.
+  if (looks_on) return service_.handle_onlooker(client, static_cast<std::uint32_t>(peer.who.pid), request);
   last_busy_ = Clock::now();
   if (!peer.greeted) return greet(client, peer, request);
   peer.locked = true;
   service_.handle(client, request);
 }
 
-// What this throws ends the connection.
-void Server::greet(ClientId client, Peer& peer, const proto::Request& request) {
+// What this and `greet` throw ends the connection.
+void Server::check_stranger(const Peer& peer, const proto::Request& request) const {
   if (peer.who.uid != ::geteuid()) {
     throw InvalidArgument(proto::other_user_message(listener_->path(), ::geteuid(), peer.who.uid));
   }
   proto::check_version(request.needs, "client", "daemon");
+}
+
+void Server::greet(ClientId client, Peer& peer, const proto::Request& request) {
   if (request.op != proto::Op::hello) throw InvalidArgument("the first message must be a hello");
   auto fd = std::make_shared<const support::UniqueFd>(proto::open_for_client(table_.fd(), client));
   const std::string program = request.program.substr(0, kLongestProgram);

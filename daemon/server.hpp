@@ -45,6 +45,7 @@ class Server {
   void check_socket();
   void admit(Connection::Socket socket);
   void on_request(ClientId client, const proto::Request& request);
+  void check_stranger(const Peer& peer, const proto::Request& request) const;
   void greet(ClientId client, Peer& peer, const proto::Request& request);
   void on_hang_up(ClientId client);
   void remove_if_dead(ClientId client);

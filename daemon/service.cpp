@@ -28,6 +28,7 @@ CudaError stuck_driver(const std::string& gpu) {
 Service::Service(boost::asio::io_context& io, TableOwner& table, DriverFiles& files, std::size_t max_buffers,
                  Send send)
     : io_(io),
+      table_(table),
       files_(files),
       send_(std::move(send)),
       max_buffers_(max_buffers),
@@ -114,6 +115,7 @@ void Service::create_on_gpu(ClientId client, const Request& request) {
 }
 
 void Service::finish_create(ClientId client, const Request& request, BackingPtr backing) {
+  if (request.timing && noun(request.kind) == "event") backing = with_stamps(backing);
   if (backing && backing->memory) backing = counted(std::move(backing));
   send_(client, registry_.create(client, request, std::move(backing)));
   if (!request.name) return;
@@ -122,8 +124,9 @@ void Service::finish_create(ClientId client, const Request& request, BackingPtr 
 
 void Service::require_room_for_buffer() const {
   if (buffers_ < max_buffers_) return;
-  throw LimitExceeded(concat("the daemon already has its limit of ", max_buffers_,
-                             " buffers and channels; close some, or start cuevd with a larger `ulimit -Hn`"));
+  throw LimitExceeded(concat(
+      "the daemon already has its limit of ", max_buffers_,
+      " buffers, channels and events with timing; close some, or start cuevd with a larger `ulimit -Hn`"));
 }
 
 BackingPtr Service::counted(BackingPtr buffer) {
@@ -137,7 +140,7 @@ BackingPtr Service::counted(BackingPtr buffer) {
 }
 
 BackingPtr Service::make_host_buffer(std::uint64_t bytes) {
-  return dropped_on(buffer_closer_.get_executor(), allocate_host_buffer(bytes));
+  return dropped_on(chores_.get_executor(), allocate_host_buffer(bytes));
 }
 
 void Service::open(ClientId client, const Request& request) {
@@ -148,8 +151,63 @@ void Service::open(ClientId client, const Request& request) {
         "daemon; restart the processes that began before that");
   }
   if (request.wait && request.name) return unanswered_.add(client, request);
-  throw NotFound(request.name ? "nothing has that name"
-                              : "it has gone: every holder closed it, or its daemon stopped");
+  if (!request.name) throw NotFound("it has gone: every holder closed it, or its daemon stopped");
+  throw NotFound("nothing has that name" +
+                 (request.suggest ? registry_.suggest(*request.name, request.kind) : ""));
+}
+
+void Service::handle_onlooker(ClientId peer, std::uint32_t pid, const Request& request) {
+  reporting_errors(peer, request.id, [&] {
+    if (request.op == Op::survey) return send_survey(peer, pid, request);
+    registry_.break_by_name(request.name.value_or(""),
+                            {pid, request.program.substr(0, sizeof(proto::ProgramName))});
+    send_(peer, {{.id = request.id}});
+  });
+}
+
+proto::Survey Service::take_survey(std::uint32_t asker_pid) const {
+  const auto now = Clock::now();
+  proto::Survey survey;
+  survey.daemon = {CUEV_VERSION, static_cast<std::uint32_t>(::getpid()), asker_pid,
+                   support::milliseconds(now - started_)};
+  table_.add_to(survey);
+  survey.usage.push_back({"buffers", buffers_, max_buffers_});
+  registry_.add_to(survey);
+  unanswered_.add_to(survey);
+  for (const auto& [uuid, worker] : workers_) {
+    if (worker.is_useless()) continue;
+    proto::Survey::Gpu gpu{.uuid = uuid,
+                           .ipc_limit = Exporter::kMaxEvents,
+                           .busy_ms = support::milliseconds(worker.busy_for(now))};
+    for (const auto& object : survey.objects) {
+      if (object.gpu != uuid) continue;
+      gpu.ipc_events += object.kind == Kind::ipc ? 1 : 0;
+      gpu.buffer_bytes += object.bytes;
+    }
+    survey.gpus.push_back(std::move(gpu));
+  }
+  return survey;
+}
+
+// Only the copying is done here. Writing it as JSON takes many times as long.
+void Service::send_survey(ClientId peer, std::uint32_t pid, const Request& request) {
+  if (surveys_ >= kMaxSurveys) {
+    throw LimitExceeded(concat("the daemon is already writing ", kMaxSurveys, " surveys; try again"));
+  }
+  unanswered_.add(peer, request);
+  ++surveys_;
+  boost::asio::post(chores_, [this, peer, id = request.id, survey = take_survey(pid)]() mutable {
+    Answer answer{{.id = id}};
+    try {
+      answer.fd = std::make_shared<const support::UniqueFd>(proto::write_survey(std::move(survey)));
+    } catch (const std::exception& error) {
+      answer.reply = proto::failure(id, error);
+    }
+    boost::asio::post(io_, [this, peer, answer = std::move(answer)] {
+      --surveys_;
+      if (unanswered_.take(peer, answer.reply.id)) send_(peer, answer);
+    });
+  });
 }
 
 void Service::set_displaced(bool displaced) {

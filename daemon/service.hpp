@@ -16,6 +16,7 @@ class Service {
   using Send = std::function<void(ClientId, Answer)>;
 
   static constexpr std::size_t kMaxGpus = 128;
+  static constexpr std::size_t kMaxSurveys = 16;
   static constexpr std::chrono::minutes kContextLinger{1};
   // Ample for creating a context, and less than a client waits by default.
   static constexpr std::chrono::seconds kStuckAfter{20};
@@ -25,6 +26,9 @@ class Service {
 
   void add_client(ClientId client, proto::Culprit who) { registry_.add_client(client, std::move(who)); }
   void handle(ClientId client, const proto::Request& request);
+
+  // Answers a survey or a break, from a process that need be no client.
+  void handle_onlooker(ClientId peer, std::uint32_t pid, const proto::Request& request);
 
   // Forgets a client's unanswered requests. Its holds stay until `remove_client`.
   void hang_up(ClientId client) { unanswered_.take_all_of(client); }
@@ -49,18 +53,23 @@ class Service {
   BackingPtr counted(BackingPtr buffer);
   BackingPtr make_host_buffer(std::uint64_t bytes);
   void open(ClientId client, const proto::Request& request);
+  [[nodiscard]] proto::Survey take_survey(std::uint32_t asker_pid) const;
+  void send_survey(ClientId peer, std::uint32_t pid, const proto::Request& request);
 
   template <class Action>
   void reporting_errors(ClientId client, std::uint64_t id, Action action);
 
   boost::asio::io_context& io_;
+  const TableOwner& table_;
   DriverFiles& files_;
   Send send_;
   std::size_t max_buffers_;
   std::size_t buffers_ = 0;
+  std::size_t surveys_ = 0;
+  Clock::time_point started_ = Clock::now();
   bool displaced_ = false;
   std::map<std::string, GpuWorker> workers_;  // before the registry, whose events go back to them
-  boost::asio::thread_pool buffer_closer_{1};
+  boost::asio::thread_pool chores_{1};        // for what would hold up the socket
   Registry registry_;
   Unanswered unanswered_;
 };

@@ -90,6 +90,7 @@ std::uint32_t TableOwner::take_seat(std::uint64_t client, std::uint32_t nameplat
   proto::Seat& seat = table_.seat(index);
   seat.last_ticket = 0;
   seat.waiting_for = 0;
+  seat.blocked_on = 0;
   seat.recorder = 0;
   seat.leaving = 0;
   seat.left_writing = 0;
@@ -99,6 +100,13 @@ std::uint32_t TableOwner::take_seat(std::uint64_t client, std::uint32_t nameplat
   seat.generation = event.generation;
   seat.client = client;
   return index;
+}
+
+void TableOwner::add_to(proto::Survey& survey) const {
+  const proto::Layout& layout = table_.layout();
+  survey.usage.push_back({"events", slots_ever_used_ - free_slots_.size(), layout.events});
+  survey.usage.push_back({"open_events", seats_ever_used_ - free_seats_.size(), layout.seats});
+  survey.usage.push_back({"clients", nameplates_ever_used_ - free_nameplates_.size(), layout.clients});
 }
 
 void TableOwner::free_slot(std::uint32_t slot) { free_slots_.push_back(slot); }

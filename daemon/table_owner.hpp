@@ -5,7 +5,7 @@
 #include <deque>
 #include <vector>
 
-#include "proto/event_state.hpp"
+#include "proto/survey.hpp"
 
 namespace cuev::daemon {
 
@@ -30,6 +30,8 @@ class TableOwner {
   void free_slot(std::uint32_t slot);
   void free_seat(std::uint32_t seat);
   void free_nameplate(std::uint32_t nameplate) { free_nameplates_.push_back(nameplate); }
+
+  void add_to(proto::Survey& survey) const;
 
  private:
   explicit TableOwner(proto::Layout layout);

@@ -17,7 +17,8 @@ void Unanswered::add(ClientId client, const proto::Request& request) {
     throw LimitExceeded(
         support::concat("this process already has ", kMaxPerClient, " requests waiting; let some end"));
   }
-  if (!requests.emplace(request.id, request).second) throw InvalidArgument("the request's id is in use");
+  if (!requests.emplace(request.id, Waiting{request, Clock::now()}).second)
+    throw InvalidArgument("the request's id is in use");
   index_.insert(key_of(client, request));
 }
 
@@ -27,8 +28,8 @@ std::optional<proto::Request> Unanswered::take(ClientId client, std::uint64_t id
   auto node = requests->second.extract(id);
   if (requests->second.empty()) requests_.erase(requests);
   if (!node) return std::nullopt;
-  index_.erase(key_of(client, node.mapped()));
-  return std::move(node.mapped());
+  index_.erase(key_of(client, node.mapped().request));
+  return std::move(node.mapped().request);
 }
 
 Unanswered::Taken Unanswered::take_waiting_for(proto::Op op, const std::optional<std::string>& what) {
@@ -45,7 +46,19 @@ Unanswered::Taken Unanswered::take_waiting_for(proto::Op op, const std::optional
 void Unanswered::take_all_of(ClientId client) {
   auto node = requests_.extract(client);
   if (!node) return;
-  for (const auto& [id, request] : node.mapped()) index_.erase(key_of(client, request));
+  for (const auto& [id, waiting] : node.mapped()) index_.erase(key_of(client, waiting.request));
+}
+
+void Unanswered::add_to(proto::Survey& survey) const {
+  const auto now = Clock::now();
+  for (const auto& [client, requests] : requests_) {
+    for (const auto& [id, waiting] : requests) {
+      const proto::Request& request = waiting.request;
+      if (request.op != proto::Op::open) continue;
+      survey.opens.push_back(
+          {client, request.name.value_or(""), request.kind, support::milliseconds(now - waiting.since)});
+    }
+  }
 }
 
 }  // namespace cuev::daemon

@@ -9,7 +9,8 @@
 
 namespace cuev::daemon {
 
-// Requests whose answers are put off: opens that wait for a name, and creates that wait for a GPU's worker.
+// Requests whose answers are put off: opens that wait for a name, creates that wait for a GPU's worker,
+// and surveys that are being written.
 class Unanswered {
  public:
   using Taken = std::vector<std::pair<ClientId, proto::Request>>;
@@ -25,15 +26,21 @@ class Unanswered {
   void take_all_of(ClientId client);
 
   [[nodiscard]] bool empty() const { return requests_.empty(); }
+  void add_to(proto::Survey& survey) const;
 
  private:
   // With the name or the GPU that it waits for, so that a create finds its opens without a search.
   using Key = std::tuple<proto::Op, std::string, ClientId, std::uint64_t>;
 
+  struct Waiting {
+    proto::Request request;
+    Clock::time_point since;
+  };
+
   static Key key_of(ClientId client, const proto::Request& request);
   Taken take_waiting_for(proto::Op op, const std::optional<std::string>& what);
 
-  std::map<ClientId, std::map<std::uint64_t, proto::Request>> requests_;
+  std::map<ClientId, std::map<std::uint64_t, Waiting>> requests_;
   std::set<Key> index_;
 };
 

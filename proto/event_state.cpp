@@ -1,10 +1,8 @@
 #include "proto/event_state.hpp"
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+#include <bit>
 
-#include <climits>
+#include "proto/futex.hpp"
 
 namespace cuev::proto {
 namespace {
@@ -52,6 +50,8 @@ EventRef EventState::begin(const Table& table, std::uint32_t slot, std::uint64_t
   issue.owner = 0;
   issue.keep = 0;
   issue.in_channel = 0;
+  issue.listening = 0;
+  issue.ever_listened = 0;
   const std::uint64_t base = table.completed(slot).word.load();
   issue.base = base;
   return {slot, generation, base};
@@ -108,15 +108,27 @@ void EventState::join(Seat& seat) const {
 }
 
 void EventState::sleep(std::uint32_t epoch, std::chrono::nanoseconds most) const {
-  const auto whole = std::chrono::floor<std::chrono::seconds>(most);
-  const timespec timeout{whole.count(), (most - whole).count()};
-  ::syscall(SYS_futex, &status_->epoch, FUTEX_WAIT, epoch, &timeout, nullptr, 0);
+  sleep_on(status_->epoch, epoch, most);
 }
 
-// Leaves the sleepers' mark, so that the next record still wakes them if this process dies half way.
+// The bit comes before the mark, so whoever clears the mark finds the bit.
+std::uint32_t EventState::listen(std::uint32_t bell) const {
+  const std::uint64_t bit = std::uint64_t{1} << bell;
+  if ((issue_->ever_listened.load() & bit) == 0) issue_->ever_listened |= bit;
+  if ((issue_->listening.load() & bit) == 0) issue_->listening |= bit;
+  return announce_sleep();
+}
+
+void EventState::ring(std::uint64_t bells) const {
+  for (; bells != 0; bells &= bells - 1) proto::ring(bells_[std::countr_zero(bells)]);
+}
+
+// Leaves the sleepers' mark, so that the next record still wakes them if this process dies half way. A
+// recorder may have died between taking the listeners' bits and ringing, so this does not go by those.
 void EventState::wake() const {
   status_->epoch += 2;
-  ::syscall(SYS_futex, &status_->epoch, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+  wake_all_on(status_->epoch);
+  ring(issue_->ever_listened);
 }
 
 // For a recorder, whose death would wake them too. One that died asleep costs a single extra wake.
@@ -124,7 +136,8 @@ void EventState::wake_and_unmark() const {
   std::uint32_t epoch = status_->epoch.load();
   while (!status_->epoch.compare_exchange_weak(epoch, (epoch | 1) + 1)) {
   }
-  ::syscall(SYS_futex, &status_->epoch, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+  if (issue_->listening.load() != 0) ring(issue_->listening.exchange(0));
+  wake_all_on(status_->epoch);
 }
 
 void EventState::break_for_good(const Culprit& who) const {

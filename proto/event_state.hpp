@@ -25,8 +25,8 @@ struct Progress {
   Health health;
 };
 
-// What befell a recorder that broke an event. But for the first, it lives on.
-enum class Mishap : std::uint32_t { died = 0, lost_context = 1, stuck_stream = 2 };
+// Why a process broke an event. But for the first, it lives on. For the last it need be no recorder.
+enum class Mishap : std::uint32_t { died = 0, lost_context = 1, stuck_stream = 2, request = 3 };
 
 struct Culprit {
   std::uint32_t pid = 0;
@@ -55,6 +55,7 @@ class EventState {
       : completed_(&table.completed(ref.slot)),
         status_(&table.status(ref.slot)),
         issue_(&table.issue(ref.slot)),
+        bells_(table.bells()),
         ref_(ref) {}
 
   // Starts a new life in a slot that nobody uses.
@@ -103,6 +104,13 @@ class EventState {
   void sleep(std::uint32_t epoch, std::chrono::nanoseconds most) const;
   void wake() const;
 
+  // Polling many events: read the bell, then listen to each and look at it, then sleep on the bell. While
+  // `is_quiet` with what `listen` returned, an event has had no record issued and no change of state.
+  [[nodiscard]] std::uint32_t listen(std::uint32_t bell) const;
+  [[nodiscard]] bool is_quiet(std::uint32_t bell, std::uint32_t epoch) const {
+    return (issue_->listening.load() >> bell & 1) != 0 && status_->epoch.load() == epoch;
+  }
+
   void break_for_good(const Culprit& who) const;
 
   // A holder has left. Breaks the event, and returns true, if it left a record unfinished.
@@ -124,12 +132,14 @@ class EventState {
   }
 
   void wake_and_unmark() const;
+  void ring(std::uint64_t bells) const;
   [[nodiscard]] Progress observe_ended() const;
   [[nodiscard]] std::uint64_t settle_last_good() const;
 
   CompletedLine* completed_;
   StatusLine* status_;
   IssueLine* issue_;
+  Bell* bells_;
   EventRef ref_;
 };
 

@@ -1,28 +1,12 @@
 #include "proto/messages.hpp"
 
-#include <algorithm>
-#include <array>
-#include <cuev/errors.hpp>
-#include <limits>
-#include <nlohmann/json.hpp>
-
-#include "support/text.hpp"
+#include "proto/codec.hpp"
 
 namespace cuev::proto {
 namespace {
 
 using nlohmann::json;
 using support::concat;
-
-// Plain constants, because a client's thread may still send while exit destroys static objects.
-template <class Enum>
-constexpr auto names_of() {
-  if constexpr (std::is_same_v<Enum, Op>) {
-    return std::array{"unknown", "hello", "create", "open", "close", "share", "remove", "broken"};
-  } else {
-    return std::array{"unknown", "ipc", "counter", "buffer", "channel"};
-  }
-}
 
 template <class Message, class Visit>
 void each_channel_field(Message& message, Visit visit) {
@@ -46,7 +30,9 @@ void each_field(Request& message, Visit visit) {
   visit("recorder", message.recorder);
   visit("keep", message.keep);
   visit("exist_ok", message.exist_ok);
+  visit("timing", message.timing);
   visit("wait", message.wait);
+  visit("suggest", message.suggest);
   visit("table", message.table);
   visit("object", message.object);
   visit("token", message.token);
@@ -78,51 +64,17 @@ void each_field(Reply& message, Visit visit) {
   visit("slot", message.slot);
   visit("seat", message.seat);
   visit("base", message.base);
+  visit("timing", message.timing);
   each_channel_field(message, visit);
   visit("place", message.place);
   visit("token", message.token);
 }
 
-template <class Value>
-void write(json& object, const char* key, const Value& value) {
-  if (value == Value{}) return;
-  if constexpr (std::is_enum_v<Value>) {
-    object[key] = names_of<Value>().at(static_cast<std::size_t>(value));
-  } else {
-    object[key] = value;
-  }
-}
-
-void write(json& object, const char* key, const std::optional<std::string>& value) {
-  if (value) object[key] = *value;
-}
-
-template <class Value>
-void read(const json& field, const char* key, Value& value) {
-  if constexpr (std::is_integral_v<Value> && !std::is_same_v<Value, bool>) {
-    constexpr auto most = static_cast<std::uint64_t>(std::numeric_limits<Value>::max());
-    if (!field.is_number_unsigned() || field.get<std::uint64_t>() > most) {
-      throw InvalidArgument(concat("the message's \"", key, "\" is not a whole number in range"));
-    }
-  }
-  if constexpr (std::is_enum_v<Value>) {
-    constexpr auto names = names_of<Value>();
-    const auto found = std::find(names.begin(), names.end(), field.get<std::string>());
-    value = found != names.end() ? static_cast<Value>(found - names.begin()) : Value::unknown;
-  } else {
-    field.get_to(value);
-  }
-}
-
-void read(const json& field, const char* /*key*/, std::optional<std::string>& value) {
-  value = field.get<std::string>();
-}
-
 template <class Message>
 std::string encode_message(Message message) {
   json object{{"v", kVersion}};
-  each_field(message, [&](const char* key, const auto& value) { write(object, key, value); });
-  return object.dump(-1, ' ', false, json::error_handler_t::replace) + '\n';
+  each_field(message, codec::writing_to(object));
+  return codec::line_of(object);
 }
 
 template <class Message>
@@ -132,13 +84,7 @@ Message decode_message(std::string_view line) {
     throw InvalidArgument("the message is not a JSON object with a version, \"v\"");
   }
   Message message;
-  each_field(message, [&](const char* key, auto& value) {
-    try {
-      if (const auto field = object.find(key); field != object.end()) read(*field, key, value);
-    } catch (const json::exception&) {
-      throw InvalidArgument(concat("the message's \"", key, "\" has the wrong type"));
-    }
-  });
+  each_field(message, codec::reading_from(object));
   return message;
 }
 

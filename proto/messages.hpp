@@ -3,6 +3,7 @@
 // would be misread without its newer fields says which version it `needs`.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <exception>
 #include <optional>
@@ -15,8 +16,12 @@ namespace cuev::proto {
 
 inline constexpr std::uint32_t kVersion = 1;
 
-enum class Op { unknown, hello, create, open, close, share, remove, broken };
+// The last two need no hello, so whoever only looks on is no client.
+enum class Op { unknown, hello, create, open, close, share, remove, broken, survey, break_by_name };
 enum class Kind : std::uint8_t { unknown, ipc, counter, buffer, channel };
+
+inline constexpr std::array kKindNames{"unknown", "ipc", "counter", "buffer", "channel"};
+constexpr const char* name_of(Kind kind) { return kKindNames.at(static_cast<std::size_t>(kind)); }
 
 // What users call a kind. An open asks for one of these three.
 constexpr std::string_view noun(Kind kind) {
@@ -27,16 +32,18 @@ struct Request {
   std::uint64_t id = 0;  // chosen by the client; also names the hold that a create or an open gives
   std::uint32_t needs = 0;
   Op op = Op::unknown;
-  std::string program = {};  // hello
+  std::string program = {};  // hello, break
 
-  std::optional<std::string> name = {};  // create, open, remove
+  std::optional<std::string> name = {};  // create, open, remove, break
   Kind kind = Kind::unknown;             // create; in an open, only its noun counts
   std::string gpu = {};                  // create
   std::uint64_t bytes = 0;               // create
   bool recorder = false;                 // create, open
   bool keep = false;                     // create
   bool exist_ok = false;                 // create
+  bool timing = false;                   // create
   bool wait = false;                     // open: answer only once the name exists
+  bool suggest = false;  // open: if the name is missing, give similar ones. That searches them all
 
   std::uint64_t table = 0;   // open without a name: the object's table,
   std::uint64_t object = 0;  // its id,
@@ -74,6 +81,7 @@ struct Reply {
   std::uint32_t slot = 0;
   std::uint32_t seat = 0;
   std::uint64_t base = 0;
+  bool timing = false;  // the descriptor is that of its stamps
 
   RingShape shape = {};  // of a channel
   std::uint64_t ready = 0;

@@ -9,15 +9,16 @@
 #include <cuev/errors.hpp>
 #include <filesystem>
 
-#include "support/text.hpp"
+#include "proto/wire.hpp"
+#include "support/standard_fds.hpp"
+#include "support/system_error.hpp"
 
 namespace cuev::proto {
 namespace {
 
 using support::concat;
 using support::quote;
-
-std::string default_folder() { return concat("/tmp/cuev-", ::geteuid()); }
+using support::UniqueFd;
 
 std::string slurm_job() {
   const std::string job = support::environment("SLURM_JOB_ID");
@@ -33,7 +34,21 @@ std::string describe_user(uid_t uid) {
                           : concat("uid ", uid);
 }
 
+void require_same_user(const std::string& path, uid_t daemon_user) {
+  if (daemon_user != ::geteuid()) throw InvalidArgument(other_user_message(path, daemon_user, ::geteuid()));
+}
+
+// The socket's owner, or its folder's if that is closed to us too.
+uid_t owner_of(const std::filesystem::path& path) {
+  struct stat status {};
+  if (::stat(path.c_str(), &status) == 0 || ::stat(path.parent_path().c_str(), &status) == 0)
+    return status.st_uid;
+  return ::geteuid();
+}
+
 }  // namespace
+
+std::string default_folder() { return concat("/tmp/cuev-", ::geteuid()); }
 
 bool under_slurm() { return !slurm_job().empty(); }
 
@@ -69,6 +84,23 @@ std::string other_user_message(const std::string& path, uid_t daemon_user, uid_t
   return concat("the daemon at ", quote(path), " belongs to ", describe_user(daemon_user),
                 ", and refuses a client run by ", describe_user(client_user),
                 "; each user needs their own daemon, so choose another socket");
+}
+
+UniqueFd try_dial(const std::string& path) {
+  const sockaddr_un address = socket_address(path);
+  check_default_folder(path);
+  const support::StandardFdsFilled filled;
+  UniqueFd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (!socket) support::throw_errno("create a socket");
+  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0) {
+    require_same_user(path, peer_of(socket.get()).uid);
+    return socket;
+  }
+  const int error = errno;
+  if (error == ENOENT || error == ECONNREFUSED || error == EAGAIN) return {};
+  if (error == EACCES) require_same_user(path, owner_of(path));
+  throw InvalidArgument(concat("cannot connect to ", quote(path), ": ",
+                               std::generic_category().message(error), "; check the socket's path"));
 }
 
 }  // namespace cuev::proto

@@ -6,7 +6,11 @@
 
 #include <string>
 
+#include "support/unique_fd.hpp"
+
 namespace cuev::proto {
+
+std::string default_folder();
 
 // The absolute path of `requested`, else of `$CUEV_SOCKET`, else of the user's default socket.
 std::string socket_path(const std::string& requested);
@@ -19,6 +23,9 @@ sockaddr_un socket_address(const std::string& path);
 void check_default_folder(const std::string& path);
 
 bool under_slurm();
+
+// A connection to the user's own daemon; invalid if nobody listens.
+support::UniqueFd try_dial(const std::string& path);
 
 // Says why a client is refused, naming both users.
 std::string other_user_message(const std::string& path, uid_t daemon_user, uid_t client_user);

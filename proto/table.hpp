@@ -4,9 +4,10 @@
 //   region      one per   written by
 //   ----------  --------  ---------------------------------------------------------------
 //   Header      table     the daemon
+//   Bell        64        whoever changes an event that a poller listens to; they follow the header
 //   Completed   event     the recording stream or thread; the only region that GPUs map
 //   Status      event     the daemon; rarely a new recorder or a sleeper
-//   Issue       event     the recording thread; rarely the daemon
+//   Issue       event     the recording thread; rarely the daemon or a poller
 //   Handle      event     the daemon, once
 //   Seat        hold      its one holder
 //   Nameplate   client    the daemon, once
@@ -18,6 +19,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cuev/ipc_handle.hpp>
@@ -28,6 +30,7 @@ namespace cuev::proto {
 
 using Word = std::atomic<std::uint64_t>;
 using HalfWord = std::atomic<std::uint32_t>;
+using Flag = std::atomic<std::uint8_t>;
 
 inline constexpr std::size_t kLine = 64;
 
@@ -35,6 +38,13 @@ struct alignas(kLine) Header {
   Word stopped;         // the table's id once the daemon has stopped cleanly, which no stray write imitates
   HalfWord seats_used;  // no seat beyond these has ever been given out
 };
+
+// One futex for all the events that a process polls. Processes share them, which costs only needless looks.
+struct alignas(kLine) Bell {
+  HalfWord rings;
+};
+
+inline constexpr std::uint32_t kBells = 64;
 
 using ProgramName = std::array<std::atomic<char>, 32>;
 
@@ -60,24 +70,47 @@ struct alignas(kLine) IssueLine {
   Word base;
   HalfWord keep;
   HalfWord in_channel;  // only the daemon can give it a recorder
+
+  // A bit for each bell.
+  Word listening;      // those that the next record rings
+  Word ever_listened;  // those that any other change rings
 };
 
 struct alignas(kLine) HandleLine {
   IpcHandle handle;
 };
 
+// What a wait is for, beside a number.
+enum class Subject : std::uint8_t {
+  ticket = 0,
+  turn = 1,       // to record that ticket, while somebody else is inside `record`
+  consumers = 2,  // that many of them on a channel
+  own_slot = 3,   // a slot for that message, which only its producer holds up
+};
+
+// CLOCK_MONOTONIC, cut to 32 bits. A difference is good for over a year.
+using Centiseconds = std::chrono::duration<std::uint32_t, std::centi>;
+
+inline std::uint32_t moment(std::chrono::steady_clock::time_point time) {
+  return std::chrono::duration_cast<Centiseconds>(time.time_since_epoch()).count();
+}
+
 struct alignas(kLine) Seat {
   Word client;
   Word generation;
-  Word last_ticket;    // the newest ticket that this holder has put on a stream
-  Word waiting_for;    // the ticket that a sleeping thread wants, or 0
-  Word waiting_since;  // CLOCK_MONOTONIC, in nanoseconds
+  Word last_ticket;        // the newest ticket that this holder has put on a stream
+  Word waiting_for;        // the ticket that a sleeping thread wants, or 0
+  Word blocked_on;         // the newest ticket that a stream has been made to wait for
+  HalfWord waiting_since;  // a `moment`
+  HalfWord blocked_since;
   HalfWord slot;
-  HalfWord recorder;
-  HalfWord leaving;       // the holder has closed, or is exiting normally
-  HalfWord left_writing;  // a channel's producer closed with writes that no ticket covers
   HalfWord nameplate;
-  HalfWord left;  // the close has retired, whether or not the daemon hears of it
+  Flag recorder;
+  Flag leaving;       // the holder has closed, or is exiting normally
+  Flag left_writing;  // a channel's producer closed with writes that no ticket covers
+  Flag left;          // the close has retired, whether or not the daemon hears of it
+  std::atomic<Subject> waiting_subject;
+  Flag waiting_in_loop;  // no thread is held up by that wait alone
 };
 
 struct alignas(kLine) Nameplate {
@@ -87,6 +120,7 @@ struct alignas(kLine) Nameplate {
 
 static_assert(Word::is_always_lock_free && HalfWord::is_always_lock_free);
 static_assert(sizeof(Header) == kLine && offsetof(Header, stopped) == 0 && offsetof(Header, seats_used) == 8);
+static_assert(sizeof(Bell) == kLine && offsetof(Bell, rings) == 0);
 static_assert(sizeof(CompletedLine) == kLine && offsetof(CompletedLine, word) == 0);
 static_assert(sizeof(StatusLine) == kLine && offsetof(StatusLine, generation) == 0 &&
               offsetof(StatusLine, status) == 8 && offsetof(StatusLine, last_good) == 16 &&
@@ -95,14 +129,17 @@ static_assert(sizeof(StatusLine) == kLine && offsetof(StatusLine, generation) ==
 static_assert(sizeof(IssueLine) == kLine && offsetof(IssueLine, issued) == 0 &&
               offsetof(IssueLine, owner) == 8 && offsetof(IssueLine, culprit_mishap) == 12 &&
               offsetof(IssueLine, base) == 16 && offsetof(IssueLine, keep) == 24 &&
-              offsetof(IssueLine, in_channel) == 28);
+              offsetof(IssueLine, in_channel) == 28 && offsetof(IssueLine, listening) == 32 &&
+              offsetof(IssueLine, ever_listened) == 40);
 static_assert(sizeof(HandleLine) == kLine && offsetof(HandleLine, handle) == 0);
 static_assert(sizeof(Seat) == kLine && offsetof(Seat, client) == 0 && offsetof(Seat, generation) == 8 &&
               offsetof(Seat, last_ticket) == 16 && offsetof(Seat, waiting_for) == 24 &&
-              offsetof(Seat, waiting_since) == 32 && offsetof(Seat, slot) == 40 &&
-              offsetof(Seat, recorder) == 44 && offsetof(Seat, leaving) == 48 &&
-              offsetof(Seat, left_writing) == 52 && offsetof(Seat, nameplate) == 56 &&
-              offsetof(Seat, left) == 60);
+              offsetof(Seat, blocked_on) == 32 && offsetof(Seat, waiting_since) == 40 &&
+              offsetof(Seat, blocked_since) == 44 && offsetof(Seat, slot) == 48 &&
+              offsetof(Seat, nameplate) == 52 && offsetof(Seat, recorder) == 56 &&
+              offsetof(Seat, leaving) == 57 && offsetof(Seat, left_writing) == 58 &&
+              offsetof(Seat, left) == 59 && offsetof(Seat, waiting_subject) == 60 &&
+              offsetof(Seat, waiting_in_loop) == 61);
 static_assert(sizeof(Nameplate) == kLine && offsetof(Nameplate, pid) == 0 &&
               offsetof(Nameplate, program) == 4);
 
@@ -137,6 +174,7 @@ class Table {
 
   [[nodiscard]] const Layout& layout() const { return layout_; }
   [[nodiscard]] Header& header() const { return at<Header>(0, 0); }
+  [[nodiscard]] Bell* bells() const { return &at<Bell>(sizeof(Header), 0); }
   [[nodiscard]] std::uint32_t seats_used() const {
     return std::min(header().seats_used.load(), layout_.seats);
   }

@@ -3,7 +3,7 @@ get_directory_property(warnings COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN cuev
   native/buffer.cpp native/channel.cpp native/client.cpp native/copies.cpp native/dlpack.cpp native/errors.cpp
-  native/events.cpp native/gil.cpp native/module.cpp)
+  native/events.cpp native/gil.cpp native/module.cpp native/waits.cpp)
 target_compile_options(_native PRIVATE ${warnings})
 target_link_libraries(_native PRIVATE cuev::cuev cuev_driver)
 
@@ -13,7 +13,7 @@ if(SKBUILD)
   set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
   install(TARGETS _native DESTINATION .)
   install(TARGETS cuev LIBRARY NAMELINK_SKIP)
-  install(TARGETS cuevd cuev-ipc-demo)
+  install(TARGETS cuevd cuevctl cuev-ipc-demo)
 else()
   # With python/ of the build tree on the PYTHONPATH, `import cuev` works in place.
   set(package ${CMAKE_CURRENT_BINARY_DIR}/cuev)

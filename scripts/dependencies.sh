@@ -7,8 +7,10 @@
 clang_version=16
 # With older sanitizers, a child can hang if it is forked while another thread allocates.
 sanitizer_version=19
-# CUDA 12's wheels had a suffix; this is the plain one, from NVIDIA.
-cuda_wheel=nvidia-cuda-runtime==13.0.96
+# Older releases of clang-tidy also walk the system's headers, which takes three times as long.
+tidy_version=22
+# CUDA 12's wheels had a suffix; these are the plain ones, from NVIDIA.
+cuda_wheels=(nvidia-cuda-runtime==13.0.96 nvidia-nvtx==13.0.85)
 
 missing=()
 # The modules that each group needs from pip. The checkers are pinned, since their findings differ between releases.
@@ -41,7 +43,7 @@ find_cuda_headers() {
   local folder
   for folder in "${CUDA_HOME:-}" "${CUDA_PATH:-}" /usr/local/cuda /opt/cuda /usr "$build/cuda/nvidia/cu13"; do
     cuda_headers=$folder/include
-    [[ -n $folder ]] && grep -qs PFN_cuCtxGetId_v12000 "$cuda_headers/cudaTypedefs.h" && return 0
+    [[ -n $folder && -d $cuda_headers/nvtx3 ]] && grep -qs PFN_cuCtxGetId_v12000 "$cuda_headers/cudaTypedefs.h" && return 0
   done
   return 1
 }
@@ -76,18 +78,17 @@ want_sanitize() {
 
 want_lint() {
   want_program shellcheck shellcheck
-  local tool
-  for tool in clang-format clang-tidy; do
-    have_program "$tool-$clang_version" || missing+=("$tool-$clang_version")
-  done
   clang_format=clang-format-$clang_version
-  clang_tidy=clang-tidy-$clang_version
+  clang_tidy=clang-tidy-$tidy_version
+  want_program "$clang_format" "$clang_format"
+  want_program "$clang_tidy" "$clang_tidy"
 }
 
-# Elsewhere the tests that need systemd, Spin or PyTorch say that they were skipped.
+# Elsewhere the tests that need systemd, Spin, promtool or PyTorch say that they were skipped.
 want_ci() {
   want_program systemd-analyze systemd
   want_program spin spin
+  want_program promtool "promtool|prometheus"
   have_module ensurepip || missing+=(python3-venv)
   want_program "clang++-$clang_version" "clang-$clang_version"
 }
@@ -128,7 +129,7 @@ install_missing() {
   [[ ${#missing[@]} -eq 0 ]] || install_packages >&2
   for group in "$@"; do [[ -z ${python_modules[$group]:-} ]] || install_modules "$group" >&2; done
   find_cuda_headers && return 0
-  echo "There is no CUDA toolkit: fetching its headers from $cuda_wheel" >&2
-  python3 -m pip install --quiet --no-deps --only-binary :all: --target "$build/cuda" "$cuda_wheel" >&2
+  echo "There is no CUDA toolkit: fetching its headers from ${cuda_wheels[*]}" >&2
+  python3 -m pip install --quiet --no-deps --only-binary :all: --upgrade --target "$build/cuda" "${cuda_wheels[@]}" >&2
   find_cuda_headers
 }

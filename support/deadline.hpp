@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdint>
 
 namespace cuev::support {
 
@@ -32,6 +33,10 @@ class Deadline {
 
 inline double seconds(std::chrono::nanoseconds length) {
   return std::chrono::duration<double>(length).count();
+}
+
+inline std::uint64_t milliseconds(std::chrono::nanoseconds length) {
+  return std::chrono::duration_cast<std::chrono::duration<std::uint64_t, std::milli>>(length).count();
 }
 
 }  // namespace cuev::support

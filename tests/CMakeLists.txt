@@ -6,27 +6,32 @@ set_target_properties(cuev_simulated_driver PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/sim)
 target_link_libraries(cuev_simulated_driver PRIVATE cuev_driver)
 
+add_library(cuev_profiler MODULE harness/profiler.cpp)
+set_target_properties(cuev_profiler PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+target_include_directories(cuev_profiler SYSTEM PRIVATE ${CUEV_NVTX_INCLUDE_DIR})
+
 add_executable(cuev-tests
   harness/allocations.cpp harness/daemon.cpp harness/lane.cpp harness/main.cpp harness/processes.cpp
-  suite/autostart_test.cpp suite/buffer_test.cpp suite/channel_ends_test.cpp suite/channel_test.cpp
-  suite/container_test.cpp suite/daemon_death_test.cpp suite/daemon_test.cpp suite/demo_test.cpp
-  suite/departure_test.cpp suite/devices_test.cpp suite/event_pool_test.cpp suite/event_sharing_test.cpp
-  suite/event_test.cpp suite/fork_test.cpp suite/interrupt_test.cpp suite/late_write_test.cpp
-  suite/lost_context_test.cpp suite/names_test.cpp suite/ordering_test.cpp suite/pending_wait_test.cpp
-  suite/pinned_allocator_test.cpp suite/protocol_test.cpp suite/shortage_test.cpp suite/socket_test.cpp
-  suite/systemd_test.cpp suite/threads_test.cpp suite/trace_test.cpp suite/waiting_test.cpp
-  unit/gpu_worker_test.cpp unit/proto_test.cpp unit/registry_test.cpp unit/service_test.cpp)
+  suite/asio_test.cpp suite/autostart_test.cpp suite/buffer_test.cpp suite/channel_ends_test.cpp
+  suite/channel_test.cpp suite/container_test.cpp suite/daemon_death_test.cpp suite/daemon_test.cpp
+  suite/demo_test.cpp suite/departure_test.cpp suite/devices_test.cpp suite/event_pool_test.cpp
+  suite/event_sharing_test.cpp suite/event_test.cpp suite/fork_test.cpp suite/inspection_test.cpp
+  suite/interrupt_test.cpp suite/late_write_test.cpp suite/lost_context_test.cpp suite/names_test.cpp
+  suite/ordering_test.cpp suite/pending_wait_test.cpp suite/pinned_allocator_test.cpp suite/protocol_test.cpp
+  suite/shortage_test.cpp suite/socket_test.cpp suite/systemd_test.cpp suite/threads_test.cpp suite/timing_test.cpp
+  suite/trace_test.cpp suite/waitable_test.cpp suite/waiting_test.cpp unit/gpu_worker_test.cpp unit/proto_test.cpp
+  unit/registry_test.cpp unit/service_test.cpp)
 target_link_libraries(cuev-tests PRIVATE cuev::cuev cuev_daemon GTest::gmock GTest::gtest)
 # GoogleTest's macros hold an else of their own.
 target_compile_options(cuev-tests PRIVATE -O1 -Wno-dangling-else)
 if(CUEV_SANITIZE)
   target_compile_options(cuev-tests PRIVATE -O0)  # it compiles much sooner
 endif()
-add_dependencies(cuev-tests cuev-ipc-demo cuev_simulated_driver)
+add_dependencies(cuev-tests cuevctl cuev-example-asio cuev-ipc-demo cuev_profiler cuev_simulated_driver)
 
 find_package(CUDAToolkit 12 QUIET)
+add_subdirectory(../examples examples)
 if(CUDAToolkit_FOUND)
-  add_subdirectory(../examples examples)
   target_sources(cuev-tests PRIVATE suite/runtime_test.cpp)
   target_link_libraries(cuev-tests PRIVATE CUDA::cudart_static)
   add_dependencies(cuev-tests cuev-example-hand-off)

@@ -72,11 +72,12 @@ void OpenChannel::throw_daemon_lost(const char* missing) const {
 }
 
 PeerLost OpenChannel::producer_lost(const EventHold& ready, std::uint64_t ticket, Health health) const {
-  const char* fate = health == Health::closed ? "left without closing it"
-                     : health == Health::lost ? "died"
-                                              : ready.mishap();
-  return PeerLost{concat("message ", ticket, " of ", describe(), " will not come: its producer, ",
-                         ready.last_recorder(), ", ", fate, "; a new producer needs a new channel")};
+  const std::string cause = health == Health::broken
+                                ? ready.blame("producer")
+                                : concat("its producer, ", ready.last_recorder(), ", ",
+                                         health == Health::closed ? "left without closing it" : "died");
+  return PeerLost{concat("message ", ticket, " of ", describe(), " will not come: ", cause,
+                         "; a new producer needs a new channel")};
 }
 
 void OpenChannel::throw_ended(const EventHold& ready, std::uint64_t ticket, Health health) const {

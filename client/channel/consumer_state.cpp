@@ -95,8 +95,7 @@ Message ConsumerState::receive(StreamOrHost stream, Timeout timeout) {
                                 " s waiting for message ", wanted, " of ", channel_->describe(), ": ", reason,
                                 "; check the producer and the other consumers, or allow longer"));
     }
-    in_time = ready_->wait_quietly(
-        wanted, stream.is_host() ? EventHold::Stage::completed : EventHold::Stage::issued, pacer);
+    in_time = ready_->wait_quietly(wanted, EventHold::stage_for(stream.is_host()), pacer);
   }
 }
 
@@ -105,6 +104,15 @@ std::optional<Message> ConsumerState::try_receive(StreamOrHost stream) {
   auto message = take(stream, wanted);
   if (!message) ready_->require_daemon_if_ipc();
   return message;
+}
+
+std::optional<Need> ConsumerState::need(bool on_host, bool may_wait) {
+  const auto lock = mutex_.take(may_wait);
+  if (!lock) return Need{};
+  if (ready_->has_answer_for(next_) || recorder_.failed() || done_->health() == proto::Health::broken)
+    return std::nullopt;
+  if (!on_host && ready_->state().issued() >= next_) return std::nullopt;
+  return Need{ready_->shared_from_this(), {next_}, true, EventHold::stage_for(on_host)};
 }
 
 void ConsumerState::release_locked(std::uint64_t ticket, StreamOrHost stream) {

@@ -5,6 +5,7 @@
 #include "client/channel/channel_hold.hpp"
 #include "client/channel/recorder.hpp"
 #include "client/spin_lock.hpp"
+#include "client/wait_note.hpp"
 
 namespace cuev::detail {
 
@@ -21,6 +22,10 @@ class ConsumerState : public std::enable_shared_from_this<ConsumerState> {
   void release(std::uint64_t ticket, StreamOrHost stream);
   void release_where_received(std::uint64_t ticket) noexcept;
   void close() noexcept;
+
+  // As `Condition::need`, for a receive.
+  std::optional<Need> need(bool on_host, bool may_wait);
+  [[nodiscard]] EventHold& ready() const { return *ready_; }
 
  private:
   struct Entry {

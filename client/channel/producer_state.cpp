@@ -7,6 +7,14 @@ namespace cuev::detail {
 using namespace std::chrono_literals;
 using support::concat;
 
+namespace {
+
+constexpr const char* kStillWriting = "a stream of the producer is still writing to it";
+constexpr auto kShortestShown = 25us;
+constexpr auto kDriverRest = 2ms;
+
+}  // namespace
+
 ProducerState::ProducerState(std::shared_ptr<const OpenChannel> channel)
     : channel_(std::move(channel)),
       ready_(EventHold::make(channel_->join({.op = proto::Op::open}))),
@@ -38,20 +46,51 @@ ProducerState::Lock ProducerState::lock_up_to_date(Timeout timeout) {
   }
 }
 
-ProducerState::Obstacle ProducerState::find_obstacle(const Entry& entry, bool on_host) {
-  const std::uint64_t message = entry.ticket;
-  if (message != 0 && roster_.joins == 0) return {"no consumer has joined, and the first gets every message"};
+ProducerState::Obstacle ProducerState::own_obstacle(const char* reason) const {
+  return {reason, {ready_->shared_from_this(), {sent_ + 1, proto::Subject::own_slot}}};
+}
+
+// All but the writes to a dropped slot, which only the driver knows of.
+ProducerState::Obstacle ProducerState::find_obstacle(bool on_host) {
+  if (free_.empty()) return own_obstacle("the producer itself holds every slot");
+  const std::uint64_t message = entries_[free_.front()].ticket;
+  if (message != 0 && roster_.joins == 0) {
+    return {"no consumer has joined, and the first gets every message",
+            {ready_->shared_from_this(), {1, proto::Subject::consumers}}};
+  }
   for (const auto& reader : roster_.readers) {
     if (reader->finished >= message) continue;
     reader->finished = reader->first - 1 + reader->done->completed();
     if (reader->finished >= message) continue;
-    if (on_host || reader->done->issued() < reader->done_ticket(message))
-      return {"a consumer still has its message", reader, message};
+    if (on_host || reader->done->issued() < reader->done_ticket(message)) {
+      // Another thread may drop a slot that it holds, which wakes nobody.
+      return {"a consumer still has its message",
+              {reader->done->shared_from_this(),
+               {reader->done_ticket(message)},
+               acquired_.empty(),
+               EventHold::stage_for(on_host)}};
+    }
   }
   // A consumer may have joined after the slot's last message, or released it without reading.
   if (known_complete_ < message) known_complete_ = ready_->completed();
-  const bool being_written = known_complete_ < message || entry.is_being_written();
-  return {on_host && being_written ? "a stream of the producer is still writing to it" : nullptr};
+  return on_host && known_complete_ < message ? own_obstacle(kStillWriting) : Obstacle{};
+}
+
+std::optional<Need> ProducerState::need(bool on_host, bool may_wait) {
+  const Lock lock = mutex_.take(may_wait);
+  if (!lock) return Need{};
+  if (ready_->closed() || recorder_.failed()) return std::nullopt;
+  roster_.drop_leavers();
+  const bool is_alone = roster_.joins != 0 ? roster_.readers.empty() : ready_->has_lost_daemon();
+  const bool is_cut_off = ready_->is_ipc() && ready_->has_lost_daemon();
+  if (is_alone || is_cut_off || ready_->health() == proto::Health::broken ||
+      roster_.joins != channel_->ring().header().joins) {
+    return std::nullopt;
+  }
+  // Or a caller that tries whenever this says so would spin.
+  const bool is_too_soon = on_host && support::Clock::now() - seen_writing_ < kDriverRest;
+  Obstacle obstacle = is_too_soon ? own_obstacle(kStillWriting) : find_obstacle(on_host);
+  return obstacle.reason != nullptr ? std::optional(std::move(obstacle.need)) : std::nullopt;
 }
 
 // All of these have been issued, so the thread does not wait.
@@ -75,9 +114,11 @@ std::optional<std::uint32_t> ProducerState::take(StreamOrHost stream, Timeout ti
   const Lock lock = lock_up_to_date(timeout);
   if (roster_.joins == 0 && nobody_can_join) channel_->throw_daemon_lost("a consumer");
   if (roster_.joins != 0 && roster_.readers.empty()) roster_.throw_deserted(*channel_);
-  obstacle = free_.empty() ? Obstacle{"the producer itself holds every slot"}
-                           : find_obstacle(entries_[free_.front()], stream.is_host());
-  if (!acquired_.empty()) obstacle.reader = nullptr;  // another thread may drop its slot, which wakes nobody
+  obstacle = find_obstacle(stream.is_host());
+  if (obstacle.reason == nullptr && stream.is_host() && entries_[free_.front()].is_being_written()) {
+    obstacle = own_obstacle(kStillWriting);
+    seen_writing_ = support::Clock::now();
+  }
   if (obstacle.reason != nullptr) return std::nullopt;
 
   const std::uint32_t index = free_.front();
@@ -104,18 +145,20 @@ void ProducerState::prefetch_a_later_slot() const {
 }
 
 // It may return early. Whatever has changed, the next `take` finds it.
-void ProducerState::wait_out(const Obstacle& obstacle, bool on_host, Pacer& pacer) const {
-  if (!obstacle.reader) {
-    ready_->require_daemon_if_ipc();
-    return pacer.nap();
+void ProducerState::wait_out(const Need& need, Pacer& pacer, std::optional<EventHold::Vigil>& vigil) const {
+  if (vigil && vigil->need() != need) vigil.reset();
+  if (need.is_announced) {
+    need.event->wait_quietly(need.wish.ticket, need.stage, pacer);
+    return;
   }
-  const Reader& reader = *obstacle.reader;
-  reader.done->wait_quietly(reader.done_ticket(obstacle.message),
-                            on_host ? EventHold::Stage::completed : EventHold::Stage::issued, pacer);
+  ready_->require_daemon_if_ipc();
+  if (pacer.waited() >= kShortestShown) (vigil ? *vigil : vigil.emplace(need, "wait", false)).keep_up(pacer);
+  pacer.nap();
 }
 
 std::uint32_t ProducerState::acquire(StreamOrHost stream, Timeout timeout) {
   Pacer pacer(timeout, WaitPolicy::sleep);
+  std::optional<EventHold::Vigil> vigil;
   for (bool in_time = true;; in_time = pacer.advance()) {
     Obstacle obstacle;
     if (const auto index = take(stream, timeout, obstacle)) return *index;
@@ -124,7 +167,7 @@ std::uint32_t ProducerState::acquire(StreamOrHost stream, Timeout timeout) {
                                 " s waiting for a slot of ", channel_->describe(), ": ", obstacle.reason,
                                 "; check that, or allow longer"));
     }
-    wait_out(obstacle, stream.is_host(), pacer);
+    wait_out(obstacle.need, pacer, vigil);
   }
 }
 
@@ -201,7 +244,9 @@ void ProducerState::wait_for_consumers(std::size_t count, Timeout timeout) {
     throw InvalidArgument(
         concat(channel_->describe(), " can have ", proto::kMaxConsumers, " consumers, not ", count));
   }
-  for (Pacer pacer(timeout, WaitPolicy::sleep);; pacer.nap()) {
+  const Need need{ready_->shared_from_this(), {count, proto::Subject::consumers}};
+  std::optional<EventHold::Vigil> vigil;
+  for (Pacer pacer(timeout, WaitPolicy::sleep);; wait_out(need, pacer, vigil)) {
     const bool in_time = pacer.advance();
     const bool nobody_can_join = ready_->has_lost_daemon();
     Lock lock = lock_up_to_date(timeout);

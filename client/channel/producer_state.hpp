@@ -6,6 +6,7 @@
 #include "client/channel/recorder.hpp"
 #include "client/channel/roster.hpp"
 #include "client/spin_lock.hpp"
+#include "client/wait_note.hpp"
 
 namespace cuev::detail {
 
@@ -26,6 +27,11 @@ class ProducerState {
   void wait_for_consumers(std::size_t count, Timeout timeout);
   void close(bool finished) noexcept;
 
+  // As `Condition::need`, for an acquire. It asks neither the daemon nor the driver: where they
+  // would have to be asked, the answer is none.
+  std::optional<Need> need(bool on_host, bool may_wait);
+  [[nodiscard]] EventHold& ready() const { return *ready_; }
+
  private:
   using Lock = std::unique_lock<SpinLock>;
 
@@ -44,17 +50,17 @@ class ProducerState {
   // What keeps the next slot from being taken.
   struct Obstacle {
     const char* reason = nullptr;
-    std::shared_ptr<Reader> reader = {};
-    std::uint64_t message = 0;
+    Need need = {};
   };
 
   Lock lock_up_to_date(Timeout timeout);
   void require_open() const;
   std::optional<std::uint32_t> take(StreamOrHost stream, Timeout timeout, Obstacle& obstacle);
-  Obstacle find_obstacle(const Entry& entry, bool on_host);
+  Obstacle find_obstacle(bool on_host);
+  [[nodiscard]] Obstacle own_obstacle(const char* reason) const;
   void order_after_last_use(const Entry& entry, Stream stream);
   void prefetch_a_later_slot() const;
-  void wait_out(const Obstacle& obstacle, bool on_host, Pacer& pacer) const;
+  void wait_out(const Need& need, Pacer& pacer, std::optional<EventHold::Vigil>& vigil) const;
   template <class Point>
   void send_first(const Point& point, std::size_t bytes, std::span<const std::byte> metadata);
   void send_put_off() noexcept;
@@ -68,6 +74,7 @@ class ProducerState {
   std::vector<Entry> entries_;
   boost::circular_buffer<std::uint32_t> free_;  // dropped ones, then the oldest message first
   boost::circular_buffer<std::uint32_t> acquired_;
+  support::Clock::time_point seen_writing_;  // when the driver last said that of a dropped slot
   std::uint64_t sent_ = 0;
   std::uint64_t known_complete_ = 0;
 };

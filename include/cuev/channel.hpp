@@ -115,6 +115,7 @@ class CUEV_API Producer {
 
  private:
   friend class Channel;
+  friend class Waitable;
   explicit Producer(std::shared_ptr<detail::ProducerState> state);
 
   std::shared_ptr<detail::ProducerState> state_;
@@ -140,6 +141,7 @@ class CUEV_API Consumer {
 
  private:
   friend class Channel;
+  friend class Waitable;
   explicit Consumer(std::shared_ptr<detail::ConsumerState> state);
 
   std::shared_ptr<detail::ConsumerState> state_;

@@ -12,3 +12,4 @@
 #include <cuev/shared_buffer.hpp>
 #include <cuev/shared_event.hpp>
 #include <cuev/trace.hpp>
+#include <cuev/waitable.hpp>

@@ -85,6 +85,18 @@ class CUEV_API NotComplete : public Error {
   using Error::Error;
 };
 
+/// A time was asked of a shared event's ticket whose stamp newer records have replaced.
+class CUEV_API TicketTooOld : public InvalidArgument {
+ public:
+  using InvalidArgument::InvalidArgument;
+};
+
+/// The stop token of the thread's `InterruptScope` ended a wait. As after a timeout, nothing changed.
+class CUEV_API Cancelled : public Error {
+ public:
+  using Error::Error;
+};
+
 /// The CUDA driver is missing, lacks a capability, or failed.
 class CUEV_API CudaError : public Error {
  public:

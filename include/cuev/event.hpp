@@ -8,6 +8,7 @@
 #include <optional>
 
 #include <cuev/device.hpp>
+#include <cuev/elapsed.hpp>
 #include <cuev/ipc_handle.hpp>
 #include <cuev/stream.hpp>
 #include <cuev/timeout.hpp>
@@ -32,9 +33,6 @@ struct EventOptions {
 
   friend bool operator==(const EventOptions&, const EventOptions&) = default;
 };
-
-/// The time between two events.
-using Elapsed = std::chrono::duration<double, std::milli>;
 
 /// A CUDA event that belongs to this process. It needs no daemon, and counts as complete until it is
 /// recorded.

@@ -6,6 +6,7 @@
 #include <string>
 
 #include <cuev/device.hpp>
+#include <cuev/elapsed.hpp>
 #include <cuev/errors.hpp>
 #include <cuev/ipc_handle.hpp>
 #include <cuev/stream.hpp>
@@ -65,6 +66,17 @@ class CUEV_API SharedEvent {
   /// It may create and open objects, but must not wait for a ticket: that thread has other work.
   Subscription on_broken(std::function<void(const PeerLost&)> callback) const;
 
+  /// The time from one completed record to another, of this event or of `other`. Both must have been created
+  /// with `timing`, and recorded on one GPU, or both from the host. Needs no CUDA context.
+  /// Throws `TimingDisabled`, `NotRecorded`, `NotComplete`, or `TicketTooOld` after 1,024 newer records.
+  [[nodiscard]] Elapsed elapsed_time(Ticket start, const SharedEvent& other, Ticket end) const;
+  [[nodiscard]] Elapsed elapsed_time(Ticket start, Ticket end) const {
+    return elapsed_time(start, *this, end);
+  }
+
+  /// Whether it was created with `timing`.
+  [[nodiscard]] bool timing() const;
+
   /// The newest ticket that has been recorded.
   [[nodiscard]] Ticket issued() const;
 
@@ -91,6 +103,7 @@ class CUEV_API SharedEvent {
 
  private:
   friend class Client;
+  friend class Waitable;
   explicit SharedEvent(std::shared_ptr<detail::EventHold> hold);
 
   std::unique_ptr<detail::Handle<detail::EventHold>> handle_;

@@ -9,6 +9,7 @@
 namespace cuev {
 
 struct TraceEntry;
+class Waitable;
 
 /// Keeps a callback registered. Dropping it does not wait for a call that is already under way, so a
 /// callback should share ownership of what it uses.
@@ -24,6 +25,7 @@ class [[nodiscard]] Subscription {
  private:
   friend class Channel;
   friend class SharedEvent;
+  friend class Waitable;
   friend CUEV_API Subscription on_trace(std::function<void(const TraceEntry&)> callback);
   explicit Subscription(std::shared_ptr<void> callback) : callback_(std::move(callback)) {}
 

@@ -21,6 +21,7 @@ from ._errors import (
     NotFound,
     NotRecorded,
     PeerLost,
+    TicketTooOld,
     TimeoutError,
     TimingDisabled,
 )
@@ -29,6 +30,7 @@ from ._memory import Memory
 from ._shared_buffer import SharedBuffer, create_buffer, open_buffer
 from ._shared_event import SharedEvent, create_counter, create_event, open_event
 from ._streams import HOST
+from ._waiting import Pollable, wait_any
 
 __all__ = [
     "HOST",
@@ -49,11 +51,13 @@ __all__ = [
     "NotFound",
     "NotRecorded",
     "PeerLost",
+    "Pollable",
     "Producer",
     "SharedBuffer",
     "SharedEvent",
     "Slot",
     "Subscription",
+    "TicketTooOld",
     "TimeoutError",
     "TimingDisabled",
     "Token",
@@ -65,6 +69,7 @@ __all__ = [
     "open_channel",
     "open_event",
     "remove",
+    "wait_any",
 ]
 __version__ = _native.version
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from typing import NoReturn, TypeAlias
 
-from . import _native, _streams
+from . import _async, _native, _streams
 from ._arguments import seconds, whole_number
 from ._errors import EndOfStream, Error
 from ._memory import Memory
@@ -27,6 +27,7 @@ class _End(_Local):
         self._buffer = channel.buffer()
         self._slot_bytes = channel.slot_bytes()
         self._gpu = self._buffer.gpu()
+        self._name = channel.name()
 
     def _taking(self, stream: Stream) -> _Raw:
         # The thread may touch host slots, so by default it is the thread that waits for them.
@@ -135,6 +136,14 @@ class Producer(_End):
         native = self._producer.try_acquire(*raw)
         return None if native is None else Slot(native, self, stream, raw)
 
+    async def acquire_async(self, stream: Stream = None, *, timeout: float | None = None) -> Slot:
+        """`acquire`, for an asyncio task."""
+        what = f"a slot of channel {self._name!r}"
+        return await _async.retry(self._waitable(stream), lambda: self.try_acquire(stream), seconds(timeout), what)
+
+    def _waitable(self, stream: Stream = HOST) -> _native.Waitable:
+        return self._producer.waitable(self._taking(stream) == ON_HOST)
+
     def wait_for_consumers(self, count: int, *, timeout: float | None = None) -> None:
         """Waits until the channel has at least `count` consumers."""
         self._producer.wait_for_consumers(whole_number("a count", count), seconds(timeout))
@@ -158,7 +167,7 @@ class Producer(_End):
 
 
 class Consumer(_End):
-    """A receiving end of a channel. A `for` loop gives each message and then releases it, until the stream ends."""
+    """A receiving end of a channel. `for` and `async for` give each message and then release it, to the end."""
 
     def __init__(self, channel: _native.Channel) -> None:
         super().__init__(channel)
@@ -178,6 +187,14 @@ class Consumer(_End):
         native = self._consumer.try_receive(*raw)
         return None if native is None else Message(native, self, stream, raw)
 
+    async def receive_async(self, stream: Stream = None, *, timeout: float | None = None) -> Message:
+        """`receive`, for an asyncio task."""
+        what = f"a message of channel {self._name!r}"
+        return await _async.retry(self._waitable(stream), lambda: self.try_receive(stream), seconds(timeout), what)
+
+    def _waitable(self, stream: Stream = HOST) -> _native.Waitable:
+        return self._consumer.waitable(self._taking(stream) == ON_HOST)
+
     def close(self) -> None:
         """Leaves without blocking. It keeps its place until its messages are released and their reads are done."""
         self._consumer.close()
@@ -186,6 +203,15 @@ class Consumer(_End):
         while True:
             try:
                 message = self.receive()
+            except EndOfStream:
+                return
+            with message:
+                yield message
+
+    async def __aiter__(self) -> AsyncIterator[Message]:
+        while True:
+            try:
+                message = await self.receive_async()
             except EndOfStream:
                 return
             with message:

@@ -44,11 +44,15 @@ class InvalidArgument(Error, ValueError):
 
 
 class TimingDisabled(InvalidArgument):
-    """A time was asked of an event that was created without `enable_timing`."""
+    """A time was asked of an event that was created without timing."""
 
 
 class NotRecorded(InvalidArgument):
     """A time was asked of an event that has not been recorded."""
+
+
+class TicketTooOld(InvalidArgument):
+    """A time was asked of a shared event's ticket whose stamp newer records have replaced."""
 
 
 class NotComplete(Error, RuntimeError):

@@ -19,5 +19,9 @@ def daemon() -> NoReturn:
     _run("cuevd")
 
 
+def control() -> NoReturn:
+    _run("cuevctl")
+
+
 def demo() -> NoReturn:
     _run("cuev-ipc-demo")

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Literal
 
-from . import _devices, _native, _streams
+from . import _async, _devices, _native, _streams
 from ._arguments import optional_name, optional_ticket, seconds, whole_number, wrong_type
 from ._broken import Subscription
 from ._client import DEFAULT_SOCKET, DEFAULT_TIMEOUT, Token, connect, key_of
@@ -57,6 +57,13 @@ class SharedEvent:
         """Makes this thread wait until the ticket has completed."""
         self._event.synchronize(optional_ticket(ticket), seconds(timeout))
 
+    async def synchronize_async(self, ticket: int | None = None, *, timeout: float | None = None) -> None:
+        """The same, for an asyncio task. With no ticket, it means the latest record when the task gets to it."""
+        ticket = optional_ticket(ticket)
+        waitable = self._event.waitable(ticket)
+        what = f"{'the latest record' if ticket is None else f'ticket {ticket}'} of event {self.name!r}"
+        await _async.retry(waitable, lambda: waitable.query() or None, seconds(timeout), what)
+
     def query(self, ticket: int | None = None) -> bool:
         """Whether the ticket has completed. Raises what a wait would if it never can."""
         return self._event.query(optional_ticket(ticket))
@@ -64,6 +71,17 @@ class SharedEvent:
     def wait_next(self, after: int, *, timeout: float | None = None) -> int:
         """Waits for a ticket above `after`, and returns the newest that has completed."""
         return self._event.wait_next(whole_number("a ticket", after), seconds(timeout))
+
+    def elapsed_time(self, start: int, end: int, *, end_event: SharedEvent | None = None) -> float:
+        """The milliseconds from one completed ticket to another, of this event or of `end_event`.
+
+        Both must have been created with `timing`, and recorded on one GPU, or both from the host. Raises
+        `TimingDisabled`, `NotRecorded`, `NotComplete`, or `TicketTooOld` after 1,024 newer records.
+        """
+        other = self if end_event is None else end_event
+        if not isinstance(other, SharedEvent):
+            raise wrong_type("end_event", "a SharedEvent or None", other)
+        return self._event.elapsed_time(whole_number("a ticket", start), other._event, whole_number("a ticket", end))
 
     def on_broken(self, callback: Callable[[PeerLost], object]) -> Subscription:
         """Calls `callback` once, on a background thread, when the event is or becomes broken.
@@ -89,6 +107,11 @@ class SharedEvent:
     def device(self) -> int | str | None:
         """The number of an `ipc` event's GPU, or its UUID if this process cannot see it; None for a counter."""
         return _devices.shown(self._event.gpu())
+
+    @property
+    def timing(self) -> bool:
+        """Whether it was created with `timing`."""
+        return self._event.timing()
 
     @property
     def issued(self) -> int:
@@ -142,10 +165,10 @@ def _wrap(client: _native.Client, native: _native.SharedEvent) -> SharedEvent:
     return event
 
 
-def _create(name: str | None, gpu: str | None, recorder: bool, keep: bool, exist_ok: bool) -> SharedEvent:
+def _create(name: str | None, gpu: str | None, recorder: bool, keep: bool, exist_ok: bool, timing: bool) -> SharedEvent:
     text = optional_name(name)
     client = connect()
-    return _wrap(client, client.create_event(text, gpu, bool(recorder), bool(keep), bool(exist_ok)))
+    return _wrap(client, client.create_event(text, gpu, bool(recorder), bool(keep), bool(exist_ok), bool(timing)))
 
 
 def _open(socket: bytes, name: str | Token, timeout: float = DEFAULT_TIMEOUT, recorder: bool = False) -> SharedEvent:
@@ -161,16 +184,17 @@ def create_event(
     recorder: bool = False,
     keep: bool = False,
     exist_ok: bool = False,
+    timing: bool = False,
 ) -> SharedEvent:
     """Creates an `ipc` event, a CUDA interprocess event, on `device` or else the current GPU.
 
     The other arguments are those of `create_counter`.
     """
-    return _create(name, _devices.uuid_of("cuda" if device is None else device), recorder, keep, exist_ok)
+    return _create(name, _devices.uuid_of("cuda" if device is None else device), recorder, keep, exist_ok, timing)
 
 
 def create_counter(
-    name: str | None = None, *, recorder: bool = False, keep: bool = False, exist_ok: bool = False
+    name: str | None = None, *, recorder: bool = False, keep: bool = False, exist_ok: bool = False, timing: bool = False
 ) -> SharedEvent:
     """Creates a `counter` event, which any stream or thread can record. Needs no GPU.
 
@@ -179,8 +203,9 @@ def create_counter(
         recorder: Count as a recorder from now, so that dying before the first record is noticed.
         keep: Keep the event and its name until `remove`.
         exist_ok: If the name exists with the same kind and GPU, open it.
+        timing: Stamp each record, for `elapsed_time`. On a stream that launches a kernel.
     """
-    return _create(name, None, recorder, keep, exist_ok)
+    return _create(name, None, recorder, keep, exist_ok, timing)
 
 
 def open_event(name: str | Token, *, timeout: float | None = DEFAULT_TIMEOUT, recorder: bool = False) -> SharedEvent:

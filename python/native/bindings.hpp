@@ -21,6 +21,7 @@ void bind_channel(nb::module_& module);
 void bind_client(nb::module_& module);
 void bind_copies(nb::module_& module);
 void bind_events(nb::module_& module);
+void bind_waits(nb::module_& module);
 void bind_buffer(nb::module_& module);
 
 // Sets the Python exception that stands for one of cuev's. Rethrows any other.

@@ -12,6 +12,9 @@ auto on_stream_or_host(Handle handle, int gpu, const Call& call) {
                 : without_gil([&] { return call(host); });
 }
 
+// Whether an end is ready does not depend on which stream it is for.
+StreamOrHost any_stream_or_host(bool on_host) { return on_host ? StreamOrHost(host) : Stream(); }
+
 // Python collects a producer after an exception as well, so only `close` may end the stream.
 struct CollectedProducer {
   explicit CollectedProducer(Producer made) : producer(std::move(made)) {}
@@ -54,6 +57,8 @@ void bind_producer(nb::module_& module) {
            [](Self self, std::size_t count, double timeout) {
              without_gil([&] { self.producer.wait_for_consumers(count, seconds(timeout)); });
            })
+      .def("waitable",
+           [](Self self, bool on_host) { return Waitable(self.producer, any_stream_or_host(on_host)); })
       .def("close", [](Self self) { self.producer.close(); })
       .def("abandon", [](Self self) { self.producer.abandon(); });
 }
@@ -88,6 +93,7 @@ void bind_consumer(nb::module_& module) {
                                      [&](StreamOrHost where) { return self.try_receive(where); });
           },
           stream, nb::arg())
+      .def("waitable", [](Self self, bool on_host) { return Waitable(self, any_stream_or_host(on_host)); })
       .def("close", &Consumer::close);
 }
 

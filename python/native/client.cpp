@@ -20,8 +20,9 @@ Client connect(const nb::bytes& path, double patience) {
 }
 
 SharedEvent create_event(const Client& client, const Name& name, const Gpu& gpu, bool recorder, bool keep,
-                         bool exist_ok) {
-  const SharedEventOptions options{.recorder = recorder, .keep = keep, .exist_ok = exist_ok};
+                         bool exist_ok, bool timing) {
+  const SharedEventOptions options{
+      .recorder = recorder, .keep = keep, .exist_ok = exist_ok, .timing = timing};
   return without_gil([&, text = copy_of(name)] {
     return gpu ? client.create_event(text, Device::from_uuid(*gpu), options)
                : client.create_counter(text, options);
@@ -76,7 +77,7 @@ void bind_client(nb::module_& module) {
   const auto optional = nb::arg().none();
   module.def("connect", connect);
   nb::class_<Client>(module, "Client")
-      .def("create_event", create_event, optional, optional, plain, plain, plain)
+      .def("create_event", create_event, optional, optional, plain, plain, plain, plain)
       .def("open_event", open_event)
       .def("create_buffer", create_buffer, optional, plain, optional, plain, plain)
       .def("open_buffer", open_buffer)

@@ -29,6 +29,7 @@ std::array translations{Translation{"TimeoutError", is_a<TimeoutError>},
                         Translation{"TimingDisabled", is_a<TimingDisabled>},
                         Translation{"NotRecorded", is_a<NotRecorded>},
                         Translation{"NotComplete", is_a<NotComplete>},
+                        Translation{"TicketTooOld", is_a<TicketTooOld>},
                         Translation{"InvalidArgument", is_a<InvalidArgument>},
                         Translation{"CudaError", is_a<CudaError>},
                         Translation{"Error", [](const Error& /*error*/) { return true; }}};

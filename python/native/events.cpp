@@ -52,6 +52,17 @@ void bind_shared_event(nb::module_& module) {
            [](Self self, std::uint64_t after, double timeout) {
              return without_gil([&] { return self.wait_next(Ticket{after}, seconds(timeout)).value(); });
            })
+      .def(
+          "waitable",
+          [](Self self, OptionalTicket ticket) {
+            return without_gil([&] { return Waitable(self, ticket_of(ticket)); });
+          },
+          nb::arg().none())
+      .def("elapsed_time",
+           [](Self self, std::uint64_t start, Self other, std::uint64_t end) {
+             return without_gil([&] { return self.elapsed_time(Ticket{start}, other, Ticket{end}).count(); });
+           })
+      .def("timing", &SharedEvent::timing)
       .def("write_when_broken", write_when_broken<SharedEvent>)
       .def("issued", [](Self self) { return without_gil([&] { return self.issued().value(); }); })
       .def("completed", [](Self self) { return without_gil([&] { return self.completed().value(); }); })

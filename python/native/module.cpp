@@ -15,6 +15,7 @@ NB_MODULE(_native, module) {
   bind_channel(module);
   bind_client(module);
   bind_copies(module);
+  bind_waits(module);
 
   module.def("uuid_at",
              [](int ordinal) { return without_gil([&] { return Device::ordinal(ordinal).uuid(); }); });

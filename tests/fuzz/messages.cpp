@@ -36,6 +36,8 @@ class Subject {
       if (request.kind == proto::Kind::ipc || !request.gpu.empty())
         request.gpu = "none";  // no thread may start
       if (request.name) names_.insert(*request.name);
+      if (request.op == proto::Op::survey || request.op == proto::Op::break_by_name)
+        return service_.handle_onlooker(client, 1, request);
       service_.handle(client, request);
     } catch (const InvalidArgument&) {
       remove(client);
@@ -48,7 +50,8 @@ class Subject {
     service_.add_client(1, {});
     for (const std::string& name : names_)
       service_.handle(1, {.id = 1, .op = proto::Op::remove, .name = name});
-    service_.tick(support::Clock::now() + std::chrono::hours(1));
+    // The second tick ends the quarantine of what was broken.
+    for (const int hours : {1, 2}) service_.tick(support::Clock::now() + std::chrono::hours(hours));
     require(service_.idle());
     for (std::uint32_t slot = 0; slot < kEvents; ++slot) table_.take_slot(1);
     for (std::uint32_t seat = 0; seat < table_.table().seats_used(); ++seat)

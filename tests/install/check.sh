@@ -37,14 +37,15 @@ check_library() {
   library=$(find "$prefix" -name 'libcuev.so.0')
   [[ -n $library ]] || fail "there is no versioned library"
   [[ -z $(find "$prefix" -name 'libcuda*') ]] || fail "the simulated driver is installed"
-  if grep -rE '#include <(boost|cuda)' "$prefix/include"; then fail "a public header needs Boost or CUDA"; fi
-  for file in "$library" "$prefix/bin/cuevd" "$prefix/bin/cuev-ipc-demo"; do
+  if grep -rE --exclude asio.hpp '#include <(boost|cuda)' "$prefix/include"; then fail "a public header needs Boost or CUDA"; fi
+  for file in "$library" "$prefix"/bin/{cuevd,cuevctl,cuev-ipc-demo}; do
     needed=$(readelf -d "$file" | grep NEEDED)
     if grep -vE '\[(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|cuev)\.so|ld-linux)' <<<"$needed"; then
       fail "$file needs more than the C and C++ runtimes"
     fi
   done
   "$prefix/bin/cuev-ipc-demo" --version
+  "$prefix/bin/cuevctl" --version
 
   cp -r "$here/user" "$work/user"
   "$cmake" -S "$work/user" -B "$work/user/build" -DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_CXX_COMPILER="$compiler"

@@ -34,6 +34,7 @@ with tempfile.TemporaryDirectory() as folder:
     try:
         assert program.resolve() == (package / "bin/cuevd").resolve()
         assert event.record() == 1
+        assert event.name in subprocess.check_output(["cuevctl", "list"], text=True)
         Path(folder, "data").mkdir()
         Path(folder, "data/file").write_bytes(b"hello")
         output = subprocess.check_output(["cuev-ipc-demo", f"{folder}/data", "--device", "host"], text=True)

@@ -1,3 +1,4 @@
+import json
 import multiprocessing
 import socket
 import subprocess
@@ -38,6 +39,17 @@ def run_python(source):
     """Runs a script that may import the helpers."""
     command = [sys.executable, "-B", "-c", textwrap.dedent(source)]
     return subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True, timeout=PATIENCE)
+
+
+def ctl(*arguments, code=0):
+    """What cuevctl prints, or if it is to fail, its complaint."""
+    result = subprocess.run(["cuevctl", *map(str, arguments)], capture_output=True, text=True, timeout=3 * PATIENCE)
+    assert result.returncode == code, result
+    return result.stdout if code in (0, 1) else result.stderr
+
+
+def ask(*arguments, code=0):
+    return json.loads(ctl(*arguments, "--json", code=code))
 
 
 def is_asleep(thread_id, pid="self"):

@@ -25,8 +25,11 @@ void execute(const sim::Operation& operation) {
     stamp->number = operation.value;
   }
   auto* word = static_cast<std::atomic<std::uint64_t>*>(operation.target);
+  if (operation.kind == Kind::clock)
+    *word = static_cast<std::uint64_t>(std::chrono::steady_clock::now().time_since_epoch().count());
   if (operation.kind == Kind::copy) std::memcpy(operation.target, operation.source, operation.value);
-  if (operation.kind == Kind::wait) await(*word, operation.value);
+  static const bool faulty = std::getenv("CUEV_SIM_IGNORE_WAITS") != nullptr;
+  if (operation.kind == Kind::wait && !faulty) await(*word, operation.value);
   // An event's records complete in order, so one whose recorder died holds up all later ones.
   if (operation.kind == Kind::complete) await(*word, operation.value - 1);
   if (operation.kind == Kind::write || operation.kind == Kind::complete) word->store(operation.value);
@@ -204,16 +207,24 @@ CUresult download(void* to, CUdeviceptr from, std::size_t bytes, CUstream stream
   return enqueue(stream, {Kind::copy, to, reinterpret_cast<const void*>(from), bytes});
 }
 
-// A kernel whose name starts with "trap" faults. Every other is an empty one.
+// A kernel whose name starts with "trap" faults, and cuev's own stores the time. Every other is an empty one.
 CUresult module_load(CUmodule* /*module*/, const void* /*image*/) { return CUDA_SUCCESS; }
 CUresult module_get_function(CUfunction* kernel, CUmodule /*module*/, const char* name) {
-  *kernel = std::string_view(name).starts_with("trap") ? reinterpret_cast<CUfunction>(kernel) : nullptr;
+  const std::string_view text = name;
+  const Kind kind = text.starts_with("trap") ? Kind::fault
+                    : text == "cuev_stamp"   ? Kind::clock
+                                             : Kind::nothing;
+  *kernel = reinterpret_cast<CUfunction>(static_cast<std::uintptr_t>(kind));
   return CUDA_SUCCESS;
 }
 CUresult launch_kernel(CUfunction kernel, unsigned /*grid_x*/, unsigned /*grid_y*/, unsigned /*grid_z*/,
                        unsigned /*block_x*/, unsigned /*block_y*/, unsigned /*block_z*/, unsigned /*shared*/,
-                       CUstream stream, void** /*parameters*/, void** /*extra*/) {
-  return enqueue(stream, {.kind = kernel != nullptr ? Kind::fault : Kind::nothing});
+                       CUstream stream, void** parameters, void** /*extra*/) {
+  const auto kind = static_cast<Kind>(reinterpret_cast<std::uintptr_t>(kernel));
+  if (kind != Kind::clock) return enqueue(stream, {.kind = kind});
+  const CUdeviceptr target = *static_cast<CUdeviceptr*>(*parameters);
+  SIM_REQUIRE(is_registered(target), CUDA_ERROR_INVALID_VALUE);
+  return enqueue(stream, {.kind = kind, .target = reinterpret_cast<void*>(target)});
 }
 
 }  // namespace sim

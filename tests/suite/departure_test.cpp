@@ -148,6 +148,42 @@ TEST_F(HostDepartureTest, StoppedRecorderIsAlive) {
   recorder.expect_success();
 }
 
+// CUEV_TEST_STOP_SECONDS makes the stop as long as wanted, such as longer than every timeout in cuev.
+TEST_P(DepartureTest, StoppedClientLosesNothingAndHoldsUpOnlyItsOwnChannel) {
+  const auto seconds =
+      static_cast<unsigned>(std::stoul("0" + support::environment("CUEV_TEST_STOP_SECONDS")));
+  ::alarm(seconds + 180);
+  const auto event = create("event");
+  const auto channel = client.create_channel("channel", 8, host, {.slots = 1});
+  const auto producer = channel.producer();
+  producer.acquire(host).publish(host, 8);
+  auto sleeper = fork_process([&] {
+    const Lane lane = make_lane();
+    const auto consumer = channel.consumer();
+    const auto own = client.create_counter("own");
+    lane.record(event);
+    static_cast<void>(client.open_event("later", Timeout{}));
+    EXPECT_EQ(consumer.receive(host, kPatience).ticket(), Ticket{1});
+    lane.record(event);
+    event.synchronize(Ticket{3}, kPatience);
+  });
+  event.synchronize(Ticket{1}, kPatience);
+  sleeper.signal(SIGSTOP);
+  await_stopped(sleeper.pid());
+  const auto later = client.create_counter("later");
+  const support::Deadline stop{std::chrono::seconds(seconds)};
+  do {
+    EXPECT_NO_THROW(client.open_event("own", 0s).close());
+    ASSERT_THROW(event.synchronize(Ticket{2}, 100ms), TimeoutError);
+    ASSERT_THROW(static_cast<void>(producer.acquire(host, 100ms)), TimeoutError);
+  } while (!stop.passed());
+  sleeper.signal(SIGCONT);
+  event.synchronize(Ticket{2}, kPatience);
+  EXPECT_NO_THROW(static_cast<void>(producer.acquire(host, kPatience)));
+  in_process([&] { make_lane().record(event); });
+  sleeper.expect_success();
+}
+
 TEST_F(HostDepartureTest, RecorderThatExecsIsGone) {
   const auto event = client.create_counter("event");
   auto recorder = fork_process([&] {

@@ -28,7 +28,7 @@ TEST_F(InterruptTest, EndsAWaitForATicketAndLeavesTheEventUsable) {
   EXPECT_TRUE(is_interrupted([&] { event.wait_next(Ticket{0}, {}, WaitPolicy::spin); }));
   daemon.await_sleepers(0);
   EXPECT_FALSE(is_interrupted([&] { event.synchronize(event.record(host)); }));
-  EXPECT_THROW(InterruptScope({}), InvalidArgument);
+  EXPECT_THROW(InterruptScope(std::function<void()>()), InvalidArgument);
 }
 
 TEST_F(InterruptTest, WithdrawsARequest) {

@@ -1,0 +1,162 @@
+#include "client/loop/poller.hpp"
+
+#include "client/callback.hpp"
+#include "client/loop/condition.hpp"
+#include "client/thread.hpp"
+#include "proto/futex.hpp"
+
+namespace cuev::detail {
+namespace {
+
+using namespace std::chrono_literals;
+using std::chrono::nanoseconds;
+using support::Clock;
+
+// How often every condition is asked, whatever the table says. Also how long an idle thread stays.
+constexpr nanoseconds kThoroughEvery = 1s;
+constexpr nanoseconds kShortestNap = 20us;
+// Longer than a waiting thread's, which keeps a thousand pending records under 2% of a core.
+constexpr nanoseconds kLongestNap = 5ms;
+
+}  // namespace
+
+struct Poller::Watch {
+  // Enough to tell, without asking the condition, that it is still not ready.
+  struct Armed {
+    proto::EventState state;
+    std::uint32_t epoch;
+    std::uint64_t ticket;
+  };
+
+  [[nodiscard]] bool is_unchanged(std::uint32_t bell) const {
+    return armed && armed->state.is_quiet(bell, armed->epoch) &&
+           (!napping_since || armed->state.observe().completed < armed->ticket);
+  }
+
+  std::optional<Armed> armed;
+  std::optional<Clock::time_point> napping_since;  // while what would end it rings no bell
+  std::shared_ptr<Condition> condition;
+  std::function<void()> callback;
+  Clock::time_point started;
+  bool logs = false;
+  std::optional<EventHold::Vigil> vigil;
+};
+
+struct Poller::Round {
+  Clock::time_point now = Clock::now();
+  bool thorough = false;
+  nanoseconds sleep = kThoroughEvery;
+  std::vector<std::unique_ptr<Watch>> due;
+  std::vector<std::string> overdue;
+};
+
+Poller::Poller(Session& session)
+    : session_(session),
+      bell_index_(static_cast<std::uint32_t>(session.client_id() % proto::kBells)),
+      bell_(session.table().bells()[bell_index_]) {}
+
+Poller::~Poller() = default;
+
+// The caller listens for itself, which spares the thread a wake-up. That is safe under the mutex: the thread
+// reads the bell before it takes the mutex, so it either sees this watch or sleeps on a count that is older.
+std::shared_ptr<void> Poller::watch(std::shared_ptr<Condition> condition, std::function<void()> callback,
+                                    Logging logging) {
+  auto fresh = std::make_unique<Watch>();
+  fresh->condition = std::move(condition);
+  fresh->callback = std::move(callback);
+  fresh->started = Clock::now();
+  fresh->logs = logging == Logging::when_overdue;
+
+  std::unique_lock lock(mutex_);
+  if (is_ready(*fresh, fresh->started)) {
+    lock.unlock();
+    call_contained("an on_ready", fresh->callback);
+    return nullptr;
+  }
+  if (!running_)
+    start_background_thread("cuev-poll", [this, session = session_.shared_from_this()] { run(); });
+  running_ = true;
+  last_used_ = fresh->started;
+  const bool needs_naps = fresh->napping_since.has_value();
+  const std::uint64_t id = ++last_id_;
+  watches_.emplace(id, std::move(fresh));
+  lock.unlock();
+  if (needs_naps) proto::ring(bell_);
+
+  return {this, [id, depth = fork_depth.load(), session = session_.shared_from_this()](Poller* poller) {
+            if (depth == fork_depth) poller->forget(id);
+          }};
+}
+
+void Poller::forget(std::uint64_t id) noexcept {
+  std::unique_lock lock(mutex_);
+  const auto node = watches_.extract(id);
+  lock.unlock();  // the callback's destructor is the user's code
+}
+
+// If it is not, this leaves it listening. The condition is asked once more after that, to close the race.
+bool Poller::is_ready(Watch& watch, Clock::time_point now) const {
+  const auto napped_since = std::exchange(watch.napping_since, std::nullopt);
+  watch.armed.reset();
+  std::optional<Need> need = watch.condition->need(false);
+  bool is_new = false;
+  if (need && need->event) {
+    is_new = !watch.vigil || watch.vigil->need() != *need;
+    if (is_new) watch.vigil.emplace(*need, "poll", true);
+    if (need->is_announced && watch.vigil->is_kept()) {
+      const proto::EventState& state = need->event->state();
+      watch.armed = {state, state.listen(bell_index_), need->wish.ticket};
+      need = watch.condition->need(false);
+      if (need != watch.vigil->need()) watch.armed.reset();
+    }
+  }
+  if (!need) {
+    watch.vigil.reset();
+    return true;
+  }
+  if (watch.vigil) watch.vigil->show(watch.started);
+  if (!watch.armed || watch.armed->state.issued() >= watch.armed->ticket)
+    watch.napping_since = is_new ? now : napped_since.value_or(now);
+  return false;
+}
+
+void Poller::look_at_all(Round& round) {
+  for (auto entry = watches_.begin(); entry != watches_.end();) {
+    Watch& watch = *entry->second;
+    if ((round.thorough || !watch.is_unchanged(bell_index_)) && is_ready(watch, round.now)) {
+      round.due.push_back(std::move(entry->second));
+      entry = watches_.erase(entry);
+      continue;
+    }
+    if (watch.napping_since) {
+      round.sleep = std::min(round.sleep,
+                             std::clamp((round.now - *watch.napping_since) / 8, kShortestNap, kLongestNap));
+    }
+    if (round.thorough && watch.logs && watch.vigil && is_overdue(round.now - watch.started)) {
+      watch.logs = false;
+      round.overdue.push_back(watch.vigil->need().event->explain(watch.vigil->need().wish));
+    }
+    ++entry;
+  }
+}
+
+void Poller::run() {
+  for (auto next_thorough = Clock::now() + kThoroughEvery;;) {
+    const std::uint32_t rings = bell_.rings;
+    Round round;
+    round.thorough = round.now >= next_thorough;
+    if (round.thorough) next_thorough = round.now + kThoroughEvery;
+    {
+      const std::lock_guard lock(mutex_);
+      running_ = !watches_.empty() || round.now - last_used_ < kThoroughEvery;
+      if (!running_) return;
+      look_at_all(round);
+    }
+    for (const auto& watch : round.due) call_contained("an on_ready", watch->callback);
+    round.due.clear();
+    for (const std::string& awaited : round.overdue) warn_of_long_wait(awaited);
+    proto::sleep_on(bell_.rings, rings, std::min(round.sleep, next_thorough - round.now));
+  }
+}
+
+}  // namespace cuev::detail

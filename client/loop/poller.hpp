@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "proto/table.hpp"
+#include "support/deadline.hpp"
+
+namespace cuev::detail {
+
+class Condition;
+class Session;
+
+// Serves all of a session's waits that have no thread of their own. Its one thread sleeps on a bell in the
+// table, which a change to any of their events rings, and naps while a GPU has one of them pending. That
+// thread calls neither CUDA nor the daemon, and ends when it has had nothing to do for a while.
+class Poller {
+ public:
+  enum class Logging { when_overdue, by_the_caller };
+
+  explicit Poller(Session& session);
+  ~Poller();
+
+  // Calls `callback` once, from here if the condition is ready already. Dropping the result ends the wait.
+  [[nodiscard]] std::shared_ptr<void> watch(std::shared_ptr<Condition> condition,
+                                            std::function<void()> callback, Logging logging);
+
+ private:
+  struct Watch;
+  struct Round;
+
+  void forget(std::uint64_t id) noexcept;
+  bool is_ready(Watch& watch, support::Clock::time_point now) const;
+  void look_at_all(Round& round);
+  void run();
+
+  Session& session_;
+  std::uint32_t bell_index_;
+  proto::Bell& bell_;
+  std::mutex mutex_;
+  std::unordered_map<std::uint64_t, std::unique_ptr<Watch>> watches_;
+  std::uint64_t last_id_ = 0;
+  bool running_ = false;
+  support::Clock::time_point last_used_;
+};
+
+}  // namespace cuev::detail

@@ -1,0 +1,48 @@
+#include "client/timeline.hpp"
+
+#include <cerrno>
+#include <filesystem>
+
+#include "client/warnings.hpp"
+#include "support/standard_fds.hpp"
+#include "support/text.hpp"
+
+namespace cuev::detail {
+
+using support::concat;
+using support::quote;
+
+std::unique_ptr<Timeline> Timeline::start() {
+  const std::string folder = support::environment("CUEV_TRACE");
+  if (folder.empty()) return nullptr;
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  // A pid alone is not unique among containers, or across an exec.
+  std::string path =
+      concat(folder, '/', proto::kTimelinePrefix, ::getpid(), "-XXXXXX", proto::kTimelineSuffix);
+  const support::StandardFdsFilled filled;
+  support::UniqueFd file(
+      ::mkostemps(path.data(), static_cast<int>(proto::kTimelineSuffix.size()), O_CLOEXEC | O_APPEND));
+  if (!file) {
+    if (!error) error = {errno, std::generic_category()};
+    warn(concat("cannot write a trace in ", quote(folder), ": ", error.message(), "; check CUEV_TRACE"));
+    return nullptr;
+  }
+  auto timeline = std::make_unique<Timeline>(std::move(path), std::move(file));
+  timeline->write({.type = "process",
+                   .version = proto::kTimelineVersion,
+                   .pid = static_cast<std::uint32_t>(::getpid()),
+                   .name = program_invocation_short_name});
+  return timeline;
+}
+
+void Timeline::write(const proto::TimelineLine& line) {
+  if (failed_) return;
+  const std::string text = proto::encode(line);
+  const ssize_t written = ::write(file_.get(), text.data(), text.size());
+  if (written == std::ssize(text) || failed_.exchange(true)) return;
+  warn(concat("the trace in ", quote(path_),
+              " ends here: ", std::generic_category().message(written < 0 ? errno : ENOSPC)));
+}
+
+}  // namespace cuev::detail

@@ -1,0 +1,94 @@
+#include "client/wait_note.hpp"
+
+#include "client/warnings.hpp"
+#include "support/text.hpp"
+
+namespace cuev::detail {
+namespace {
+
+using proto::Subject;
+using support::concat;
+using support::quote;
+
+// A caller that times out and asks for the same again within this is still in one wait.
+constexpr proto::Centiseconds kLongestBreak{10};
+
+}  // namespace
+
+void EventHold::Note::show(support::Clock::time_point started) {
+  proto::Seat& seat = hold_.seat_;
+  if (!since_) {
+    const auto& last = hold_.last_note_;
+    const std::uint32_t start = proto::moment(started);
+    const bool resumes = last.ticket == wish_.ticket && start - last.until <= kLongestBreak.count();
+    since_ = resumes ? last.since.load() : start;
+  }
+  if (seat.waiting_for.load(std::memory_order_relaxed) != 0 &&
+      std::pair(seat.waiting_in_loop != 0, seat.waiting_since.load()) <= std::pair(in_loop_, *since_)) {
+    return;
+  }
+  shown_ = true;
+  seat.waiting_since.store(*since_, std::memory_order_relaxed);
+  seat.waiting_subject.store(wish_.subject, std::memory_order_relaxed);
+  seat.waiting_in_loop.store(in_loop_ ? 1 : 0, std::memory_order_relaxed);
+  seat.waiting_for = wish_.ticket;
+}
+
+void EventHold::Note::keep_up(Pacer& pacer) {
+  show(pacer.started());
+  if (pacer.is_newly_overdue()) warn_of_long_wait(hold_.explain(wish_));
+}
+
+void EventHold::Note::take_down() {
+  std::uint64_t shown = wish_.ticket;
+  if (shown_) hold_.seat_.waiting_for.compare_exchange_strong(shown, 0);
+  auto& last = hold_.last_note_;
+  last.since.store(*since_, std::memory_order_relaxed);
+  last.until.store(proto::moment(support::Clock::now()), std::memory_order_relaxed);
+  last.ticket.store(wish_.ticket, std::memory_order_release);
+}
+
+EventHold::Vigil::Vigil(Need need, const char* action, bool in_loop)
+    : need_(std::move(need)),
+      call_(*need_.event, std::nothrow),
+      span_(need_.event->audience_, in_loop ? Span::Kind::wait_in_loop : Span::Kind::wait, action,
+            need_.wish.subject == Subject::ticket ? need_.wish.ticket : 0) {
+  if (!need_.event->closed()) note_.emplace(*need_.event, need_.wish, in_loop);
+}
+
+EventHold::Vigil::~Vigil() {
+  if (!is_kept() || !need_.event->audience_.present) return;
+  const proto::EventState& state = need_.event->state_;
+  const std::uint64_t reached = need_.stage == Stage::issued ? state.issued() : state.observe().completed;
+  if (need_.wish.subject == Subject::ticket ? reached >= need_.wish.ticket
+                                            : std::uncaught_exceptions() == exceptions_at_start_) {
+    span_.succeed();
+  }
+}
+
+void EventHold::Vigil::show(support::Clock::time_point started) {
+  if (note_) note_->show(started);
+}
+
+void EventHold::Vigil::keep_up(Pacer& pacer) {
+  if (note_) note_->keep_up(pacer);
+}
+
+// The daemon names a channel's events "<channel>#ready" and "<channel>#done<place>".
+std::string EventHold::explain(Wish wish) const {
+  const bool pending = state_.issued() >= wish.ticket;
+  const char* why = pending ? ", which its stream has not reached" : ", which nobody has recorded";
+  if (wish.subject == Subject::turn)
+    return concat("its turn to record ", describe(), ", while another thread or process is inside record");
+  if (session().table().issue(granted().slot).in_channel == 0)
+    return concat("ticket ", wish.ticket, " of ", describe(), why);
+
+  const std::string channel = "channel " + quote(name().substr(0, name().rfind('#')));
+  if (wish.subject == Subject::consumers) return concat(channel, " to have ", wish.ticket, " consumer(s)");
+  if (wish.subject == Subject::own_slot)
+    return concat("a slot of ", channel, ", which the producer itself holds");
+  if (!name().ends_with("#ready")) return concat("a slot of ", channel, ", which a consumer holds");
+  return concat("message ", wish.ticket, " of ", channel, pending ? why : ", which is not published");
+}
+
+}  // namespace cuev::detail

@@ -1,0 +1,136 @@
+// What the registry does for somebody who is looking into a job: describes it, and breaks what it is stuck
+// on.
+#include <cuev/errors.hpp>
+
+#include "daemon/log.hpp"
+#include "daemon/registry.hpp"
+#include "daemon/similar_names.hpp"
+
+namespace cuev::daemon {
+namespace {
+
+using proto::Kind;
+using proto::Survey;
+
+std::uint64_t milliseconds_since(std::uint32_t moment) {
+  return std::chrono::milliseconds(proto::Centiseconds(proto::moment(Clock::now()) - moment)).count();
+}
+
+// A wait's ticket is written after its other fields, so it is read before them.
+void read_seat(const proto::Seat& seat, Survey::Hold& row) {
+  row.recorder = seat.recorder != 0;
+  row.last_ticket = seat.last_ticket;
+  row.waiting_for = seat.waiting_for;
+  if (row.waiting_for != 0) {
+    row.subject = seat.waiting_subject;
+    row.in_loop = seat.waiting_in_loop != 0;
+    row.waiting_ms = milliseconds_since(seat.waiting_since);
+  }
+  row.blocked_on = seat.blocked_on;
+  if (row.blocked_on != 0) row.blocked_ms = milliseconds_since(seat.blocked_since);
+}
+
+}  // namespace
+
+Survey::Object Registry::describe_object(const Object& object) const {
+  Survey::Object row{.id = object.id(),
+                     .name = object.name,
+                     .kind = object.kind,
+                     .named = object.named,
+                     .keep = object.keep};
+  if (object.backing) row.gpu = object.backing->gpu;
+  if (object.kind == Kind::buffer) row.bytes = object.backing->bytes;
+  if (object.parts) {
+    row.slots = object.parts->shape.slots;
+    row.bytes = object.parts->shape.slot_bytes;
+  }
+  if (object.is_event()) {
+    const proto::Progress progress = state_of(object).observe();
+    row.timing = object.has_timing();
+    row.completed = progress.completed;
+    row.health = progress.health;
+    if (row.health == proto::Health::broken) row.mishap = state_of(object).culprit().mishap;
+    row.is_part = table_.table().issue(object.ref.slot).in_channel != 0;
+    row.issued = std::max(state_of(object).issued(), progress.completed);
+  }
+  return row;
+}
+
+// The seats come before the events, so a wait that has ended meanwhile shows as having its ticket.
+void Registry::add_to(Survey& survey) const {
+  survey.usage.push_back({"tokens", tokens_.size(), kMaxTokens});
+  survey.holds.reserve(objects_.size());
+  for (const auto& [id, client] : clients_) {
+    survey.clients.push_back({id, client.who.pid, client.who.program});
+    for (const auto& [hold_id, hold] : client.holds) {
+      Survey::Hold& row = survey.holds.emplace_back(Survey::Hold{.object = hold.object->id(), .client = id});
+      if (!hold.object->is_event()) continue;
+      read_seat(table_.table().seat(hold.seat), row);
+      row.inside_record = state_of(*hold.object).is_owned_by(hold.seat);
+    }
+  }
+
+  std::unordered_map<const Object*, const Object*> channel_of;
+  for (const auto& [id, object] : objects_) {
+    if (!object.parts) continue;
+    for (const Object* event : events_of(object)) channel_of.emplace(event, &object);
+    if (ring_uses_.at(object.parts->buffer).channel == id) channel_of.emplace(object.parts->buffer, &object);
+  }
+  survey.objects.reserve(objects_.size());
+  for (const auto& [id, object] : objects_) {
+    Survey::Object& row = survey.objects.emplace_back(describe_object(object));
+    if (const auto found = channel_of.find(&object); found != channel_of.end()) {
+      row.channel = found->second->id();
+      row.is_ready = found->second->parts->ready == &object;
+    }
+  }
+}
+
+std::vector<Registry::Object*> Registry::events_of(const Object& channel) {
+  std::vector<Object*> events{channel.parts->ready};
+  std::ranges::copy_if(channel.parts->done, std::back_inserter(events),
+                       [](const Object* done) { return done != nullptr; });
+  return events;
+}
+
+// Processes can be stuck on an object whose name has gone, as after it was sent by token.
+Registry::Object& Registry::find_to_break(std::string_view name) {
+  if (Object* object = find_by_name(name)) return *object;
+  std::vector<Object*> matches;
+  for (auto& [id, object] : objects_) {
+    if (object.name != name || object.holds.empty() || object.kind == Kind::buffer) continue;
+    const Object& event = object.parts ? *object.parts->ready : object;
+    const bool is_part = !object.parts && table_.table().issue(object.ref.slot).in_channel != 0;
+    if (!is_part && !state_of(event).broken()) matches.push_back(&object);
+  }
+  if (matches.empty()) throw NotFound("nothing has that name" + suggest(name, std::nullopt));
+  if (matches.size() == 1) return *matches.front();
+  throw InvalidArgument(support::concat(
+      matches.size(), " objects once had that name, and none has it now; end their processes"));
+}
+
+// Recorders live on, so their late writes come out as they leave, like those of any broken event's.
+void Registry::break_by_name(std::string_view name, proto::Culprit who) {
+  Object& object = find_to_break(name);
+  if (object.kind == Kind::buffer)
+    throw InvalidArgument("it is a buffer, which nobody waits for; use remove");
+  who.mishap = proto::Mishap::request;
+  // A channel's `ready` event is first, so that its producer's next acquire fails instead of taking a
+  // consumer's slot. A stream that was already waiting for that slot does go on.
+  for (Object* event : object.parts ? events_of(object) : std::vector{&object}) {
+    state_of(*event).break_for_good(who);
+    quarantine(*event, who, "asked for that");
+  }
+  object.keep = false;
+  drop_name(object);
+}
+
+std::string Registry::suggest(std::string_view missing, std::optional<Kind> kind) const {
+  SimilarNames similar(missing);
+  for (const auto& [name, object] : names_) {
+    if (!kind || noun(*kind) == noun(object->kind)) similar.consider(name);
+  }
+  return similar.suggestion();
+}
+
+}  // namespace cuev::daemon

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace cuev::daemon {
+
+// Keeps the few names that a missing one is most likely a slip for.
+class SimilarNames {
+ public:
+  explicit SimilarNames(std::string_view missing);
+
+  // The text must outlive this object.
+  void consider(std::string_view name);
+
+  // Such as `; did you mean "a" or "b"?`, or nothing.
+  [[nodiscard]] std::string suggestion() const;
+
+ private:
+  std::string_view missing_;
+  std::size_t most_edits_;
+  std::vector<std::pair<std::size_t, std::string_view>> best_;  // by distance
+};
+
+}  // namespace cuev::daemon

@@ -1,0 +1,79 @@
+"""Waits in asyncio. A loop has one descriptor for all of its waits, and no thread of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import time
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from . import _native
+from ._errors import InvalidArgument, TimeoutError
+
+if TYPE_CHECKING:
+    import asyncio
+
+_Result = TypeVar("_Result")
+
+
+class _Post:
+    """One loop's pending waits. It refers to the loop only while there are some."""
+
+    def __init__(self) -> None:
+        self._mailbox = _native.Mailbox()
+        self._keys = itertools.count()
+        self._pending: dict[int, asyncio.Future[None]] = {}
+
+    def _finish(self, key: int) -> None:
+        future = self._pending.get(key)
+        if future is not None and not future.done():
+            future.set_result(None)
+
+    def _deliver(self) -> None:
+        for key in self._mailbox.take():
+            self._finish(key)
+
+    async def wait(self, loop: asyncio.AbstractEventLoop, waitable: _native.Waitable, most: float) -> None:
+        """Returns when it is ready, or the time is up."""
+        key = next(self._keys)
+        with contextlib.ExitStack() as afterwards:
+            afterwards.callback(self._mailbox.watch(waitable, key).cancel)
+            if not self._pending:
+                loop.add_reader(self._mailbox.fd(), self._deliver)
+            self._pending[key] = loop.create_future()
+            afterwards.callback(self._forget, loop, key)
+            if math.isfinite(most):
+                afterwards.callback(loop.call_later(most, self._finish, key).cancel)
+            await self._pending[key]
+
+    def _forget(self, loop: asyncio.AbstractEventLoop, key: int) -> None:
+        del self._pending[key]
+        if not self._pending and not loop.is_closed():
+            loop.remove_reader(self._mailbox.fd())
+
+
+_posts: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Post] = weakref.WeakKeyDictionary()
+
+
+async def retry(
+    waitable: _native.Waitable, attempt: Callable[[], _Result | None], timeout: float, what: str
+) -> _Result:
+    """Calls `attempt` whenever `waitable` is ready, until it has a result. No `await` follows that, so a
+    cancelled task loses nothing."""
+    import asyncio  # it is slow to import, and whoever gets here has done so
+
+    if math.isnan(timeout):
+        raise InvalidArgument("the timeout is not a number; pass seconds, or None to wait for ever")
+    loop = asyncio.get_running_loop()
+    deadline = time.monotonic() + timeout
+    while (result := attempt()) is None:
+        left = deadline - time.monotonic()
+        if left <= 0:
+            raise TimeoutError(f"timed out after {timeout:g} s waiting for {what}; see `cuevctl why`, or allow longer")
+        if loop not in _posts:
+            _posts[loop] = _Post()
+        await _posts[loop].wait(loop, waitable, left)
+    return result

@@ -1,0 +1,299 @@
+import ctypes
+import json
+import os
+import pty
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+from pathlib import Path
+
+import pytest
+
+import cuev
+from helpers import PATIENCE, ask, ctl, finish, is_listening, start, wait_until
+
+AWKWARD = 'a"b\\x\u202eé{}'
+CLONE_NEWUSER = 0x10000000
+
+
+def test_status_shows_the_daemon_its_clients_and_its_limits(daemon):
+    held = cuev.create_counter(), cuev.create_buffer(None, 8)
+    token = held[0].share()
+    [status] = ask("status")["daemons"]
+    assert (status["version"], status["pid"], status["gpus"]) == (cuev.__version__, daemon.pid, [])
+    assert [(each["pid"], each["holds"], each["state"]) for each in status["clients"]] == [(os.getpid(), 2, "running")]
+    used = {each["what"]: each["used"] for each in status["limits"]}
+    assert used == {"events": 1, "open_events": 1, "clients": 1, "buffers": 1, "tokens": 1}
+    assert f"pid {daemon.pid}, up " in ctl("status")
+    cuev.open_event(token)
+
+
+@pytest.mark.cuda
+def test_status_and_list_show_what_is_on_a_gpu(daemon):
+    held = cuev.create_event("event", device=0), cuev.create_buffer("buffer", 4096, device=0)
+    [gpu] = ask("status")["daemons"][0]["gpus"]
+    assert (gpu["ipc_events"], gpu["ipc_limit"], gpu["buffer_bytes"]) == (1, 4096, 4096)
+    listing = ask("list")
+    assert [(each["kind"], each["gpu"]) for each in listing["events"]] == [("ipc", gpu["uuid"])]
+    assert listing["buffers"][0]["gpu"] == gpu["uuid"]
+    assert ctl("record", held[0].name) == "1\n"
+    assert held[0].completed == 1
+
+
+def test_list_shows_tickets_holders_and_waiters(daemon):
+    assert ask("list") == {"events": [], "buffers": [], "channels": []}
+    event = cuev.create_counter("event")
+    event.record()
+    channel = cuev.create_channel("channel", 100, slots=3)
+    producer, consumer = channel.producer(), channel.consumer()
+    for _ in range(2):
+        producer.acquire().publish()
+    consumer.receive().release()
+    waiter = start(event.synchronize, 2)
+    wait_until(lambda: ask("list")["events"][0]["waiters"])
+
+    listing = ask("list")
+    [row] = listing["events"]
+    assert [row[key] for key in ("name", "kind", "issued", "completed", "state")] == ["event", "counter", 1, 1, "open"]
+    assert {each["pid"]: each["recorder"] for each in row["holders"]} == {os.getpid(): True, waiter.pid: False}
+    assert [(each["pid"], each["ticket"]) for each in row["waiters"]] == [(waiter.pid, 2)]
+    [row] = listing["channels"]
+    assert [row[key] for key in ("name", "slots", "slot_bytes", "issued")] == ["channel", 3, 100, 2]
+    assert (row["producer"]["pid"], row["consumers"][0]["released"]) == (os.getpid(), 1)
+    holders = ",".join(map(str, sorted([os.getpid(), waiter.pid])))
+    assert ctl("list").splitlines()[1].split() == ["event", "counter", "-", "1", "1", "open", holders, str(waiter.pid)]
+    event.record()
+    finish(waiter)
+
+
+def test_list_is_not_bound_by_the_size_of_a_message(daemon):
+    events = [cuev.create_counter(f"{number:0200}") for number in range(2000)]
+    assert [row["name"] for row in ask("list")["events"]] == [event.name for event in events]
+
+
+def test_names_and_programs_stay_inert(daemon):
+    event = cuev.create_counter(AWKWARD)
+    with subprocess.Popen(["\x1b[31m", "wait", AWKWARD], executable=Path(cuev_bin(), "cuevctl")) as waiter:
+        wait_until(lambda: ask("why")["waits"])
+        for command in ("status", "list", "why", "metrics"):
+            assert not {"\x1b", "\u202e"} & set(ctl(command))
+            assert ctl(command, "--json").isascii()
+        assert ask("list")["events"][0]["name"] == AWKWARD
+        assert ask("why")["waits"][0]["program"] == "\x1b[31m"
+        event.record()
+    assert waiter.returncode == 0
+    assert "\x1b" not in ctl("list", "\x1b[31m", code=2) + ctl("create", "\x1b[31m", code=2)
+
+
+def cuev_bin():
+    """The folder of the programs themselves, which pip puts behind scripts."""
+    packaged = Path(cuev.__file__).with_name("bin")
+    return packaged if packaged.exists() else Path(shutil.which("cuevctl")).parent
+
+
+def test_top_puts_the_busiest_first_with_its_rate(daemon):
+    idle, busy = cuev.create_counter("a-idle"), cuev.create_counter("b-busy")
+    idle.record()
+
+    def record_for_ever():
+        while True:
+            busy.record()
+
+    recorder = start(record_for_ever)
+    busy.synchronize()
+    frames = [json.loads(line) for line in ctl("top", "--json", "--count", 2, "--interval", 0.5).splitlines()]
+    recorder.kill()
+    assert [row["name"] for row in frames[1]["events"]] == ["b-busy", "a-idle"]
+    recorded = frames[1]["events"][0]["completed"] - frames[0]["events"][0]["completed"]
+    assert 0 < frames[1]["events"][0]["rate"] <= recorded / 0.5
+    assert frames[1]["events"][1]["rate"] == 0
+
+    screen, terminal = pty.openpty()
+    subprocess.run(["cuevctl", "top", "--count", "1", "--interval", "0.01"], stdout=terminal, check=True)
+    assert os.read(screen, 4096).startswith(b"\x1b[H\x1b[2JEVENT")
+
+
+def test_a_script_creates_records_waits_and_removes(daemon):
+    with subprocess.Popen(["cuevctl", "wait", "step", "2"], stdout=subprocess.PIPE, text=True) as waiter:
+        wait_until(lambda: ask("why")["waits"])
+        assert ctl("create", "step") == ""
+        assert [ctl("record", "step"), ask("record", "step")["ticket"]] == ["1\n", 2]
+        assert waiter.communicate(timeout=PATIENCE)[0] == "2\n"
+    assert ctl("wait", "step") == "2\n"
+    ctl("create", "step", "--exist-ok")
+    ctl("remove", "step")
+    wait_until(lambda: not ask("list")["events"])
+
+
+def test_each_failure_has_its_own_exit_code(daemon):
+    ctl("create", "step")
+    for bad in (["wait", "step", "-1"], ["wait", "step", "--timeout", "nan"], ["create", ""], ["nonsense"], []):
+        ctl(*bad, code=2)
+    assert 'did you mean "step"?' in ctl("record", "stpe", code=4)
+    ctl("break", "missing", code=4)
+    ctl("why", 1, code=4)
+    ctl("create", "step", code=5)
+    ctl("wait", "step", "--timeout", 0.01, code=6)
+    with subprocess.Popen(["cuevctl", "wait", "step", "--json"], stdout=subprocess.PIPE) as waiter:
+        wait_until(lambda: ask("list")["events"][0]["waiters"])
+        ctl("break", "step")
+        assert json.load(waiter.stdout)["error"] == "peer_lost"
+    assert waiter.returncode == 7
+    held = cuev.create_counter("piped"), cuev.create_buffer("buffer", 8)
+    ctl("record", held[0].name)
+    ctl("wait", "piped", 2, code=8)
+    assert "it is a buffer" in ctl("break", "buffer", code=2)
+    os.kill(daemon.pid, signal.SIGSTOP)
+    try:
+        assert f"pid {daemon.pid}, did not answer" in ctl("status", "--timeout", 1, code=6)
+    finally:
+        os.kill(daemon.pid, signal.SIGCONT)
+
+
+def test_break_reaches_an_event_whose_name_has_gone(daemon):
+    with cuev.create_counter("sent") as sent:
+        token = sent.share()
+    event = cuev.open_event(token)
+    ctl("break", "sent")
+    with pytest.raises(cuev.PeerLost, match="broke it"):
+        event.query()
+
+
+def test_no_command_starts_a_daemon():
+    with tempfile.TemporaryDirectory(prefix="cuev-tmp-") as folder:
+        os.environ.update(CUEV_SOCKET=f"{folder}/socket", CUEV_AUTOSTART="1")
+        for command in ("status", "list", "top", "why", "metrics"):
+            assert "no daemon listens" in ctl(command, code=3)
+        for command in ("break", "create", "record", "wait", "remove"):
+            ctl(command, "name", code=3)
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        assert ask("doctor")["ok"]
+        assert os.listdir(folder) == []
+
+
+def test_looking_does_not_keep_an_idle_daemon():
+    with tempfile.TemporaryDirectory(prefix="cuev-tmp-") as folder:
+        socket = ["--socket", f"{folder}/socket"]
+        with subprocess.Popen(["cuevd", *socket, "--idle-exit", "1", "--log-level", "off"]) as idle:
+            wait_until(lambda: subprocess.run(["cuevctl", "status", *socket], capture_output=True) and idle.poll() == 0)
+
+
+def become_a_user_of_its_own():
+    """So that the default folder is nobody else's."""
+    real, made_up = os.geteuid(), 1_000_000 + os.getpid()
+    if ctypes.CDLL(None).unshare(CLONE_NEWUSER) != 0:
+        pytest.skip("this machine allows no user namespaces")
+    Path("/proc/self/uid_map").write_text(f"{made_up} {real} 1")
+    del os.environ["CUEV_SOCKET"]
+    os.environ.pop("SLURM_JOB_ID", None)
+    return Path(f"/tmp/cuev-{made_up}")
+
+
+def test_finds_the_daemons_of_slurm_jobs():
+    group = os.getegid()
+    folder = become_a_user_of_its_own()
+    Path("/proc/self/setgroups").write_text("deny")
+    Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+    sockets = [f"{folder}/cuevd-{job}.sock" for job in (7, 8)]
+    folder.mkdir(0o700)
+    daemons = [
+        subprocess.Popen(["cuevd", "--log-level", "off"], env={**os.environ, "SLURM_JOB_ID": job}) for job in "78"
+    ]
+    try:
+        wait_until(lambda: all(map(is_listening, sockets)))
+        for socket, names in zip(sockets, (["both"], ["both", "eight"]), strict=True):
+            for name in names:
+                ctl("create", name, "--socket", socket)
+        assert [each["socket"] for each in ask("status")["daemons"]] == sockets
+        assert [row["name"] for row in ask("list")["events"]] == ["both", "both", "eight"]
+        assert ask("record", "eight")["socket"] == sockets[1]
+        assert "pass --socket" in ctl("break", "both", code=2)
+        os.environ["SLURM_JOB_ID"] = "7"
+        ctl("record", "eight", code=4)
+        del os.environ["SLURM_JOB_ID"]
+        daemons[1].kill()
+        daemons[1].wait()
+        assert ask("record", "both")["socket"] == sockets[0]
+    finally:
+        for each in daemons:
+            each.kill()
+        shutil.rmtree(folder)
+
+
+def test_metrics_have_each_objects_figures(daemon):
+    event, channel = cuev.create_counter("event"), cuev.create_channel("channel", 8)
+    event.record()
+    waiter = threading.Thread(target=event.synchronize, args=(2,))
+    waiter.start()
+    wait_until(lambda: ask("why")["waits"])
+    lines = [line.rpartition(" ") for line in ctl("metrics").splitlines() if not line.startswith("#")]
+    values = {series.partition(",")[0]: float(value) for series, _, value in lines}
+    assert values['cuev_completed_total{name="event"'] == values['cuev_waiters{name="event"'] == 1
+    assert values[f'cuev_issued_total{{name="{channel.name}"'] == 0
+    assert values['cuev_used{what="events"'] == 2
+    assert len(lines) == sum(len(family["samples"]) for family in ask("metrics")["metrics"])
+    event.record()
+    waiter.join()
+
+
+def test_promtool_accepts_the_metrics(daemon):
+    if not shutil.which("promtool"):
+        pytest.skip("promtool is not installed")
+    old = cuev.create_counter(AWKWARD)
+    cuev.remove(AWKWARD)
+    with old, cuev.create_counter(AWKWARD), cuev.create_channel("channel", 8):
+        text = ctl("metrics")
+    series = [line.rpartition(" ")[0] for line in text.splitlines() if not line.startswith("#")]
+    assert len(series) == len(set(series))
+    subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
+
+
+def results(code=0):
+    return {check["name"]: check for check in ask("doctor", code=code)["checks"]}
+
+
+def test_doctor_takes_no_gpu_for_no_failure(daemon):
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    checks = results()
+    assert (checks["driver"]["result"], checks["host counter"]["result"]) == ("note", "ok")
+    assert "there is no GPU" in ctl("doctor")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("with_daemon", [True, False])
+def test_doctor_passes_both_kinds_on_each_gpu(daemon, with_daemon):
+    if not with_daemon:
+        os.environ.update(CUEV_SOCKET=os.environ["CUEV_SOCKET"] + "-unused", CUEV_AUTOSTART="1")
+    checks = results()
+    on_gpus = [check for name, check in checks.items() if name.startswith("GPU")]
+    assert f"shows {len(on_gpus) // 2} GPU" in checks["driver"]["detail"]
+    assert {(check["result"], "no daemon" in check["detail"]) for check in on_gpus} == {("ok", not with_daemon)}
+
+
+@pytest.mark.simulated
+def test_doctor_catches_a_driver_whose_streams_do_not_wait(daemon):
+    os.environ["CUEV_SIM_IGNORE_WAITS"] = "1"
+    check = results(code=1)["GPU 1 ipc event"]
+    assert (check["result"], check["detail"]) == ("failed", "a wait ended before its record")
+
+
+def test_doctor_gives_each_failure_its_cure():
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    with tempfile.TemporaryDirectory(prefix="cuev-tmp-") as folder:
+        path = os.environ["CUEV_SOCKET"] = f"{folder}/socket"
+        assert "start cuevd" in results(code=1)["socket"]["cure"]
+        with subprocess.Popen(["cuevd", "--max-events", "1", "--log-level", "off"]) as full:
+            try:
+                wait_until(lambda: is_listening(path))
+                ctl("create", "only")
+                ctl("create", "another", code=9)
+                assert "--max-events" in results(code=1)["limits"]["cure"]
+            finally:
+                full.terminate()
+        os.environ["CUEV_AUTOSTART"] = "1"
+        Path(path).touch()
+        assert "Cure: remove it" in ctl("doctor", code=1)
+        os.environ["CUEV_SOCKET"] = "/" + "x" * 200
+        assert "at most 107 bytes" in results(code=1)["socket"]["cure"]

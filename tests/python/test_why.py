@@ -1,0 +1,193 @@
+"""What a stuck job says, when asked and by itself."""
+
+import contextlib
+import os
+import signal
+import time
+
+import pytest
+
+import cuev
+from helpers import ask, ctl, finish, run_python, start, wait_until
+
+
+def waits(count, *arguments):
+    found = []
+
+    def look():
+        found[:] = ask("why", *arguments)["waits"]
+        return len(found) == count
+
+    wait_until(look)
+    return found
+
+
+def test_follows_one_wait_through_its_causes(daemon):
+    assert ctl("why") == "Nobody is waiting.\n"
+    waiter = start(lambda: cuev.open_event("event", timeout=None).synchronize(2))
+    [wait] = waits(1)
+    assert (wait["pid"], wait["name"], wait["cause"]) == (waiter.pid, "event", "no_such_name")
+
+    event = cuev.create_counter("event", keep=True)
+    wait_until(lambda: waits(1)[0]["cause"] == "never_recorded")
+    assert 'for ticket 2 of event "event": nobody has ever recorded it' in ctl("why")
+    assert "is not waiting" in ctl("why", os.getpid())
+    assert abs(wait["since"] + wait["seconds"] - time.time()) < 120
+
+    recorder = start(lambda: (event.record(), signal.pause()))
+    event.synchronize()
+    [wait] = waits(1)
+    assert (wait["cause"], wait["ticket"], wait["blockers"]) == ("not_issued", 2, [recorder.pid])
+    assert f"the recorder, pid {recorder.pid} ({wait['program']}), has not issued it" in wait["text"]
+
+    os.kill(recorder.pid, signal.SIGSTOP)
+    wait_until(lambda: waits(1)[0]["cause"] == "stopped")
+    event.record()
+    finish(waiter)
+    recorder.kill()
+    assert ask("why") == {"waits": [], "deadlocks": []}
+
+
+def relay(awaited, recorded, recorder=True):
+    mine = cuev.open_event(recorded, recorder=recorder)
+    cuev.open_event(awaited).synchronize(1)
+    mine.record()
+
+
+def test_follows_a_chain_to_its_end(daemon):
+    events = [cuev.create_counter(name, recorder=name == "a") for name in "abcd"]
+    second, first, bystander = start(relay, "a", "b"), start(relay, "b", "c"), start(relay, "a", "d")
+    wait_until(lambda: min(wait["seconds"] for wait in waits(3)) > 0.3)
+    report = ask("why", first.pid)
+    chain = [(wait["pid"], wait["depth"], wait["blockers"]) for wait in report["waits"]]
+    assert chain == [(first.pid, 0, [second.pid]), (second.pid, 1, [os.getpid()])]
+    assert report["deadlocks"] == []
+    events[0].record()
+    for each in (first, second, bystander):
+        finish(each)
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_names_a_cycle_as_a_deadlock_which_break_ends(daemon, declared):
+    for name in "abc":
+        ctl("create", name)
+    ring = [start(relay, awaited, recorded, declared) for awaited, recorded in ("ab", "bc", "ca")]
+    wait_until(lambda: ask("why")["deadlocks"])
+    [deadlock] = ask("why", ring[1].pid)["deadlocks"]
+    assert (sorted(deadlock["pids"]), deadlock["certain"]) == (sorted(each.pid for each in ring), declared)
+    assert ("Deadlock: " if declared else "Possible deadlock: ") in ctl("why")
+    if declared:
+        with cuev.open_event("a", recorder=True):
+            assert ask("why")["deadlocks"] == []
+    ctl("break", "a")
+    ring[0].join()
+    assert ring[0].exitcode == 1
+    for name in "bc":
+        ctl("break", name)
+
+
+def test_a_threads_wait_shows_before_a_loops_and_recorders_of_one_event_form_a_cycle(daemon):
+    event = cuev.create_counter("event")
+
+    def wait():
+        with cuev.open_event("event", recorder=True) as mine, cuev.Pollable(mine, 9):
+            mine.synchronize(1)
+
+    pair = [start(wait), start(wait)]
+    wait_until(lambda: [(each["by"], each["seconds"] > 1.2) for each in waits(2)] == [("thread", True)] * 2)
+    assert sorted(ask("why")["deadlocks"][0]["pids"]) == sorted(each.pid for each in pair)
+    event.record()
+
+
+def test_waiters_for_one_late_recorder_are_no_deadlock(daemon):
+    ctl("create", "late")
+    for _ in range(2):
+        start(lambda: cuev.open_event("late").synchronize())
+    wait_until(lambda: min(wait["seconds"] for wait in waits(2)) > 0.3)
+    assert ask("why")["deadlocks"] == []
+    ctl("record", "late")
+
+
+def test_explains_a_channels_waits(daemon):
+    channel = cuev.create_channel("batches", 8, slots=1)
+
+    def produce():
+        producer = channel.producer()
+        for _ in range(2):
+            producer.acquire().publish()
+        with producer.acquire():
+            producer.acquire()
+
+    producer = start(produce)
+    assert waits(1)[0]["cause"] == "no_consumer"
+    consumer = channel.consumer()
+    with consumer.receive():
+        wait_until(lambda: waits(1)[0]["cause"] == "slot_held")
+        assert f'a slot of channel "batches": a consumer, pid {os.getpid()} ' in ctl("why")
+    consumer.receive().release()
+    wait_until(lambda: waits(1)[0]["cause"] == "own_slot")
+    with cuev.Pollable(consumer):
+        wait = waits(2, os.getpid())[0]
+        assert [wait[key] for key in ("by", "ticket", "cause", "blockers")] == ["loop", 3, "not_issued", [producer.pid]]
+    producer.kill()
+    with cuev.Pollable(idle := cuev.create_channel("idle", 8).consumer()), idle:
+        wait_until(lambda: waits(1)[0]["cause"] == "no_producer")
+
+
+def test_a_wait_that_is_made_in_slices_counts_from_the_first(daemon):
+    event = cuev.create_counter()
+
+    def poll():
+        while not event.query():
+            with contextlib.suppress(TimeoutError):
+                event.synchronize(timeout=0.02)
+
+    waiter = start(poll)
+    wait_until(lambda: any(wait["seconds"] > 0.5 for wait in ask("why")["waits"]))
+    event.record()
+    finish(waiter)
+
+
+LONG_WAITS = """
+    import asyncio, contextlib, threading, cuev
+
+    def give_up(wait):
+        with contextlib.suppress(TimeoutError, cuev.NotFound):
+            wait(timeout=2.3)
+
+    events = [cuev.create_counter(name) for name in ("thread", "any", "task")]
+    consumer = cuev.create_channel("empty", 8).consumer()
+    producer = cuev.create_channel("lonely", 8).producer()
+    waits = [
+        events[0].synchronize,
+        consumer.receive,
+        lambda timeout: producer.wait_for_consumers(1, timeout=timeout),
+        lambda timeout: cuev.wait_any([events[1], events[1]], timeout=timeout),
+        lambda timeout: cuev.open_event("missing", timeout=timeout),
+    ]
+    for wait in waits:
+        threading.Thread(target=give_up, args=(wait,)).start()
+    give_up(lambda timeout: asyncio.run(events[2].synchronize_async(timeout=timeout)))
+"""
+
+
+def test_a_long_wait_logs_one_line(daemon):
+    os.environ["CUEV_WARN_AFTER"] = "0.05"
+    lines = run_python(LONG_WAITS).stderr.splitlines()
+    assert sorted(line.partition(" has waited 0.05 s for ")[2].partition(";")[0] for line in lines) == [
+        'any of 2 tickets or channels, the first being ticket 1 of event "any", which nobody has recorded',
+        'channel "lonely" to have 1 consumer(s)',
+        'event "missing" to be created',
+        'message 1 of channel "empty", which is not published',
+        'ticket 1 of event "task", which nobody has recorded',
+        'ticket 1 of event "thread", which nobody has recorded',
+    ]
+
+
+@pytest.mark.parametrize(("setting", "complaints"), [("0", 0), ("", 0), ("soon", 1)])
+def test_the_log_line_can_be_turned_off(daemon, setting, complaints):
+    os.environ["CUEV_WARN_AFTER"] = setting
+    ctl("create", "event")
+    said = ctl("wait", "event", "--timeout", 0.1, code=6)
+    assert "has waited" not in said
+    assert said.count("CUEV_WARN_AFTER") == complaints

@@ -1,0 +1,70 @@
+// The commands that change something. As text they print only a ticket, so that a script can capture it.
+#include <cmath>
+#include <iostream>
+
+#include "support/deadline.hpp"
+#include "support/text.hpp"
+#include "tools/ctl/daemons.hpp"
+#include "tools/ctl/output.hpp"
+
+namespace cuev::ctl {
+namespace {
+
+using namespace std::chrono_literals;
+
+void report(const Options& options, const std::string& socket, const std::string& name,
+            std::optional<Ticket> ticket = {}) {
+  Json result{{"name", name}, {"socket", socket}};
+  if (ticket) result["ticket"] = ticket->value();
+  if (options.json) return print(result);
+  if (ticket) std::cout << *ticket << '\n';
+}
+
+}  // namespace
+
+void break_waits(const Options& options, const std::string& name) {
+  const std::string socket = choose_socket(options, name);
+  try {
+    ask(options, socket, {.op = proto::Op::break_by_name, .program = "cuevctl", .name = name});
+  } catch (const NotFound& error) {
+    throw NotFound(support::concat("cannot break ", support::quote(name), ": ", error.what()));
+  }
+  report(options, socket, name);
+}
+
+void create(const Options& options, const std::string& name, std::optional<int> gpu, bool timing,
+            bool exist_ok) {
+  const Client client = connect(options, choose_socket(options, name));
+  const SharedEventOptions kept{.keep = true, .exist_ok = exist_ok, .timing = timing};
+  (gpu ? client.create_event(name, Device::ordinal(*gpu), kept) : client.create_counter(name, kept)).close();
+  report(options, client.socket(), name);
+}
+
+void record(const Options& options, const std::string& name) {
+  const Client client = connect(options, choose_socket(options, name));
+  const SharedEvent event = client.open_event(name, 0s);
+  const Timeout timeout = options.timeout({});
+  const Ticket ticket =
+      event.kind() == EventKind::ipc ? event.record(Stream(), timeout) : event.record(host, timeout);
+  event.synchronize(ticket, timeout);
+  report(options, client.socket(), name, ticket);
+}
+
+void wait(const Options& options, const std::string& name, std::optional<std::uint64_t> ticket) {
+  const support::Deadline deadline(options.timeout({}).duration());
+  const Client client = connect(options, choose_socket(options, name));
+  const SharedEvent event = client.open_event(name, deadline.left());
+  const Ticket wanted = ticket ? Ticket{*ticket} : std::max(event.issued(), Ticket{1});
+  const std::chrono::duration<double> left = deadline.left();
+  event.synchronize(wanted,
+                    std::chrono::duration<double>(std::ceil(left.count() * 100) / 100));  // for the message
+  report(options, client.socket(), name, wanted);
+}
+
+void remove(const Options& options, const std::string& name) {
+  const Client client = connect(options, choose_socket(options, name));
+  client.remove(name);
+  report(options, client.socket(), name);
+}
+
+}  // namespace cuev::ctl

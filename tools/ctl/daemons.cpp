@@ -1,0 +1,130 @@
+#include "tools/ctl/daemons.hpp"
+
+#include <poll.h>
+
+#include <filesystem>
+#include <iostream>
+
+#include "proto/rendezvous.hpp"
+#include "proto/wire.hpp"
+#include "support/deadline.hpp"
+#include "support/text.hpp"
+
+namespace cuev::ctl {
+namespace {
+
+using namespace std::chrono_literals;
+using support::concat;
+using support::quote;
+
+constexpr Timeout kUsualPatience = 10s;
+
+// Even `--timeout 0` must let the daemon answer.
+Timeout patience(const Options& options) {
+  return std::max<std::chrono::nanoseconds>(options.timeout(kUsualPatience).duration(), 1s);
+}
+
+bool names_a_socket(const Options& options) {
+  return !options.socket.empty() || !support::environment("CUEV_SOCKET").empty();
+}
+
+[[noreturn]] void throw_no_daemon(const std::string& where) {
+  throw DaemonLost(
+      concat("no daemon listens ", where, "; start cuevd or a job that uses cuev, or pass --socket"));
+}
+
+std::vector<std::string> only(const std::string& socket) {
+  if (!proto::try_dial(socket)) throw_no_daemon("on " + quote(socket));
+  return {socket};
+}
+
+}  // namespace
+
+support::UniqueFd ask(const Options& options, const std::string& socket, proto::Request request) {
+  const support::UniqueFd connection = proto::try_dial(socket);
+  if (!connection) throw_no_daemon("on " + quote(socket));
+  request.id = 1;
+  proto::send_some(connection.get(), proto::encode(request));  // it fits in a new socket's buffer
+
+  const support::Deadline deadline(patience(options).duration());
+  proto::LineBuffer lines;
+  std::deque<support::UniqueFd> fds;
+  for (;;) {
+    pollfd wanted{connection.get(), POLLIN, 0};
+    ::poll(&wanted, 1, deadline.poll_timeout(1s));
+    const bool connected = proto::receive_some(connection.get(), lines, fds);
+    if (const auto line = lines.take_line()) {
+      const proto::Reply reply = proto::decode_reply(*line);
+      proto::check_version(reply.needs, "daemon", "client");
+      proto::throw_if_failed(reply);
+      return fds.empty() ? support::UniqueFd() : std::move(fds.front());
+    }
+    if (!connected) throw DaemonLost(concat("the daemon at ", quote(socket), " has gone; try again"));
+    if (deadline.passed()) {
+      throw TimeoutError(
+          concat("the daemon at ", quote(socket), ", pid ", proto::peer_of(connection.get()).pid,
+                 ", did not answer in time; check that it is not stopped, or raise --timeout"));
+    }
+  }
+}
+
+proto::Survey survey(const Options& options, const std::string& socket) {
+  return proto::read_survey(ask(options, socket, {.op = proto::Op::survey}).get());
+}
+
+std::vector<std::string> find_sockets(const Options& options) {
+  const std::string own = proto::socket_path(options.socket);
+  if (names_a_socket(options)) return only(own);
+  proto::check_default_folder(own);
+  std::vector<std::string> sockets;
+  std::error_code no_folder;
+  for (const auto& entry : std::filesystem::directory_iterator(proto::default_folder(), no_folder)) {
+    std::error_code gone;
+    if (entry.is_socket(gone) && proto::try_dial(entry.path())) sockets.push_back(entry.path());
+  }
+  if (sockets.empty()) throw_no_daemon("in " + proto::default_folder());
+  std::ranges::sort(sockets, {}, [&](const std::string& socket) { return std::pair(socket != own, socket); });
+  return sockets;
+}
+
+std::vector<Found> survey_all(const Options& options) {
+  const auto sockets = find_sockets(options);
+  std::vector<Found> found;
+  for (const std::string& socket : sockets) {
+    try {
+      found.push_back({socket, survey(options, socket)});
+    } catch (const Error& error) {
+      if (found.empty() && socket == sockets.back()) throw;
+      std::cerr << "cuevctl: " << error.what() << '\n';
+    }
+  }
+  return found;
+}
+
+// Inside a Slurm job the others are other jobs', which may well use the same names.
+std::string choose_socket(const Options& options, const std::string& name) {
+  proto::check_name(name);
+  std::string own = proto::socket_path(options.socket);
+  const auto sockets = proto::under_slurm() ? only(own) : find_sockets(options);
+  if (sockets.size() == 1) return sockets.front();
+
+  std::vector<std::string> having;
+  for (const std::string& socket : sockets) {
+    if (std::ranges::count(survey(options, socket).objects, name, &proto::Survey::Object::name) != 0)
+      having.push_back(socket);
+  }
+  const auto& candidates = having.empty() ? sockets : having;
+  if (candidates.size() == 1 || candidates.front() == own) return candidates.front();
+  std::string choices;
+  for (const std::string& socket : candidates) choices += ' ' + quote(socket);
+  throw InvalidArgument(
+      concat(quote(name), " could mean any of several daemons; pass --socket with one of", choices));
+}
+
+Client connect(const Options& options, const std::string& socket) {
+  ::setenv("CUEV_AUTOSTART", "0", 1);
+  return Client::connect(
+      {.socket = socket, .timeout = options.seconds ? patience(options) : default_timeout});
+}
+
+}  // namespace cuev::ctl

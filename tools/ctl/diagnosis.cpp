@@ -1,0 +1,191 @@
+#include "tools/ctl/diagnosis.hpp"
+
+#include <set>
+
+#include "support/text.hpp"
+
+namespace cuev::ctl {
+namespace {
+
+using proto::Subject;
+using support::concat;
+using support::quote;
+using Blame = Diagnosis::Blame;
+using Processes = std::vector<const Process*>;
+
+// A survey is not of one instant, so the shorter waits of a healthy job can seem to form a cycle.
+constexpr double kShortestInDeadlock = 0.2;
+constexpr std::size_t kMostNamed = 3;
+
+template <class Test>
+Processes holders_who(const Scene& scene, const Object& event, Test test) {
+  Processes found;
+  std::set<const Process*> seen;
+  for (const Hold& hold : scene.holds_of(event)) {
+    const Process* process = &scene.process_of(hold);
+    if (test(hold) && seen.insert(process).second) found.push_back(process);
+  }
+  return found;
+}
+
+std::string names_of(const Processes& processes) {
+  std::string text;
+  for (std::size_t i = 0; i < std::min(processes.size(), kMostNamed); ++i)
+    text += (i == 0 ? "" : " and ") + processes[i]->describe();
+  return processes.size() > kMostNamed ? concat(text, " and ", processes.size() - kMostNamed, " more") : text;
+}
+
+std::string awaited_by(const Scene& scene, const Wait& wait) {
+  if (wait.open != nullptr) return concat(noun(wait.open->kind), ' ', quote(wait.open->name), " to appear");
+  const Object* channel = scene.channel_of(*wait.event);
+  const std::string what =
+      channel != nullptr ? "channel " + quote(channel->name) : "event " + quote(wait.event->name);
+  if (wait.subject == Subject::turn) return "its turn to record " + what;
+  if (wait.subject == Subject::consumers) return concat("consumer ", wait.ticket, " of ", what);
+  if (channel == nullptr) return concat("ticket ", wait.ticket, " of ", what);
+  if (wait.subject == Subject::own_slot || !wait.event->is_ready) return "a slot of " + what;
+  return concat("message ", wait.ticket, " of ", what);
+}
+
+class Examiner {
+ public:
+  Examiner(const Scene& scene, const Wait& wait)
+      : scene_(scene), wait_(wait), result_{.wait = &wait, .awaited = awaited_by(scene, wait)} {}
+
+  Diagnosis run() {
+    if (wait_.open != nullptr) return found("no_such_name", "nobody has created it");
+    if (wait_.subject == Subject::consumers) return found("no_consumer", "it has not joined");
+    if (wait_.subject == Subject::own_slot)
+      return found("own_slot", "the producer itself holds every slot, or its stream is still writing to one");
+    if (wait_.subject == Subject::turn) return blame_the_owner();
+    if (event().health == proto::Health::broken) {
+      return found("broken", "the ipc event is broken, and the driver never lets the stream go on");
+    }
+    if (event().issued >= wait_.ticket) return blame_the_gpu();
+    result_.blockers = holders_who(scene_, event(), [](const Hold& hold) { return hold.recorder; });
+    return result_.blockers.empty() ? blame_nobody() : blame_the_recorders();
+  }
+
+ private:
+  [[nodiscard]] const Object& event() const { return *wait_.event; }
+  [[nodiscard]] bool is_for_a_slot() const { return event().channel != 0 && !event().is_ready; }
+
+  [[nodiscard]] Processes stopped_blockers() const {
+    Processes stopped;
+    std::ranges::copy_if(result_.blockers, std::back_inserter(stopped),
+                         [&](const Process* process) { return scene_.is_stopped(*process); });
+    return stopped;
+  }
+
+  Diagnosis found(const char* cause, std::string reason) {
+    result_.cause = cause;
+    result_.reason = std::move(reason);
+    return std::move(result_);
+  }
+
+  Diagnosis blame_the_owner() {
+    result_.blockers = holders_who(scene_, event(), [](const Hold& hold) { return hold.inside_record; });
+    result_.blame = Blame::stream;  // a running owner waits only for a GPU
+    const std::string who = result_.blockers.empty() ? "another recorder" : names_of(result_.blockers);
+    if (!stopped_blockers().empty()) return found("stopped", who + " is stopped inside record");
+    return found("inside_record", who + " is inside record");
+  }
+
+  Diagnosis blame_the_gpu() {
+    result_.blockers =
+        holders_who(scene_, event(), [&](const Hold& hold) { return hold.last_ticket > event().completed; });
+    result_.blame = Blame::stream;
+    const char* what = is_for_a_slot() ? "reading the slot" : "it";
+    return found("gpu_pending",
+                 concat("the GPU has not finished ", what,
+                        result_.blockers.empty() ? "" : ", on a stream of ", names_of(result_.blockers)));
+  }
+
+  // Any holder could record, but one that waits for the same event is hardly about to.
+  Diagnosis blame_nobody() {
+    if (event().channel != 0) return found("no_producer", "the channel has no producer yet");
+    result_.blockers = holders_who(scene_, event(), [&](const Hold& hold) {
+      return hold.waiting_for == 0 && &scene_.process_of(hold) != wait_.process;
+    });
+    result_.blame = Blame::holder;
+    const std::string others =
+        result_.blockers.empty() ? "" : ", though it is open in " + names_of(result_.blockers);
+    if (event().issued == 0) return found("never_recorded", "nobody has ever recorded it" + others);
+    return found("no_recorder", "its recorders have left" + others);
+  }
+
+  Diagnosis blame_the_recorders() {
+    const Processes stopped = stopped_blockers();
+    const Processes& named = stopped.empty() ? result_.blockers : stopped;
+    const bool several = named.size() > 1;
+    const char* role = is_for_a_slot()        ? "a consumer"
+                       : event().channel != 0 ? "the producer"
+                       : several              ? "the recorders"
+                                              : "the recorder";
+    const std::string who = concat(role, ", ", names_of(named), ", ");
+    if (!stopped.empty()) {
+      return found("stopped", concat(who, is_for_a_slot() ? "holds the slot and " : "",
+                                     several ? "are" : "is", " stopped"));
+    }
+    if (is_for_a_slot()) return found("slot_held", who + "holds the slot");
+    return found("not_issued", concat(who, several ? "have" : "has",
+                                      event().channel != 0 ? " not published it" : " not issued it"));
+  }
+
+  const Scene& scene_;
+  const Wait& wait_;
+  Diagnosis result_;
+};
+
+// Whether it holds up a thread, and only the processes that it names can end it.
+bool is_firm(const Diagnosis& diagnosis) {
+  return diagnosis.blame == Blame::recorder && diagnosis.wait->by == Wait::By::thread &&
+         std::ranges::count(diagnosis.blockers, diagnosis.wait->process) == 0;
+}
+
+// For each process that nobody can free, a wait of its whose blockers are all such processes too.
+std::map<const Process*, const Diagnosis*> find_stuck(std::vector<const Diagnosis*> waits) {
+  for (;;) {
+    std::map<const Process*, const Diagnosis*> stuck;
+    for (const Diagnosis* diagnosis : waits) stuck.emplace(diagnosis->wait->process, diagnosis);
+    const auto may_end = [&](const Diagnosis* diagnosis) {
+      return std::ranges::any_of(diagnosis->blockers,
+                                 [&](const Process* blocker) { return !stuck.contains(blocker); });
+    };
+    if (std::erase_if(waits, may_end) == 0) return stuck;
+  }
+}
+
+const Process* next_in_cycle(const Diagnosis& diagnosis) {
+  const auto& blockers = diagnosis.blockers;
+  return blockers.front() != diagnosis.wait->process ? blockers.front() : blockers.back();
+}
+
+}  // namespace
+
+Diagnosis diagnose(const Scene& scene, const Wait& wait) { return Examiner(scene, wait).run(); }
+
+std::vector<Deadlock> find_deadlocks(const std::vector<Diagnosis>& diagnoses) {
+  std::vector<Deadlock> deadlocks;
+  std::set<const Process*> visited;
+  for (const bool certain : {true, false}) {
+    std::vector<const Diagnosis*> waits;
+    for (const Diagnosis& diagnosis : diagnoses) {
+      const bool counts = diagnosis.blame != Blame::stream && !diagnosis.blockers.empty() &&
+                          diagnosis.wait->seconds >= kShortestInDeadlock;
+      if (counts && (!certain || is_firm(diagnosis))) waits.push_back(&diagnosis);
+    }
+    const auto stuck = find_stuck(waits);
+    for (const auto& [start, wait] : stuck) {
+      Processes path;
+      const Process* next = start;
+      for (; visited.insert(next).second; next = next_in_cycle(*stuck.at(next))) path.push_back(next);
+      path.erase(path.begin(), std::ranges::find(path, next));
+      std::ranges::rotate(path, std::ranges::min_element(path, {}, &Process::pid));
+      if (!path.empty()) deadlocks.push_back({std::move(path), certain});
+    }
+  }
+  return deadlocks;
+}
+
+}  // namespace cuev::ctl

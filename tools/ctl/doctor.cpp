@@ -1,0 +1,169 @@
+#include <sys/resource.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <iostream>
+
+#include "driver/files.hpp"
+#include "proto/rendezvous.hpp"
+#include "support/system_error.hpp"
+#include "tools/ctl/daemons.hpp"
+#include "tools/ctl/output.hpp"
+#include "tools/ctl/trial.hpp"
+
+namespace cuev::ctl {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+using support::concat;
+using support::quote;
+
+constexpr Timeout kTrialPatience = 60s;
+constexpr std::uint64_t kMiB = 1 << 20;
+constexpr rlim_t kFewDescriptors = 1024;
+
+// What a check that has not failed has to say. A failure is an `Error`, as "what happened; the cure".
+struct Finding {
+  std::string detail;
+  bool is_note = false;
+};
+
+class Doctor {
+ public:
+  explicit Doctor(const Options& options) : options_(options) {}
+
+  bool run() {
+    check("driver", "check nvidia-smi, and reinstall the driver if that fails too",
+          [&] { return find_gpus(); });
+    check("socket", "choose another with CUEV_SOCKET", [&] { return find_daemon(); });
+    check("/dev/shm", "mount a tmpfs there that you can write to", [&] { return look_at_shm(); });
+    check("limits", "close what is not in use", [&] { return look_at_limits(); });
+    check("host counter", "restart the daemon", [&] {
+      return client_ ? pass(std::nullopt, EventKind::counter)
+                     : Finding{"not tried, since it needs a daemon", true};
+    });
+    for (std::size_t i = 0; i < gpus_.size(); ++i) {
+      constexpr const char* cure =
+          "check with nvidia-smi that the GPU has free memory and is not in exclusive mode";
+      check(concat("GPU ", i, " counter"), cure, [&] { return pass(gpus_[i], EventKind::counter); });
+      check(concat("GPU ", i, " ipc event"), cure, [&] { return pass(gpus_[i], EventKind::ipc); });
+    }
+    if (options_.json) print({{"ok", healthy_}, {"checks", checks_}});
+    return healthy_;
+  }
+
+ private:
+  template <class Check>
+  void check(const std::string& name, const char* usual_cure, const Check& look) {
+    Json& entry = checks_.emplace_back(Json{{"name", name}});
+    try {
+      const Finding finding = look();
+      entry.update(
+          {{"result", finding.is_note ? "note" : "ok"}, {"detail", finding.detail}, {"cure", nullptr}});
+    } catch (const std::exception& error) {
+      healthy_ = false;
+      const std::string text = error.what();
+      const std::size_t split = text.find("; ");
+      entry.update({{"result", "failed"},
+                    {"detail", text.substr(0, split)},
+                    {"cure", split != std::string::npos ? text.substr(split + 2) : usual_cure}});
+    }
+    if (options_.json) return;
+    std::string result = entry["result"];
+    result.resize(8, ' ');
+    std::cout << result << name << ": " << entry["detail"].get<std::string>() << '\n';
+    if (!entry["cure"].is_null()) std::cout << "        Cure: " << entry["cure"].get<std::string>() << '\n';
+    std::cout.flush();
+  }
+
+  Finding find_gpus() {
+    for (int i = 0; i < Device::count(); ++i) gpus_.push_back(Device::ordinal(i));
+    if (!gpus_.empty()) return {concat("it has all that cuev calls, and shows ", gpus_.size(), " GPU(s)")};
+    const char* why =
+        std::getenv("CUDA_VISIBLE_DEVICES") != nullptr ? ", perhaps because of CUDA_VISIBLE_DEVICES" : "";
+    return {concat("there is no GPU", why, ". Counters and host buffers work without one"), true};
+  }
+
+  Finding find_daemon() {
+    std::string socket;
+    try {
+      socket = find_sockets(options_).front();
+    } catch (const DaemonLost&) {
+      return look_at_idle_socket(proto::socket_path(options_.socket));
+    }
+    survey_ = survey(options_, socket);
+    client_ = connect(options_, socket);
+    return {concat("cuevd ", support::printable(survey_.daemon.version), " answers at ", quote(socket))};
+  }
+
+  static Finding look_at_idle_socket(const fs::path& socket) {
+    if (support::environment("CUEV_AUTOSTART") == "0")
+      throw Error(
+          concat("no daemon listens on ", quote(socket.native()), "; start cuevd, or unset CUEV_AUTOSTART"));
+    if (fs::exists(socket) && !fs::is_socket(socket))
+      throw Error(quote(socket.native()) + " is not a socket; remove it, or choose another with CUEV_SOCKET");
+    // A daemon makes the socket's own folder.
+    const fs::path folder =
+        fs::exists(socket.parent_path()) ? socket.parent_path() : socket.parent_path().parent_path();
+    if (::access(folder.c_str(), W_OK | X_OK) != 0)
+      support::throw_errno("make a socket under ", quote(folder.native()));
+    return {concat("no daemon listens on ", quote(socket.native()), " now. The first client will start one"),
+            true};
+  }
+
+  [[nodiscard]] Finding look_at_shm() const {
+    struct statvfs room {};
+    const bool writable =
+        ::access(driver::kFilesFolder, W_OK | X_OK) == 0 && ::statvfs(driver::kFilesFolder, &room) == 0;
+    const std::uint64_t free = std::uint64_t{room.f_bavail} * room.f_frsize;
+    if (free >= kMiB) return {concat(free / kMiB, " MiB free")};
+    const std::string trouble = writable ? "it has under 1 MiB free" : "it cannot be written to";
+    if (gpus_.empty()) return {trouble + ", which matters only for ipc events", true};
+    throw Error(trouble + ", and ipc events need it" +
+                (writable ? "; remove old files there, or give it more (docker run --shm-size)" : ""));
+  }
+
+  [[nodiscard]] Finding look_at_limits() const {
+    rlimit descriptors{};
+    ::getrlimit(RLIMIT_NOFILE, &descriptors);
+    Finding finding{
+        concat("`ulimit -n` is ", descriptors.rlim_cur, " and `ulimit -Hn` is ", descriptors.rlim_max),
+        descriptors.rlim_max < kFewDescriptors};
+    if (finding.is_note) finding.detail += ", which allows a daemon few clients and buffers";
+    auto limits = survey_.usage;
+    for (const auto& gpu : survey_.gpus)
+      limits.push_back({"ipc events on " + gpu.uuid, gpu.ipc_events, gpu.ipc_limit});
+    for (const auto& [what, used, limit] : limits) {
+      if (used * 10 < limit * 9) continue;
+      const std::string use =
+          concat("the daemon has ", used, " of its ", limit, ' ', support::printable(what));
+      if (used >= limit)
+        throw Error(
+            use +
+            "; close some (see `cuevctl list`), or start cuevd with a larger --max-events or `ulimit -Hn`");
+      finding = {concat(finding.detail, ", and ", use), true};
+    }
+    return finding;
+  }
+
+  [[nodiscard]] Finding pass(const std::optional<Device>& gpu, EventKind kind) const {
+    run_trial(client_, gpu, kind, options_.timeout(kTrialPatience));
+    return {concat("passed between two processes", gpu ? " on " + gpu->uuid() : "",
+                   client_ ? "" : ", with no daemon")};
+  }
+
+  const Options& options_;
+  Json checks_ = Json::array();
+  bool healthy_ = true;
+  std::vector<Device> gpus_;
+  proto::Survey survey_;
+  std::optional<Client> client_;
+};
+
+}  // namespace
+
+bool doctor(const Options& options) { return Doctor(options).run(); }
+
+}  // namespace cuev::ctl

@@ -1,0 +1,194 @@
+// `list`, and `top`, which repeats it with rates.
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <iostream>
+#include <set>
+#include <thread>
+
+#include "support/deadline.hpp"
+#include "support/text.hpp"
+#include "tools/ctl/output.hpp"
+#include "tools/ctl/scene.hpp"
+
+namespace cuev::ctl {
+namespace {
+
+using proto::Kind;
+using support::Clock;
+using support::concat;
+
+constexpr std::size_t kMostPids = 4;
+
+Json who(const Process& process) { return {{"pid", process.pid}, {"program", process.program}}; }
+
+Json describe_any(const Scene& scene, const Object& object) {
+  Json row{{"name", object.name}, {"kind", name_of(object.kind)}, {"gpu", or_null(object.gpu)},
+           {"id", object.id},     {"socket", scene.socket()},     {"named", object.named},
+           {"keep", object.keep}, {"holders", Json::array()}};
+  for (const Hold& hold : scene.holds_of(object)) {
+    Json& holder = row["holders"].emplace_back(who(scene.process_of(hold)));
+    if (noun(object.kind) == "event") holder["recorder"] = hold.recorder;
+  }
+  if (object.kind == Kind::buffer) return row;
+  row["waiters"] = Json::array();
+  for (const Wait* wait : scene.waits_on(object)) {
+    Json& waiter = row["waiters"].emplace_back(who(*wait->process));
+    waiter["by"] = name_of(wait->by);
+    waiter["seconds"] = wait->seconds;
+    if (object.kind != Kind::channel) waiter["ticket"] = wait->ticket;
+  }
+  return row;
+}
+
+void add_progress(Json& row, const Object& event) {
+  row["kind"] = name_of(event.kind);
+  row["issued"] = event.issued;
+  row["completed"] = event.completed;
+  row["state"] = name_of(event.health);
+}
+
+void add_parts(Json& row, const Scene& scene, const Object& channel) {
+  row["slots"] = channel.slots;
+  row["slot_bytes"] = channel.bytes;
+  row["producer"] = nullptr;
+  row["consumers"] = Json::array();
+  for (const Object* part : scene.parts_of(channel)) {
+    if (!part->gpu.empty()) row["gpu"] = part->gpu;
+    if (part->is_ready) add_progress(row, *part);
+    for (const Hold& hold : scene.holds_of(*part)) {
+      if (!hold.recorder) continue;
+      Json end = who(scene.process_of(hold));
+      if (!part->is_ready) end["released"] = part->completed;
+      (part->is_ready ? row["producer"] : row["consumers"].emplace_back()) = std::move(end);
+    }
+  }
+}
+
+// A channel's events are shown only as the channel.
+Json describe(const std::vector<Scene>& scenes) {
+  Json listing{{"events", Json::array()}, {"buffers", Json::array()}, {"channels", Json::array()}};
+  for (const Scene& scene : scenes) {
+    for (const Object& object : scene.survey().objects) {
+      if (object.kind == Kind::unknown || object.is_part) continue;
+      Json& row = listing[concat(noun(object.kind), 's')].emplace_back(describe_any(scene, object));
+      if (object.kind == Kind::channel) {
+        add_parts(row, scene, object);
+      } else if (object.kind == Kind::buffer) {
+        row["bytes"] = object.bytes;
+      } else {
+        add_progress(row, object);
+        row["timing"] = object.timing;
+      }
+    }
+  }
+  return listing;
+}
+
+std::string pids_of(const Json& processes) {
+  std::set<std::uint32_t> pids;
+  for (const Json& process : processes) pids.insert(process["pid"].get<std::uint32_t>());
+  std::string text;
+  std::size_t shown = 0;
+  for (const std::uint32_t pid : pids) {
+    if (shown++ == kMostPids) return concat(text, ",+", pids.size() - kMostPids);
+    text += concat(text.empty() ? "" : ",", pid);
+  }
+  return text.empty() ? "-" : text;
+}
+
+std::string cell_of(const Json& row, const std::string& key) {
+  const Json value = row.value(key, Json());
+  if (value.is_array()) return pids_of(value);
+  if (value.is_object()) return cell(value["pid"]);
+  constexpr std::size_t enough_of_a_uuid = 12;
+  return key == "gpu" ? cell(value).substr(0, enough_of_a_uuid) : cell(value);
+}
+
+std::string tables(const Json& listing, bool with_rates, bool with_sockets) {
+  const std::vector<std::pair<std::string, std::vector<std::string>>> sections{
+      {"event", {"kind", "gpu", "issued", "completed", "rate", "state", "holders", "waiters"}},
+      {"channel",
+       {"kind", "gpu", "issued", "completed", "rate", "state", "slots", "producer", "consumers", "holders",
+        "waiters"}},
+      {"buffer", {"gpu", "bytes", "holders"}}};
+  std::string text;
+  for (auto [noun, keys] : sections) {
+    if (!with_rates) std::erase(keys, "rate");
+    if (with_sockets) keys.emplace_back("socket");
+    keys.insert(keys.begin(), "name");
+    std::vector<std::vector<std::string>> rows{keys};
+    rows[0][0] = noun;
+    for (std::string& heading : rows[0]) std::ranges::transform(heading, heading.begin(), ::toupper);
+    for (const Json& row : listing[noun + 's']) {
+      std::ranges::transform(keys, std::back_inserter(rows.emplace_back()),
+                             [&](const auto& key) { return cell_of(row, key); });
+    }
+    if (rows.size() > 1) text += concat(text.empty() ? "" : "\n", table(rows));
+  }
+  return text.empty() ? "There are no events, channels or buffers.\n" : text;
+}
+
+// Tickets completed a second, since the last frame.
+class Rates {
+ public:
+  void add_to(Json& listing) {
+    const auto now = Clock::now();
+    const double seconds = support::seconds(now - std::exchange(last_time_, now));
+    const auto before = std::exchange(completed_, {});
+    for (const char* list : {"events", "channels"}) {
+      for (Json& row : listing[list]) {
+        const Key key(row["socket"], row["id"]);
+        const std::uint64_t completed = completed_[key] = row["completed"];
+        const std::uint64_t earlier = before.contains(key) ? std::min(before.at(key), completed) : 0;
+        row["rate"] = static_cast<double>(completed - earlier) / seconds;
+      }
+      auto& rows = listing[list].get_ref<Json::array_t&>();
+      std::stable_sort(rows.begin(), rows.end(), [](const Json& one, const Json& other) {
+        return std::pair(one["rate"].get<double>(), one["waiters"].size()) >
+               std::pair(other["rate"].get<double>(), other["waiters"].size());
+      });
+    }
+  }
+
+ private:
+  using Key = std::pair<std::string, std::uint64_t>;
+
+  std::map<Key, std::uint64_t> completed_;
+  Clock::time_point last_time_;
+};
+
+void show_frame(const std::string& text) {
+  winsize screen{};
+  if (::ioctl(STDOUT_FILENO, TIOCGWINSZ, &screen) != 0) {
+    std::cout << text << '\n';
+    return;
+  }
+  std::size_t end = 0;
+  for (int line = 1; end < text.size() && line != screen.ws_row; ++line) end = text.find('\n', end) + 1;
+  std::cout << "\x1b[H\x1b[2J" << text.substr(0, end);
+}
+
+}  // namespace
+
+void list(const Options& options) {
+  const auto scenes = look(options);
+  const Json listing = describe(scenes);
+  if (options.json) return print(listing);
+  std::cout << tables(listing, false, scenes.size() > 1);
+}
+
+void top(const Options& options, double interval, std::uint64_t frames) {
+  Rates rates;
+  Json first = describe(look(options));
+  rates.add_to(first);
+  for (std::uint64_t frame = 0; (frames == 0 || frame < frames) && std::cout.flush(); ++frame) {
+    std::this_thread::sleep_for(std::chrono::duration<double>(interval));
+    const auto scenes = look(options);
+    Json listing = describe(scenes);
+    rates.add_to(listing);
+    options.json ? print(listing) : show_frame(tables(listing, true, scenes.size() > 1));
+  }
+}
+
+}  // namespace cuev::ctl

@@ -1,0 +1,171 @@
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <iostream>
+
+#include "support/standard_fds.hpp"
+#include "support/text.hpp"
+#include "tools/ctl/commands.hpp"
+#include "tools/ctl/output.hpp"
+
+namespace {
+
+using namespace cuev;
+
+struct Failure {
+  const char* name;
+  int exit_code;
+};
+
+template <class Type>
+bool is_a(const std::exception& error) {
+  return dynamic_cast<const Type*>(&error) != nullptr;
+}
+
+Failure classify(const std::exception& error) {
+  if (is_a<InvalidArgument>(error)) return {"invalid_argument", 2};
+  if (is_a<DaemonLost>(error)) return {"no_daemon", 3};
+  if (is_a<NotFound>(error)) return {"not_found", 4};
+  if (is_a<AlreadyExists>(error)) return {"already_exists", 5};
+  if (is_a<TimeoutError>(error)) return {"timeout", 6};
+  if (is_a<PeerLost>(error)) return {"peer_lost", 7};
+  if (is_a<Closed>(error)) return {"closed", 8};
+  if (is_a<LimitExceeded>(error)) return {"limit_exceeded", 9};
+  return {"error", 1};
+}
+
+constexpr const char* kExitCodes =
+    "Exit codes: 0 done, 1 other failure, 2 bad argument, 3 no daemon, 4 no such name, 5 name taken, 6 timed "
+    "out,\n"
+    "7 recorder died or event broken, 8 recorder closed, 9 limit reached.";
+
+// CLI11 would wrap a negative number, read "010" as octal, and let NaN through a range.
+template <class Number>
+CLI::Option* add_number(CLI::App* command, const std::string& name, std::optional<Number>& target,
+                        Number least, const std::string& help) {
+  const auto parse = [&target, name, least](const std::string& text) {
+    Number value{};
+    const char* end = text.data() + text.size();
+    const auto [stop, error] = std::from_chars(text.data(), end, value);
+    if (stop != end || error != std::errc() || !(value >= least))
+      throw CLI::ValidationError(name,
+                                 support::concat("must be a number, and at least ", least, ", not ", text));
+    target = value;
+  };
+  return command->add_option_function<std::string>(name, parse, help)->type_name("N");
+}
+
+class Program {
+ public:
+  Program() {
+    app_.set_version_flag("--version", "cuevctl " CUEV_VERSION);
+    app_.require_subcommand(1);
+    app_.footer(kExitCodes);
+    add_common_options(&app_);
+    add_looking();
+    add_changing();
+    add("doctor", "Check this machine, by passing real events between processes",
+        [&] { healthy_ = ctl::doctor(options_); });
+    CLI::App* trace = add("trace", "Join the files of CUEV_TRACE into one for Perfetto",
+                          [&] { ctl::trace(options_, name_, output_); });
+    trace->add_option("DIR", name_, "The folder that CUEV_TRACE named")->required();
+    trace->add_option("-o,--output", output_, "The file to write [cuev-trace.json]");
+  }
+
+  int run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      if (error.get_exit_code() == 0) return app_.exit(error);
+      throw InvalidArgument(support::printable(error.what()) + "; see `cuevctl --help`");
+    }
+    chosen_();
+    if (!std::cout.flush()) throw Error("cannot write the output");
+    return healthy_ ? 0 : 1;
+  }
+
+ private:
+  void add_common_options(CLI::App* command) {
+    command
+        ->add_option("--socket", options_.socket,
+                     "The daemon [$CUEV_SOCKET, else all of yours in /tmp/cuev-$UID]")
+        ->type_name("PATH");
+    command->add_flag_callback(
+        "--json", [&] { options_.json = true; }, "Print JSON");
+    add_number(command, "--timeout", options_.seconds, 0.0, "Seconds to wait [for a ticket, for ever]");
+  }
+
+  CLI::App* add(const char* name, const char* help, const std::function<void()>& action) {
+    CLI::App* command = app_.add_subcommand(name, help)->callback([this, action] { chosen_ = action; });
+    add_common_options(command);
+    return command;
+  }
+
+  CLI::App* add_named(const char* name, const char* help, const std::function<void()>& action) {
+    CLI::App* command = add(name, help, action);
+    command->add_option("NAME", name_, "The object's name")->required();
+    return command;
+  }
+
+  void add_looking() {
+    add("status", "Show each daemon's version, GPUs, clients and limits", [&] { ctl::status(options_); });
+    add("list", "List the events, channels and buffers", [&] { ctl::list(options_); });
+    CLI::App* top = add("top", "The same, live, with tickets completed a second", [&] {
+      constexpr double day = 86400;
+      ctl::top(options_, std::min(interval_.value_or(1), day), number_.value_or(0));
+    });
+    add_number(top, "--interval", interval_, 0.01, "Seconds between frames [1]");
+    add_number<std::uint64_t>(top, "--count", number_, 1, "Stop after this many frames");
+    CLI::App* why = add("why", "Say who waits for what, and why", [&] { ctl::why(options_, pid_); });
+    add_number<std::uint32_t>(why, "PID", pid_, 1, "Follow only this process's waits");
+    add("metrics", "Print metrics for Prometheus", [&] { ctl::metrics(options_); });
+  }
+
+  void add_changing() {
+    add_named("break", "Break an event or a channel, so that its waits fail",
+              [&] { ctl::break_waits(options_, name_); });
+    CLI::App* create = add_named("create", "Create a counter that stays until it is removed",
+                                 [&] { ctl::create(options_, name_, gpu_, timing_, exist_ok_); });
+    add_number(create, "--device", gpu_, 0, "Create an ipc event on this GPU instead");
+    create->add_flag("--timing", timing_, "Stamp its records");
+    create->add_flag("--exist-ok", exist_ok_, "Succeed if it exists already");
+    add_named("record",
+              "Complete a record, and print its ticket. Leaving then closes an event that is not kept",
+              [&] { ctl::record(options_, name_); });
+    CLI::App* wait =
+        add_named("wait", "Wait for a name and then a ticket", [&] { ctl::wait(options_, name_, number_); });
+    add_number<std::uint64_t>(wait, "TICKET", number_, 0, "[the latest, or the first if there is none]");
+    add_named("remove", "Free a name", [&] { ctl::remove(options_, name_); });
+  }
+
+  CLI::App app_{"Looks into cuev's daemons and the jobs that use them. It never starts one.", "cuevctl"};
+  std::function<void()> chosen_;
+  ctl::Options options_;
+  std::string name_;
+  std::string output_ = "cuev-trace.json";
+  std::optional<double> interval_;
+  std::optional<std::uint64_t> number_;
+  std::optional<std::uint32_t> pid_;
+  std::optional<int> gpu_;
+  bool timing_ = false;
+  bool exist_ok_ = false;
+  bool healthy_ = true;
+};
+
+int report(const std::exception& error, bool as_json) {
+  const Failure failure = classify(error);
+  std::cerr << "cuevctl: " << error.what() << '\n';
+  if (as_json) ctl::print({{"error", failure.name}, {"message", error.what()}});
+  return failure.exit_code;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const support::StandardFdsFilled filled;
+  try {
+    return Program().run(argc, argv);
+  } catch (const std::exception& error) {
+    // The arguments may not have parsed.
+    return report(error, std::find(argv, argv + argc, std::string_view("--json")) != argv + argc);
+  }
+}

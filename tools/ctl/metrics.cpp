@@ -1,0 +1,115 @@
+#include <iostream>
+
+#include "support/text.hpp"
+#include "tools/ctl/output.hpp"
+#include "tools/ctl/scene.hpp"
+
+namespace cuev::ctl {
+namespace {
+
+class Metrics {
+ public:
+  void add(const std::string& name, const char* help, Json labels, const Json& value) {
+    labels["socket"] = socket;
+    Json& family = families_[name];
+    if (family.is_null()) {
+      family = {
+          {"name", "cuev_" + name}, {"type", name.ends_with("_total") ? "counter" : "gauge"}, {"help", help}};
+    }
+    family["samples"].push_back({{"labels", std::move(labels)}, {"value", value}});
+  }
+
+  Json take() {
+    Json list = Json::array();
+    for (auto& [name, family] : families_) list.push_back(std::move(family));
+    return list;
+  }
+
+  std::string socket;
+
+ private:
+  std::map<std::string, Json> families_;
+};
+
+double seconds(std::uint64_t milliseconds) { return static_cast<double>(milliseconds) / 1000; }
+
+void add_daemon(Metrics& metrics, const proto::Survey& survey) {
+  metrics.add("info", "The daemon's version.", {{"version", survey.daemon.version}}, 1);
+  metrics.add("uptime_seconds", "How long the daemon has run.", {}, seconds(survey.daemon.uptime_ms));
+  for (const auto& usage : survey.usage) {
+    metrics.add("used", "How much of a limit is in use.", {{"what", usage.what}}, usage.used);
+    metrics.add("limit", "A limit of the daemon.", {{"what", usage.what}}, usage.limit);
+  }
+  for (const auto& gpu : survey.gpus) {
+    const Json labels{{"gpu", gpu.uuid}};
+    metrics.add("gpu_ipc_events", "The ipc events on a GPU.", labels, gpu.ipc_events);
+    metrics.add("gpu_ipc_limit", "How many ipc events a GPU can have.", labels, gpu.ipc_limit);
+    metrics.add("gpu_buffer_bytes", "The shared buffers on a GPU.", labels, gpu.buffer_bytes);
+    metrics.add("gpu_busy_seconds", "How long the daemon's current driver call has lasted.", labels,
+                seconds(gpu.busy_ms));
+  }
+}
+
+// `event` has the tickets: the object itself, or a channel's `ready` event. Two objects can have had one
+// name.
+void add_object(Metrics& metrics, const Scene& scene, const Object& object, const Object* event) {
+  const Json labels{{"name", object.name}, {"kind", name_of(object.kind)}, {"id", std::to_string(object.id)}};
+  metrics.add("holders", "How many times an object is open.", labels, scene.holds_of(object).size());
+  if (event == nullptr) return metrics.add("buffer_bytes", "A buffer's size.", labels, object.bytes);
+  const auto waits = scene.waits_on(object);
+  metrics.add("issued_total", "Tickets or messages issued.", labels, event->issued);
+  metrics.add("completed_total", "Tickets or messages completed.", labels, event->completed);
+  metrics.add("broken", "Whether an event or a channel is broken.", labels,
+              event->health == proto::Health::broken ? 1 : 0);
+  metrics.add("waiters", "The waits that are pending on it.", labels, waits.size());
+  metrics.add("longest_wait_seconds", "How long the oldest of them has lasted.", labels,
+              waits.empty() ? 0.0 : waits.front()->seconds);
+}
+
+// Prometheus has the escapes of `quote` but for "\xNN", which therefore stays in the value as text.
+std::string label_value(const std::string& text) {
+  const std::string quoted = support::quote(text);
+  std::string value;
+  for (std::size_t i = 0; i < quoted.size(); ++i) {
+    value += quoted[i];
+    if (quoted[i] == '\\') value += quoted[i + 1] == 'x' ? '\\' : quoted[++i];
+  }
+  return value;
+}
+
+void print_family(const Json& family) {
+  const std::string name = family["name"];
+  std::cout << "# HELP " << name << ' ' << cell(family["help"]) << "\n# TYPE " << name << ' '
+            << cell(family["type"]) << '\n';
+  for (const Json& sample : family["samples"]) {
+    std::cout << name;
+    char before = '{';
+    for (const auto& label : sample["labels"].items())
+      std::cout << std::exchange(before, ',') << label.key() << '=' << label_value(label.value());
+    std::cout << "} " << sample["value"] << '\n';
+  }
+}
+
+}  // namespace
+
+void metrics(const Options& options) {
+  Metrics all;
+  for (const Scene& scene : look(options)) {
+    all.socket = scene.socket();
+    add_daemon(all, scene.survey());
+    for (const Object& object : scene.survey().objects) {
+      if (object.kind == proto::Kind::buffer) {
+        add_object(all, scene, object, nullptr);
+      } else if (object.is_ready) {
+        add_object(all, scene, *scene.channel_of(object), &object);
+      } else if (!object.is_part && object.kind != proto::Kind::channel) {
+        add_object(all, scene, object, &object);
+      }
+    }
+  }
+  const Json families = all.take();
+  if (options.json) return print({{"metrics", families}});
+  for (const Json& family : families) print_family(family);
+}
+
+}  // namespace cuev::ctl

@@ -1,0 +1,119 @@
+#include "tools/ctl/scene.hpp"
+
+#include <unistd.h>
+
+#include <fstream>
+
+#include "support/text.hpp"
+
+namespace cuev::ctl {
+namespace {
+
+using proto::Health;
+using support::concat;
+
+double seconds(std::uint64_t milliseconds) { return static_cast<double>(milliseconds) / 1000; }
+
+template <class Value>
+std::vector<Value> values_at(const std::multimap<std::uint64_t, Value>& map, std::uint64_t key) {
+  std::vector<Value> values;
+  for (auto [entry, end] = map.equal_range(key); entry != end; ++entry) values.push_back(entry->second);
+  return values;
+}
+
+}  // namespace
+
+std::string Process::describe() const {
+  return concat(pid != 0 ? concat("pid ", pid) : "a process in another PID namespace", " (",
+                support::printable(program), ')');
+}
+
+const char* name_of(Wait::By by) {
+  return std::array{"thread", "loop", "stream"}.at(static_cast<std::size_t>(by));
+}
+
+const char* name_of(Health health) {
+  return std::array{"open", "closed", "lost", "orphaned", "broken"}.at(
+      static_cast<std::size_t>(std::min(health, Health::broken)));
+}
+
+Scene::Scene(Found found) : found_(std::move(found)) {
+  proto::Survey& rows = found_.survey;
+  std::ranges::sort(rows.objects, {}, [](const Object& object) { return std::tie(object.name, object.id); });
+  std::ranges::sort(rows.holds, {}, [](const Hold& hold) { return std::pair(hold.object, hold.client); });
+  const auto key_of = [](const auto& client) { return client.pid != 0 ? client.pid : client.id << 32; };
+  std::map<std::uint64_t, std::size_t> holds;
+  for (const Hold& hold : rows.holds) ++holds[hold.client];
+  for (const auto& client : rows.clients) {
+    Process& process =
+        processes_.try_emplace(key_of(client), Process{client.pid, client.program}).first->second;
+    process.holds += holds[client.id];
+    clients_[client.id] = &process;
+  }
+  for (const Object& object : rows.objects) {
+    objects_[object.id] = &object;
+    if (object.channel != 0) parts_.emplace(object.channel, &object);
+  }
+  find_waits();
+}
+
+void Scene::find_waits() {
+  for (const Hold& hold : survey().holds) {
+    const Object& event = *objects_.at(hold.object);
+    const bool open = event.health == Health::open;
+    const bool for_a_ticket = hold.subject == proto::Subject::ticket;
+    if (hold.waiting_for != 0 && (!for_a_ticket || (open && hold.waiting_for > event.completed))) {
+      waits_.push_back({&process_of(hold), hold.in_loop ? Wait::By::loop : Wait::By::thread,
+                        seconds(hold.waiting_ms), &event, hold.waiting_for, hold.subject});
+    }
+    const bool is_stuck = event.kind == proto::Kind::ipc && event.health == Health::broken &&
+                          event.mishap != proto::Mishap::request;
+    if (hold.blocked_on > event.completed && (open || is_stuck))
+      waits_.push_back(
+          {&process_of(hold), Wait::By::stream, seconds(hold.blocked_ms), &event, hold.blocked_on});
+  }
+  for (const auto& open : survey().opens) {
+    waits_.push_back({.process = clients_.at(open.client),
+                      .by = Wait::By::thread,
+                      .seconds = seconds(open.waiting_ms),
+                      .open = &open});
+  }
+  std::ranges::sort(waits_, std::greater(), &Wait::seconds);
+  for (const Wait& wait : waits_) {
+    if (wait.event != nullptr)
+      waits_by_object_.emplace(wait.event->channel != 0 ? wait.event->channel : wait.event->id, &wait);
+  }
+}
+
+std::span<const Hold> Scene::holds_of(const Object& object) const {
+  const auto holds = std::ranges::lower_bound(survey().holds, object.id, {}, &Hold::object);
+  return {holds, std::ranges::upper_bound(survey().holds, object.id, {}, &Hold::object)};
+}
+
+const Object* Scene::channel_of(const Object& part) const {
+  return part.channel != 0 ? objects_.at(part.channel) : nullptr;
+}
+
+std::vector<const Object*> Scene::parts_of(const Object& channel) const {
+  return values_at(parts_, channel.id);
+}
+
+std::vector<const Wait*> Scene::waits_on(const Object& object) const {
+  return values_at(waits_by_object_, object.id);
+}
+
+bool Scene::is_stopped(const Process& process) const {
+  if (survey().daemon.asker_pid != static_cast<std::uint32_t>(::getpid())) return false;
+  std::string stat;
+  std::getline(std::ifstream(concat("/proc/", process.pid, "/stat")), stat, '\0');
+  const std::size_t end_of_name = stat.rfind(") ");
+  return end_of_name != std::string::npos && (stat[end_of_name + 2] == 'T' || stat[end_of_name + 2] == 't');
+}
+
+std::vector<Scene> look(const Options& options) {
+  std::vector<Scene> scenes;
+  for (Found& found : survey_all(options)) scenes.emplace_back(std::move(found));
+  return scenes;
+}
+
+}  // namespace cuev::ctl

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <map>
+#include <span>
+
+#include "tools/ctl/daemons.hpp"
+
+namespace cuev::ctl {
+
+using Object = proto::Survey::Object;
+using Hold = proto::Survey::Hold;
+
+// One process, however many connections it has.
+struct Process {
+  std::uint32_t pid = 0;  // 0 for one that is outside the daemon's PID namespace
+  std::string program;
+  std::size_t holds = 0;
+
+  // Such as `pid 12 (python)`.
+  [[nodiscard]] std::string describe() const;
+};
+
+struct Wait {
+  enum class By { thread, loop, stream };
+
+  const Process* process;
+  By by;
+  double seconds;
+  const Object* event = nullptr;
+  std::uint64_t ticket = 0;
+  proto::Subject subject = proto::Subject::ticket;
+  const proto::Survey::Open* open = nullptr;  // instead of an event
+};
+
+const char* name_of(Wait::By by);
+const char* name_of(proto::Health health);
+
+// A daemon's survey, with its rows linked.
+class Scene {
+ public:
+  explicit Scene(Found found);
+  Scene(Scene&&) = default;
+
+  [[nodiscard]] const std::string& socket() const { return found_.socket; }
+  [[nodiscard]] const proto::Survey& survey() const { return found_.survey; }
+  [[nodiscard]] const std::map<std::uint64_t, Process>& processes() const { return processes_; }
+  [[nodiscard]] const Process& process_of(const Hold& hold) const { return *clients_.at(hold.client); }
+  [[nodiscard]] std::span<const Hold> holds_of(const Object& object) const;
+  [[nodiscard]] const Object* channel_of(const Object& part) const;
+  [[nodiscard]] std::vector<const Object*> parts_of(const Object& channel) const;
+
+  // Those that are still pending, the longest first.
+  [[nodiscard]] const std::vector<Wait>& waits() const { return waits_; }
+  [[nodiscard]] std::vector<const Wait*> waits_on(const Object& object) const;
+
+  // By a signal or a debugger. That can be told only from the daemon's own PID namespace.
+  [[nodiscard]] bool is_stopped(const Process& process) const;
+
+ private:
+  void find_waits();
+
+  Found found_;
+  std::map<std::uint64_t, Process> processes_;
+  std::map<std::uint64_t, const Process*> clients_;
+  std::map<std::uint64_t, const Object*> objects_;
+  std::multimap<std::uint64_t, const Object*> parts_;
+  std::vector<Wait> waits_;
+  std::multimap<std::uint64_t, const Wait*> waits_by_object_;  // a part's are its channel's
+};
+
+std::vector<Scene> look(const Options& options);
+
+}  // namespace cuev::ctl

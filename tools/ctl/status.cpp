@@ -1,0 +1,64 @@
+#include <iostream>
+
+#include "support/text.hpp"
+#include "tools/ctl/output.hpp"
+#include "tools/ctl/scene.hpp"
+
+namespace cuev::ctl {
+namespace {
+
+Json describe(const Scene& scene) {
+  const proto::Survey& survey = scene.survey();
+  Json daemon{
+      {"socket", scene.socket()}, {"version", survey.daemon.version},
+      {"pid", survey.daemon.pid}, {"uptime_seconds", static_cast<double>(survey.daemon.uptime_ms) / 1000},
+      {"limits", Json::array()},  {"gpus", Json::array()},
+      {"clients", Json::array()}};
+  for (const auto& usage : survey.usage)
+    daemon["limits"].push_back({{"what", usage.what}, {"used", usage.used}, {"limit", usage.limit}});
+  for (const auto& gpu : survey.gpus) {
+    daemon["gpus"].push_back({{"uuid", gpu.uuid},
+                              {"ipc_events", gpu.ipc_events},
+                              {"ipc_limit", gpu.ipc_limit},
+                              {"buffer_bytes", gpu.buffer_bytes},
+                              {"busy_seconds", static_cast<double>(gpu.busy_ms) / 1000}});
+  }
+  for (const auto& [key, process] : scene.processes()) {
+    daemon["clients"].push_back({{"pid", process.pid},
+                                 {"program", process.program},
+                                 {"holds", process.holds},
+                                 {"state", scene.is_stopped(process) ? "stopped" : "running"}});
+  }
+  return daemon;
+}
+
+// The headings are the keys.
+std::string section(const Json& list, const char* if_empty) {
+  if (list.empty()) return support::concat('\n', if_empty, '\n');
+  std::vector<std::vector<std::string>> rows(1);
+  for (const auto& field : list.front().items()) {
+    std::string& heading = rows.front().emplace_back(field.key());
+    for (char& letter : heading) letter = letter == '_' ? ' ' : static_cast<char>(std::toupper(letter));
+  }
+  for (const Json& entry : list) std::ranges::transform(entry, std::back_inserter(rows.emplace_back()), cell);
+  return '\n' + table(rows);
+}
+
+}  // namespace
+
+void status(const Options& options) {
+  Json daemons = Json::array();
+  for (const Scene& scene : look(options)) daemons.push_back(describe(scene));
+  if (options.json) return print({{"daemons", daemons}});
+  const char* gap = "";
+  for (const Json& daemon : daemons) {
+    std::cout << std::exchange(gap, "\n") << "cuevd " << cell(daemon["version"]) << " at "
+              << cell(daemon["socket"]) << ", pid " << daemon["pid"] << ", up "
+              << duration_text(daemon["uptime_seconds"]) << '\n'
+              << section(daemon["limits"], "No limits.")
+              << section(daemon["gpus"], "The daemon has used no GPU. Counters and host buffers need none.")
+              << section(daemon["clients"], "No clients.");
+  }
+}
+
+}  // namespace cuev::ctl

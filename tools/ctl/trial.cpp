@@ -1,0 +1,177 @@
+#include "tools/ctl/trial.hpp"
+
+#include <array>
+#include <atomic>
+#include <thread>
+
+#include "driver/files.hpp"
+#include "driver/gpus.hpp"
+#include "driver/memory.hpp"
+#include "driver/work_stream.hpp"
+#include "support/child_process.hpp"
+#include "support/shared_memory.hpp"
+#include "support/text.hpp"
+
+namespace cuev::ctl {
+namespace {
+
+using namespace std::chrono_literals;
+using driver::cuda;
+using Word = std::atomic<std::uint64_t>;
+
+constexpr std::uint64_t kData = 42;
+// Ample for a stream that is not really waiting to run on.
+constexpr auto kTimeToRunAhead = 50ms;
+constexpr auto kTimeToLeave = 5s;
+
+// The sender's work is held behind the gate until the receiver has seen its own held up.
+struct Board {
+  Word gate;
+  Word data;
+  Word bare_counter;
+  Word passed;
+  Word recorded;
+  Word over;
+  CUipcEventHandle bare_handle;
+  Word failed;
+  std::array<char, 1024> failure;
+};
+
+class Trial {
+ public:
+  Trial(std::optional<SharedEvent> event, std::optional<Device> gpu, EventKind kind)
+      : event_(std::move(event)), gpu_(std::move(gpu)), kind_(kind) {}
+
+  void run(support::Deadline deadline) {
+    std::array sides{start(&Trial::send), start(&Trial::receive)};
+    const auto has_ended = [&](support::ChildProcess& side) {
+      return side.wait(support::Deadline(1ms)).has_value();
+    };
+    while (!std::ranges::any_of(sides, has_ended) && !deadline.passed()) {
+    }
+    const bool timed_out = !std::ranges::any_of(sides, has_ended);
+    board_->gate = board_->over = 1;
+    int result = 0;
+    for (auto& side : sides) {
+      result = std::max(result, side.wait(support::Deadline(kTimeToLeave)).value_or(1));
+      side.kill();
+      driver::remove_files_of(side.pid());
+    }
+    if (timed_out)
+      throw Error(
+          "the record did not arrive in time; check nvidia-smi and the kernel's log, or raise --timeout");
+    if (board_->failed != 0) throw Error(board_->failure.data());
+    if (result != 0) throw Error(support::concat("one of the two processes ended with ", result));
+  }
+
+ private:
+  support::ChildProcess start(void (Trial::*side)(CUstream)) {
+    return support::ChildProcess([&] {
+      try {
+        std::optional<driver::WorkStream> stream;
+        std::optional<driver::HostRegistration> pinned;
+        if (gpu_) {
+          stream.emplace(driver::find_gpu(gpu_->uuid()));
+          driver::require(driver::current_device(), driver::Capability::stream_values);
+          board_address_ = pinned.emplace(&*board_, sizeof(Board)).address();
+        }
+        report_failure_of([&] { (this->*side)(stream ? stream->get() : nullptr); });
+      } catch (const std::exception& error) {
+        fail(error);
+      }
+      return 0;
+    });
+  }
+
+  // Inside the stream's scope, since leaving that waits for whatever is still held up.
+  template <class Side>
+  void report_failure_of(const Side& side) {
+    try {
+      side();
+    } catch (const std::exception& error) {
+      fail(error);
+    }
+  }
+
+  void fail(const std::exception& error) {
+    if (board_->failed.exchange(1) == 0)
+      std::string_view(error.what()).copy(board_->failure.data(), board_->failure.size() - 1);
+    board_->gate = board_->over = 1;
+  }
+
+  void await(const Word& word) const {
+    while (word == 0 && board_->over == 0) std::this_thread::sleep_for(1ms);
+  }
+
+  [[nodiscard]] CUdeviceptr on_gpu(const Word& word) const {
+    return board_address_ + static_cast<std::size_t>(&word - &board_->gate) * sizeof(Word);
+  }
+
+  void send(CUstream stream) {
+    if (stream == nullptr) {
+      board_->recorded = 1;
+      await(board_->gate);
+      board_->data = kData;
+      event_->record(host);
+    } else {
+      cuda().stream_wait_value(stream, on_gpu(board_->gate), 1, CU_STREAM_WAIT_VALUE_GEQ);
+      cuda().stream_write_value(stream, on_gpu(board_->data), kData, 0);
+      record(stream);
+      board_->recorded = 1;
+    }
+    await(board_->over);
+  }
+
+  void receive(CUstream stream) {
+    await(board_->recorded);
+    if (board_->over != 0) return;
+    if (stream != nullptr) {
+      block(stream);
+      cuda().stream_write_value(stream, on_gpu(board_->passed), 1, 0);
+      std::this_thread::sleep_for(kTimeToRunAhead);
+    }
+    if (board_->passed != 0 || (event_ && event_->query(Ticket{1})))
+      throw Error("a wait ended before its record");
+    board_->gate = 1;
+    if (stream != nullptr) cuda().stream_synchronize(stream);
+    if (event_) event_->synchronize(Ticket{1});
+    if (board_->data != kData) throw Error("the data before the record had not arrived after the wait");
+  }
+
+  void record(CUstream stream) {
+    if (event_) return static_cast<void>(event_->record(stream));
+    if (kind_ == EventKind::counter)
+      return cuda().stream_write_value(stream, on_gpu(board_->bare_counter), 1, 0);
+    driver::require(driver::current_device(), driver::Capability::interprocess_events);
+    CUevent bare = nullptr;
+    cuda().event_create(&bare, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING);
+    cuda().ipc_get_event_handle(&board_->bare_handle, bare);
+    cuda().event_record(bare, stream);
+  }
+
+  void block(CUstream stream) {
+    if (event_) return event_->block(stream, Ticket{1});
+    if (kind_ == EventKind::counter)
+      return cuda().stream_wait_value(stream, on_gpu(board_->bare_counter), 1, CU_STREAM_WAIT_VALUE_GEQ);
+    CUevent bare = nullptr;
+    cuda().ipc_open_event_handle(&bare, board_->bare_handle);
+    cuda().stream_wait_event(stream, bare, 0);
+  }
+
+  std::optional<SharedEvent> event_;
+  std::optional<Device> gpu_;
+  EventKind kind_;
+  support::Shared<Board> board_;
+  CUdeviceptr board_address_ = 0;
+};
+
+}  // namespace
+
+void run_trial(const std::optional<Client>& client, const std::optional<Device>& gpu, EventKind kind,
+               Timeout timeout) {
+  std::optional<SharedEvent> event;
+  if (client) event = kind == EventKind::ipc ? client->create_event({}, *gpu) : client->create_counter();
+  Trial(std::move(event), gpu, kind).run(support::Deadline(timeout.duration()));
+}
+
+}  // namespace cuev::ctl
