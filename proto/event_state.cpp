@@ -120,7 +120,11 @@ std::uint32_t EventState::listen(std::uint32_t bell) const {
 }
 
 void EventState::ring(std::uint64_t bells) const {
-  for (; bells != 0; bells &= bells - 1) proto::ring(bells_[std::countr_zero(bells)]);
+  for (; bells != 0; bells &= bells - 1) {
+    Bell& bell = bells_[std::countr_zero(bells)];
+    bell.last_slot.store(ref_.slot, std::memory_order_relaxed);
+    proto::ring(bell);
+  }
 }
 
 // Leaves the sleepers' mark, so that the next record still wakes them if this process dies half way. A

@@ -42,6 +42,7 @@ struct alignas(kLine) Header {
 // One futex for all the events that a process polls. Processes share them, which costs only needless looks.
 struct alignas(kLine) Bell {
   HalfWord rings;
+  HalfWord last_slot;  // of the event that rang last; only a hint of where to look first
 };
 
 inline constexpr std::uint32_t kBells = 64;
@@ -120,7 +121,7 @@ struct alignas(kLine) Nameplate {
 
 static_assert(Word::is_always_lock_free && HalfWord::is_always_lock_free);
 static_assert(sizeof(Header) == kLine && offsetof(Header, stopped) == 0 && offsetof(Header, seats_used) == 8);
-static_assert(sizeof(Bell) == kLine && offsetof(Bell, rings) == 0);
+static_assert(sizeof(Bell) == kLine && offsetof(Bell, rings) == 0 && offsetof(Bell, last_slot) == 4);
 static_assert(sizeof(CompletedLine) == kLine && offsetof(CompletedLine, word) == 0);
 static_assert(sizeof(StatusLine) == kLine && offsetof(StatusLine, generation) == 0 &&
               offsetof(StatusLine, status) == 8 && offsetof(StatusLine, last_good) == 16 &&

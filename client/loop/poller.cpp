@@ -33,6 +33,7 @@ struct Poller::Watch {
            (!napping_since || armed->state.observe().completed < armed->ticket);
   }
 
+  std::uint64_t id = 0;
   std::optional<Armed> armed;
   std::optional<Clock::time_point> napping_since;  // while what would end it rings no bell
   std::shared_ptr<Condition> condition;
@@ -68,6 +69,7 @@ std::shared_ptr<void> Poller::watch(std::shared_ptr<Condition> condition, std::f
   fresh->logs = logging == Logging::when_overdue;
 
   std::unique_lock lock(mutex_);
+  const std::uint64_t id = fresh->id = ++last_id_;
   if (is_ready(*fresh, fresh->started)) {
     lock.unlock();
     call_contained("an on_ready", fresh->callback);
@@ -78,7 +80,6 @@ std::shared_ptr<void> Poller::watch(std::shared_ptr<Condition> condition, std::f
   running_ = true;
   last_used_ = fresh->started;
   const bool needs_naps = fresh->napping_since.has_value();
-  const std::uint64_t id = ++last_id_;
   watches_.emplace(id, std::move(fresh));
   lock.unlock();
   if (needs_naps) proto::ring(bell_);
@@ -95,7 +96,7 @@ void Poller::forget(std::uint64_t id) noexcept {
 }
 
 // If it is not, this leaves it listening. The condition is asked once more after that, to close the race.
-bool Poller::is_ready(Watch& watch, Clock::time_point now) const {
+bool Poller::is_ready(Watch& watch, Clock::time_point now) {
   const auto napped_since = std::exchange(watch.napping_since, std::nullopt);
   watch.armed.reset();
   std::optional<Need> need = watch.condition->need(false);
@@ -106,6 +107,7 @@ bool Poller::is_ready(Watch& watch, Clock::time_point now) const {
     if (need->is_announced && watch.vigil->is_kept()) {
       const proto::EventState& state = need->event->state();
       watch.armed = {state, state.listen(bell_index_), need->wish.ticket};
+      if (is_new) last_listener_[need->event->ref().slot] = watch.id;
       need = watch.condition->need(false);
       if (need != watch.vigil->need()) watch.armed.reset();
     }
@@ -118,6 +120,17 @@ bool Poller::is_ready(Watch& watch, Clock::time_point now) const {
   if (!watch.armed || watch.armed->state.issued() >= watch.armed->ticket)
     watch.napping_since = is_new ? now : napped_since.value_or(now);
   return false;
+}
+
+// Looking at a thousand others first would double the time that it takes to wake this one.
+std::unique_ptr<Poller::Watch> Poller::take_likeliest_if_ready() {
+  const std::lock_guard lock(mutex_);
+  const auto listener = last_listener_.find(bell_.last_slot.load(std::memory_order_relaxed));
+  const auto entry = listener != last_listener_.end() ? watches_.find(listener->second) : watches_.end();
+  if (entry == watches_.end() || entry->second->is_unchanged(bell_index_) ||
+      !is_ready(*entry->second, Clock::now()))
+    return nullptr;
+  return std::move(watches_.extract(entry).mapped());
 }
 
 void Poller::look_at_all(Round& round) {
@@ -143,6 +156,7 @@ void Poller::look_at_all(Round& round) {
 void Poller::run() {
   for (auto next_thorough = Clock::now() + kThoroughEvery;;) {
     const std::uint32_t rings = bell_.rings;
+    if (const auto watch = take_likeliest_if_ready()) call_contained("an on_ready", watch->callback);
     Round round;
     round.thorough = round.now >= next_thorough;
     if (round.thorough) next_thorough = round.now + kThoroughEvery;

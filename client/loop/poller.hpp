@@ -32,7 +32,8 @@ class Poller {
   struct Round;
 
   void forget(std::uint64_t id) noexcept;
-  bool is_ready(Watch& watch, support::Clock::time_point now) const;
+  bool is_ready(Watch& watch, support::Clock::time_point now);
+  std::unique_ptr<Watch> take_likeliest_if_ready();
   void look_at_all(Round& round);
   void run();
 
@@ -41,6 +42,7 @@ class Poller {
   proto::Bell& bell_;
   std::mutex mutex_;
   std::unordered_map<std::uint64_t, std::unique_ptr<Watch>> watches_;
+  std::unordered_map<std::uint32_t, std::uint64_t> last_listener_;  // by slot; it may have gone
   std::uint64_t last_id_ = 0;
   bool running_ = false;
   support::Clock::time_point last_used_;
