@@ -41,6 +41,14 @@ Clock::time_point time_of_waking(int fd) {
   return Clock::now();
 }
 
+void keep_records_pending(const std::vector<SharedEvent>& events, const std::atomic<bool>& over) {
+  const std::array<GatedStream, 4> streams;  // one stream takes only about a thousand operations
+  for (const auto& stream : streams) stream.hold();
+  for (std::size_t i = 0; i < events.size(); ++i) events[i].record(streams.at(i % streams.size()).get());
+  while (!over) std::this_thread::sleep_for(10ms);
+  for (const auto& stream : streams) stream.release();
+}
+
 }  // namespace
 
 Comparison measure_wake_up(std::size_t others, bool on_one_core) {
@@ -90,12 +98,7 @@ Comparison measure_pending_waits(bool on_gpu) {
     std::optional<support::ChildProcess> recorder;
     if (on_gpu) {
       recorder.emplace([&] {
-        const std::array<GatedStream, 4> streams;  // one stream takes only about a thousand operations
-        for (const auto& stream : streams) stream.hold();
-        for (std::size_t i = 0; i < pending.events.size(); ++i)
-          pending.events[i].record(streams.at(i % streams.size()).get());
-        while (!*over) std::this_thread::sleep_for(10ms);
-        for (const auto& stream : streams) stream.release();
+        keep_records_pending(pending.events, *over);
         return 0;
       });
       while (pending.events.back().issued() == Ticket{0} && !recorder->wait(support::Deadline(100ms))) {

@@ -1,9 +1,8 @@
 #include "bench/observation.hpp"
 
-#include <fcntl.h>
-
 #include <array>
 #include <csignal>
+#include <cstdio>
 
 #include "bench/gated_stream.hpp"
 
@@ -41,7 +40,7 @@ Comparison measure_watched_record() {
   const Client client = daemon.connect();
   const auto event = client.create_counter();
   support::ChildProcess top([&]() -> int {
-    ::dup2(::open("/dev/null", O_WRONLY), STDOUT_FILENO);
+    if (std::freopen("/dev/null", "w", stdout) == nullptr) return 1;
     support::exec(
         {support::beside_this_program("cuevctl"), "top", "--interval", "0.01", "--socket", client.socket()});
   });

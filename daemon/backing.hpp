@@ -29,7 +29,7 @@ BackingPtr with_stamps(const BackingPtr& event);
 // The same backing, which once unused is destroyed by `executor`. The last close of a descriptor frees its
 // pages, which takes hundreds of milliseconds for a large buffer.
 template <class Executor>
-BackingPtr dropped_on(Executor executor, BackingPtr backing) {
+BackingPtr dropped_on(const Executor& executor, BackingPtr backing) {
   const Backing* contents = backing.get();
   return {contents, [executor, backing = std::move(backing)](const Backing* /*contents*/) mutable {
             boost::asio::post(executor, [last = std::move(backing)] {});

@@ -1,5 +1,7 @@
 #include "daemon/service.hpp"
 
+#include <malloc.h>
+
 #include <boost/asio/post.hpp>
 #include <cuev/errors.hpp>
 
@@ -203,6 +205,7 @@ void Service::send_survey(ClientId peer, std::uint32_t pid, const Request& reque
     } catch (const std::exception& error) {
       answer.reply = proto::failure(id, error);
     }
+    ::malloc_trim(0);  // a large survey would otherwise double the daemon for good
     boost::asio::post(io_, [this, peer, answer = std::move(answer)] {
       --surveys_;
       if (unanswered_.take(peer, answer.reply.id)) send_(peer, answer);

@@ -111,6 +111,11 @@ class EventState {
     return (issue_->listening.load() >> bell & 1) != 0 && status_->epoch.load() == epoch;
   }
 
+  // Reads one cache line, and so is only a reason to `observe`.
+  [[nodiscard]] bool may_have_completed(std::uint64_t ticket) const {
+    return completed_->word.load(std::memory_order_relaxed) - ref_.base >= ticket;
+  }
+
   void break_for_good(const Culprit& who) const;
 
   // A holder has left. Breaks the event, and returns true, if it left a record unfinished.

@@ -81,7 +81,7 @@ want_lint() {
   clang_format=clang-format-$clang_version
   clang_tidy=clang-tidy-$tidy_version
   want_program "$clang_format" "$clang_format"
-  want_program "$clang_tidy" "$clang_tidy"
+  want_program "$clang_tidy" "$clang_tidy|clang-tidy-$clang_version"
 }
 
 # Elsewhere the tests that need systemd, Spin, promtool or PyTorch say that they were skipped.

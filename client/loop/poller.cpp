@@ -26,11 +26,13 @@ struct Poller::Watch {
     proto::EventState state;
     std::uint32_t epoch;
     std::uint64_t ticket;
+
+    [[nodiscard]] bool may_have_completed() const { return state.may_have_completed(ticket); }
   };
 
   [[nodiscard]] bool is_unchanged(std::uint32_t bell) const {
     return armed && armed->state.is_quiet(bell, armed->epoch) &&
-           (!napping_since || armed->state.observe().completed < armed->ticket);
+           (!napping_since || !armed->may_have_completed());
   }
 
   std::uint64_t id = 0;
@@ -46,7 +48,9 @@ struct Poller::Watch {
 struct Poller::Round {
   Clock::time_point now = Clock::now();
   bool thorough = false;
-  nanoseconds sleep = kThoroughEvery;
+  std::optional<Clock::time_point> napping_since;  // the latest
+  bool naps_for_gpus_alone = true;
+  std::vector<Watch::Armed> on_gpus;
   std::vector<std::unique_ptr<Watch>> due;
   std::vector<std::string> overdue;
 };
@@ -142,14 +146,28 @@ void Poller::look_at_all(Round& round) {
       continue;
     }
     if (watch.napping_since) {
-      round.sleep = std::min(round.sleep,
-                             std::clamp((round.now - *watch.napping_since) / 8, kShortestNap, kLongestNap));
+      round.napping_since = std::max(round.napping_since, watch.napping_since);
+      round.naps_for_gpus_alone = round.naps_for_gpus_alone && watch.armed;
+      if (watch.armed) round.on_gpus.push_back(*watch.armed);
     }
     if (round.thorough && watch.logs && watch.vigil && is_overdue(round.now - watch.started)) {
       watch.logs = false;
       round.overdue.push_back(watch.vigil->need().event->explain(watch.vigil->need().wish));
     }
     ++entry;
+  }
+}
+
+// Caches are cold after a nap, and a list of words then takes a fraction of the time that the watches do.
+void Poller::rest(const Round& round, std::uint32_t rings, Clock::time_point until) const {
+  for (auto now = round.now; now < until; now = Clock::now()) {
+    if (!round.napping_since) return proto::sleep_on(bell_.rings, rings, until - now);
+    proto::sleep_on(bell_.rings, rings,
+                    std::clamp((now - *round.napping_since) / 8, kShortestNap, kLongestNap));
+    if (bell_.rings != rings || !round.naps_for_gpus_alone ||
+        std::ranges::any_of(round.on_gpus, &Watch::Armed::may_have_completed)) {
+      return;
+    }
   }
 }
 
@@ -169,7 +187,7 @@ void Poller::run() {
     for (const auto& watch : round.due) call_contained("an on_ready", watch->callback);
     round.due.clear();
     for (const std::string& awaited : round.overdue) warn_of_long_wait(awaited);
-    proto::sleep_on(bell_.rings, rings, std::min(round.sleep, next_thorough - round.now));
+    rest(round, rings, next_thorough);
   }
 }
 

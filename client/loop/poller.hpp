@@ -35,6 +35,7 @@ class Poller {
   bool is_ready(Watch& watch, support::Clock::time_point now);
   std::unique_ptr<Watch> take_likeliest_if_ready();
   void look_at_all(Round& round);
+  void rest(const Round& round, std::uint32_t rings, support::Clock::time_point until) const;
   void run();
 
   Session& session_;

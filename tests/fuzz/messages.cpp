@@ -28,7 +28,7 @@ class Subject {
     try {
       proto::decode_reply(line);
     } catch (const InvalidArgument&) {
-      // A client would hang up.
+      // Expected: a client would hang up.
     }
     try {
       proto::Request request = proto::decode_request(line);
@@ -99,7 +99,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       if (!line->empty()) subject.hear(*line);
     }
   } catch (const LimitExceeded&) {
-    // The line is too long.
+    // Expected: the line is too long.
   }
   subject.end();
   return 0;

@@ -3,12 +3,14 @@
 import contextlib
 import os
 import signal
+import subprocess
+import sys
 import time
 
 import pytest
 
 import cuev
-from helpers import ask, ctl, finish, run_python, start, wait_until
+from helpers import ask, ctl, finish, start, wait_until
 
 
 def waits(count, *arguments):
@@ -149,31 +151,30 @@ def test_a_wait_that_is_made_in_slices_counts_from_the_first(daemon):
 
 
 LONG_WAITS = """
-    import asyncio, contextlib, threading, cuev
+import asyncio, threading, cuev
 
-    def give_up(wait):
-        with contextlib.suppress(TimeoutError, cuev.NotFound):
-            wait(timeout=2.3)
-
-    events = [cuev.create_counter(name) for name in ("thread", "any", "task")]
-    consumer = cuev.create_channel("empty", 8).consumer()
-    producer = cuev.create_channel("lonely", 8).producer()
-    waits = [
-        events[0].synchronize,
-        consumer.receive,
-        lambda timeout: producer.wait_for_consumers(1, timeout=timeout),
-        lambda timeout: cuev.wait_any([events[1], events[1]], timeout=timeout),
-        lambda timeout: cuev.open_event("missing", timeout=timeout),
-    ]
-    for wait in waits:
-        threading.Thread(target=give_up, args=(wait,)).start()
-    give_up(lambda timeout: asyncio.run(events[2].synchronize_async(timeout=timeout)))
+events = [cuev.create_counter(name) for name in ("thread", "any", "task")]
+consumer = cuev.create_channel("empty", 8).consumer()
+producer = cuev.create_channel("lonely", 8).producer()
+for wait in [
+    events[0].synchronize,
+    consumer.receive,
+    lambda: producer.wait_for_consumers(1),
+    lambda: cuev.wait_any([events[1], events[1]]),
+    lambda: cuev.open_event("missing", timeout=None),
+]:
+    threading.Thread(target=wait).start()
+asyncio.run(events[2].synchronize_async())
 """
 
 
 def test_a_long_wait_logs_one_line(daemon):
     os.environ["CUEV_WARN_AFTER"] = "0.05"
-    lines = run_python(LONG_WAITS).stderr.splitlines()
+    job = subprocess.Popen([sys.executable, "-B", "-c", LONG_WAITS], stderr=subprocess.PIPE, text=True)
+    lines = [job.stderr.readline() for _ in range(6)]
+    time.sleep(1.2)  # that no more come is no state to wait for
+    job.kill()
+    lines += job.stderr.readlines()
     assert sorted(line.partition(" has waited 0.05 s for ")[2].partition(";")[0] for line in lines) == [
         'any of 2 tickets or channels, the first being ticket 1 of event "any", which nobody has recorded',
         'channel "lonely" to have 1 consumer(s)',

@@ -208,7 +208,11 @@ CUresult download(void* to, CUdeviceptr from, std::size_t bytes, CUstream stream
 }
 
 // A kernel whose name starts with "trap" faults, and cuev's own stores the time. Every other is an empty one.
-CUresult module_load(CUmodule* /*module*/, const void* /*image*/) { return CUDA_SUCCESS; }
+CUresult module_load(CUmodule* /*module*/, const void* /*image*/) {
+  SIM_REQUIRE_CONTEXT();
+  drain(current());
+  return CUDA_SUCCESS;
+}
 CUresult module_get_function(CUfunction* kernel, CUmodule /*module*/, const char* name) {
   const std::string_view text = name;
   const Kind kind = text.starts_with("trap") ? Kind::fault

@@ -19,24 +19,25 @@ TEST_P(TimingTest, AThirdProcessTimesRecordsOfTwoOthers) {
   const Signal gate;
   auto late = fork_process([&] {
     Lane lane = make_lane();
+    lane.record(second);  // loading the kernel would wait for the gate
     lane.hold_until(gate);
     lane.record(second);
     lane.finish();
   });
   const auto before = Clock::now();
   in_process([&] { make_lane().record(first); });
-  if (on_gpu()) wait_until("the record", [&] { return second.issued() == Ticket{1}; });
+  if (on_gpu()) wait_until("the record", [&] { return second.issued() == Ticket{2}; });
   std::this_thread::sleep_for(30ms);  // the time that is measured
   gate.raise();
-  second.synchronize(Ticket{1}, kPatience);
+  second.synchronize(Ticket{2}, kPatience);
   const Elapsed most = Clock::now() - before;
 
   const auto reader = client.open_event("first");
   EXPECT_TRUE(reader.timing());
-  const Elapsed elapsed = reader.elapsed_time(Ticket{1}, second, Ticket{1});
+  const Elapsed elapsed = reader.elapsed_time(Ticket{1}, second, Ticket{2});
   EXPECT_GE(elapsed, 29ms);
   EXPECT_LE(elapsed, most + 1ms);
-  EXPECT_EQ(second.elapsed_time(Ticket{1}, first, Ticket{1}), -elapsed);
+  EXPECT_EQ(second.elapsed_time(Ticket{2}, first, Ticket{1}), -elapsed);
   EXPECT_FALSE(driver::started());
   late.expect_success();
 }

@@ -174,10 +174,10 @@ TEST_F(HostWaitableTest, AThousandWaitsShareOneThreadAndEachFiresOnceForItsOwnEv
   std::vector<SharedEvent> events;
   std::generate_n(std::back_inserter(events), 1000, [&] { return client.create_counter(); });
   std::vector<std::atomic<int>> calls(events.size());
-  std::vector<Subscription> subscriptions;
+  std::vector<Subscription> subscriptions(events.size());
   const auto before = thread_count();
   for (std::size_t i = 0; i < events.size(); ++i)
-    subscriptions.push_back(Waitable(events[i]).on_ready([&, i] { ++calls[i]; }));
+    subscriptions[i] = Waitable(events[i]).on_ready([&, i] { ++calls[i]; });
   EXPECT_EQ(thread_count(), before + 1);
   subscriptions[0].cancel();
   for (std::size_t i = 0; i < events.size(); i += 2) events[i].record(host);

@@ -37,4 +37,7 @@ bool doctor(const Options& options);
 
 void trace(const Options& options, const std::string& folder, const std::string& output);
 
+// As JSON.
+void print_failure(const char* type, const char* message);
+
 }  // namespace cuev::ctl

@@ -5,7 +5,6 @@
 #include "support/standard_fds.hpp"
 #include "support/text.hpp"
 #include "tools/ctl/commands.hpp"
-#include "tools/ctl/output.hpp"
 
 namespace {
 
@@ -42,7 +41,8 @@ constexpr const char* kExitCodes =
 template <class Number>
 CLI::Option* add_number(CLI::App* command, const std::string& name, std::optional<Number>& target,
                         Number least, const std::string& help) {
-  const auto parse = [&target, name, least](const std::string& text) {
+  const auto parse = [&target, name, least](const CLI::results_t& given) {
+    const std::string& text = given.back();
     Number value{};
     const char* end = text.data() + text.size();
     const auto [stop, error] = std::from_chars(text.data(), end, value);
@@ -50,8 +50,9 @@ CLI::Option* add_number(CLI::App* command, const std::string& name, std::optiona
       throw CLI::ValidationError(name,
                                  support::concat("must be a number, and at least ", least, ", not ", text));
     target = value;
+    return true;
   };
-  return command->add_option_function<std::string>(name, parse, help)->type_name("N");
+  return command->add_option(name, CLI::callback_t(parse), help)->type_name("N");
 }
 
 class Program {
@@ -89,8 +90,7 @@ class Program {
         ->add_option("--socket", options_.socket,
                      "The daemon [$CUEV_SOCKET, else all of yours in /tmp/cuev-$UID]")
         ->type_name("PATH");
-    command->add_flag_callback(
-        "--json", [&] { options_.json = true; }, "Print JSON");
+    command->add_flag("--json", options_.json, "Print JSON");
     add_number(command, "--timeout", options_.seconds, 0.0, "Seconds to wait [for a ticket, for ever]");
   }
 
@@ -154,7 +154,7 @@ class Program {
 int report(const std::exception& error, bool as_json) {
   const Failure failure = classify(error);
   std::cerr << "cuevctl: " << error.what() << '\n';
-  if (as_json) ctl::print({{"error", failure.name}, {"message", error.what()}});
+  if (as_json) ctl::print_failure(failure.name, error.what());
   return failure.exit_code;
 }
 

@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "support/text.hpp"
+#include "tools/ctl/commands.hpp"
 
 namespace cuev::ctl {
 namespace {
@@ -21,6 +22,8 @@ std::size_t width_of(const std::string& text) {
 std::string text_of(const Json& value) { return value.dump(-1, ' ', true, Json::error_handler_t::replace); }
 
 void print(const Json& value) { std::cout << text_of(value) << '\n'; }
+
+void print_failure(const char* type, const char* message) { print({{"error", type}, {"message", message}}); }
 
 std::string cell(const Json& value) {
   if (value.is_null()) return "-";
