@@ -25,6 +25,7 @@ void detach() {
 
 void silence_output() {
   const support::UniqueFd null(::open("/dev/null", O_WRONLY | O_CLOEXEC));
+  if (!null) return;
   ::dup2(null.get(), STDOUT_FILENO);
   ::dup2(null.get(), STDERR_FILENO);
 }

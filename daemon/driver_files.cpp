@@ -62,8 +62,10 @@ void remove_listed(const std::string& list) {
   for (std::string kind, subject, detail; words >> kind >> subject >> detail;) {
     const auto file = driver::file_named(subject);
     if (kind == "file" && file && fingerprint(*file) == detail) remove_file(*file);
-    if (kind == "coming")
-      remove_if_made_then(std::atoi(subject.c_str()), std::chrono::nanoseconds(std::atoll(detail.c_str())));
+    pid_t pid = 0;
+    std::int64_t time = 0;
+    if (kind == "coming" && std::istringstream(subject) >> pid && std::istringstream(detail) >> time)
+      remove_if_made_then(pid, std::chrono::nanoseconds(time));
   }
 }
 

@@ -131,7 +131,7 @@ HostRegistration::HostRegistration(void* memory, std::size_t bytes)
 Fate HostRegistration::fate_of_context() const noexcept {
   CUcontext context = nullptr;
   const CUresult found = loaded_cuda().pointer_get_attribute.unchecked(
-      &context, CU_POINTER_ATTRIBUTE_CONTEXT, reinterpret_cast<CUdeviceptr>(memory_));
+      static_cast<void*>(&context), CU_POINTER_ATTRIBUTE_CONTEXT, reinterpret_cast<CUdeviceptr>(memory_));
   if (found == CUDA_ERROR_INVALID_VALUE) return Fate::destroyed;
   CUresult answer = found;
   if (found == CUDA_SUCCESS && primary_) {

@@ -80,9 +80,9 @@ void Actor::play() {
     } catch (const DaemonLost&) {
       ++board_.daemon_lost;
     } catch (const Closed&) {
-      // The round is over.
+      // Expected: the round is over.
     } catch (const NotFound&) {
-      // The next has not begun.
+      // Expected: the next has not begun.
     }
     // Only the driver's limit on `ipc` events excuses a stream that never finishes.
     const support::Deadline patience(500ms);

@@ -20,6 +20,7 @@ class OrderingTest : public ModeTest {
     const Signal gate;
 
     std::vector<Child> consumers;
+    consumers.reserve(count);
     for (std::size_t i = 0; i < count; ++i) {
       consumers.push_back(fork_process([&] {
         auto lane = make_lane();

@@ -79,7 +79,7 @@ TEST(RendezvousTest, DefaultFolderMustBeTheUsersAlone) {
   namespace fs = std::filesystem;
   const TempFolder root;
   in_process([&] {
-    ASSERT_EQ(::chroot(root.path().c_str()), 0);
+    ASSERT_TRUE(::chroot(root.path().c_str()) == 0 && ::chdir("/") == 0);
     const auto check = [] { proto::check_default_folder("/tmp/cuev-0/cuevd.sock"); };
     fs::create_directories("/tmp/cuev-0");
     fs::permissions("/tmp/cuev-0", fs::perms::all);
