@@ -13,7 +13,7 @@ using proto::Kind;
 using proto::Survey;
 
 std::uint64_t milliseconds_since(std::uint32_t moment) {
-  return std::chrono::milliseconds(proto::Centiseconds(proto::moment(Clock::now()) - moment)).count();
+  return support::milliseconds(proto::Centiseconds(proto::moment(Clock::now()) - moment));
 }
 
 // A wait's ticket is written after its other fields, so it is read before them.

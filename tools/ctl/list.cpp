@@ -144,9 +144,9 @@ class Rates {
         row["rate"] = static_cast<double>(completed - earlier) / seconds;
       }
       auto& rows = listing[list].get_ref<Json::array_t&>();
-      std::stable_sort(rows.begin(), rows.end(), [](const Json& one, const Json& other) {
-        return std::pair(one["rate"].get<double>(), one["waiters"].size()) >
-               std::pair(other["rate"].get<double>(), other["waiters"].size());
+      std::ranges::sort(rows, {}, [](const Json& row) {
+        return std::tuple(-row["rate"].get<double>(), row["waiters"].empty(),
+                          row["name"].get<std::string_view>());
       });
     }
   }

@@ -110,8 +110,7 @@ Run read_run(const std::string& folder) {
     throw NotFound(concat("there is no trace in ", quote(folder), error ? ": " + error.message() : "",
                           "; run the job with CUEV_TRACE set to that folder"));
   }
-  std::stable_sort(run.slices.begin(), run.slices.end(),
-                   [](const Slice& one, const Slice& other) { return one.begin < other.begin; });
+  std::ranges::sort(run.slices, {}, &Slice::begin);
   run.lay_out_loop_waits();
   return run;
 }
