@@ -35,11 +35,17 @@ struct Poller::Watch {
            (!napping_since || !armed->may_have_completed());
   }
 
+  // It has left the list by now, where `forget` would have found it.
+  void call_unless_dropped() const {
+    if (!subscription.expired()) call_contained("an on_ready", callback);
+  }
+
   std::uint64_t id = 0;
   std::optional<Armed> armed;
   std::optional<Clock::time_point> napping_since;  // while what would end it rings no bell
   std::shared_ptr<Condition> condition;
   std::function<void()> callback;
+  std::weak_ptr<void> subscription;
   Clock::time_point started;
   bool logs = false;
   std::optional<EventHold::Vigil> vigil;
@@ -66,17 +72,23 @@ Poller::~Poller() = default;
 // reads the bell before it takes the mutex, so it either sees this watch or sleeps on a count that is older.
 std::shared_ptr<void> Poller::watch(std::shared_ptr<Condition> condition, std::function<void()> callback,
                                     Logging logging) {
+  const std::uint64_t id = ++last_id_;
+  std::shared_ptr<void> subscription(
+      this, [id, depth = fork_depth.load(), session = session_.shared_from_this()](Poller* poller) {
+        if (depth == fork_depth) poller->forget(id);
+      });
   auto fresh = std::make_unique<Watch>();
+  fresh->id = id;
+  fresh->subscription = subscription;
   fresh->condition = std::move(condition);
   fresh->callback = std::move(callback);
   fresh->started = Clock::now();
   fresh->logs = logging == Logging::when_overdue;
 
   std::unique_lock lock(mutex_);
-  const std::uint64_t id = fresh->id = ++last_id_;
   if (is_ready(*fresh, fresh->started)) {
     lock.unlock();
-    call_contained("an on_ready", fresh->callback);
+    fresh->call_unless_dropped();
     return nullptr;
   }
   if (!running_)
@@ -87,10 +99,7 @@ std::shared_ptr<void> Poller::watch(std::shared_ptr<Condition> condition, std::f
   watches_.emplace(id, std::move(fresh));
   lock.unlock();
   if (needs_naps) proto::ring(bell_);
-
-  return {this, [id, depth = fork_depth.load(), session = session_.shared_from_this()](Poller* poller) {
-            if (depth == fork_depth) poller->forget(id);
-          }};
+  return subscription;
 }
 
 void Poller::forget(std::uint64_t id) noexcept {
@@ -174,7 +183,7 @@ void Poller::rest(const Round& round, std::uint32_t rings, Clock::time_point unt
 void Poller::run() {
   for (auto next_thorough = Clock::now() + kThoroughEvery;;) {
     const std::uint32_t rings = bell_.rings;
-    if (const auto watch = take_likeliest_if_ready()) call_contained("an on_ready", watch->callback);
+    if (const auto watch = take_likeliest_if_ready()) watch->call_unless_dropped();
     Round round;
     round.thorough = round.now >= next_thorough;
     if (round.thorough) next_thorough = round.now + kThoroughEvery;
@@ -184,7 +193,7 @@ void Poller::run() {
       if (!running_) return;
       look_at_all(round);
     }
-    for (const auto& watch : round.due) call_contained("an on_ready", watch->callback);
+    for (const auto& watch : round.due) watch->call_unless_dropped();
     round.due.clear();
     for (const std::string& awaited : round.overdue) warn_of_long_wait(awaited);
     rest(round, rings, next_thorough);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -41,10 +42,10 @@ class Poller {
   Session& session_;
   std::uint32_t bell_index_;
   proto::Bell& bell_;
+  std::atomic<std::uint64_t> last_id_ = 0;
   std::mutex mutex_;
   std::unordered_map<std::uint64_t, std::unique_ptr<Watch>> watches_;
   std::unordered_map<std::uint32_t, std::uint64_t> last_listener_;  // by slot; it may have gone
-  std::uint64_t last_id_ = 0;
   bool running_ = false;
   support::Clock::time_point last_used_;
 };

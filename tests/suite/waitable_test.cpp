@@ -187,6 +187,24 @@ TEST_F(HostWaitableTest, AThousandWaitsShareOneThreadAndEachFiresOnceForItsOwnEv
   wait_until("the idle thread to end", [&] { return thread_count() == before; });
 }
 
+TEST_F(HostWaitableTest, CallbackCancelsOthersThatBecameReadyWithIt) {
+  const auto event = client.create_counter();
+  const auto afterwards = client.create_counter();
+  std::atomic<int> calls = 0;
+  std::array<Subscription, 4> subscriptions;
+  for (Subscription& subscription : subscriptions) {
+    subscription = Waitable(event).on_ready([&] {
+      if (++calls == 2) subscriptions = {};  // the first may be called before the others are looked at
+    });
+  }
+  event.record(host);
+  wait_until("the calls", [&] { return calls >= 2; });
+  const Pollable later_round(afterwards);
+  afterwards.record(host);
+  ASSERT_TRUE(fires(later_round));
+  EXPECT_EQ(calls, 2);
+}
+
 // A lost ring is made up for after a second, so enough of them would run into the watchdog.
 TEST_F(HostWaitableTest, RoundTripsBetweenPollersLoseNoWakeUp) {
   const std::array events{client.create_counter(), client.create_counter()};
