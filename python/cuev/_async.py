@@ -55,7 +55,8 @@ class _Post:
             loop.remove_reader(self._mailbox.fd())
 
 
-_posts: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Post] = weakref.WeakKeyDictionary()
+# By the loop's id. Only its waits keep a post alive, so that tasks left in a closed loop can be collected.
+_posts: weakref.WeakValueDictionary[int, _Post] = weakref.WeakValueDictionary()
 
 
 async def retry(
@@ -73,7 +74,6 @@ async def retry(
         left = deadline - time.monotonic()
         if left <= 0:
             raise TimeoutError(f"timed out after {timeout:g} s waiting for {what}; see `cuevctl why`, or allow longer")
-        if loop not in _posts:
-            _posts[loop] = _Post()
-        await _posts[loop].wait(loop, waitable, left)
+        post = _posts[id(loop)] = _posts.get(id(loop)) or _Post()
+        await post.wait(loop, waitable, left)
     return result

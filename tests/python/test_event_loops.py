@@ -126,6 +126,25 @@ def test_timeouts_and_cancellation_lose_no_message(daemon):
     assert ask("why")["waits"] == []
 
 
+def test_a_task_left_in_a_closed_loop_lets_go_of_its_consumer(daemon):
+    channel = cuev.create_channel(None, 8)
+    producer = channel.producer()
+
+    async def receive():
+        await channel.consumer().receive_async()
+
+    loop = asyncio.new_event_loop()
+    loop.set_exception_handler(lambda *_: None)
+    task = loop.create_task(receive())
+    loop.run_until_complete(asyncio.sleep(0))
+    producer.wait_for_consumers(1, timeout=0)
+    loop.close()
+    del task
+    gc.collect()
+    with pytest.raises(cuev.Closed):
+        producer.acquire(timeout=PATIENCE)
+
+
 def test_a_task_learns_that_the_recorder_died(daemon):
     event = cuev.create_counter()
     recorder = start(lambda: (event.record(), signal.pause()))
