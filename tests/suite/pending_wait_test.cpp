@@ -165,7 +165,8 @@ TEST_P(CaptureTest, SurvivesEveryKindOfCallAndTheBackgroundThreads) {
         const auto event = create({});
         const auto pinned = client.create_buffer({}, 4096, host);
         pinned.pin();
-        const auto word = make_for_good<driver::HostRegistration>(gate.address(), sizeof(std::uint64_t)).address();
+        const auto word =
+            make_for_good<driver::HostRegistration>(gate.address(), sizeof(std::uint64_t)).address();
         cuda().stream_wait_value(lane.stream(), word, 1, CU_STREAM_WAIT_VALUE_GEQ);
         lane.block(event, lane.record(event));
         EXPECT_THROW(event.synchronize(400ms), TimeoutError);  // long enough for the context to be examined
