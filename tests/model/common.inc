@@ -3,6 +3,7 @@
 // Variables, so that Spin's message has the name. A fault's run checks ONLY the one that it should violate.
 hidden byte no_false_success = 1, tickets_stay_good = 2, close_breaks_nothing = 3, no_stray_write = 4;
 hidden byte no_overwritten_read = 5, first_gets_all = 6;
+hidden byte producer_never_waits = 7, newest_stays = 8, no_false_limit = 9;
 #ifdef ONLY
 #define CHECK(property, condition) assert(property != ONLY || (condition))
 #else
@@ -19,12 +20,17 @@ hidden byte no_overwritten_read = 5, first_gets_all = 6;
 chan kill[4] = [0] of { bit };
 byte dead;  // a set of processes
 
+// A model in which only some states can lead straight to a hang says which, since that saves half the states.
+#ifndef MAY_HANG
+#define MAY_HANG true
+#endif
+
 // It spares process 2, whose waits must end. It may stop at any time, since one more death could hide a hang.
 active proctype Fate() {
   do
   :: kill[0] ! 0
   :: kill[1] ! 0
   :: kill[3] ! 0
-  :: break
+  :: atomic { MAY_HANG -> break }
   od
 }
