@@ -130,7 +130,7 @@ Request creating_buffer(OptionalName name, std::size_t bytes, std::string gpu, B
 
 Request creating_channel(OptionalName name, std::size_t slot_bytes, ChannelOptions options) {
   Request request = creating(name, Kind::channel, {}, {});
-  request.shape = {options.slots, slot_bytes, options.metadata_bytes};
+  request.shape = {options.slots, slot_bytes, options.metadata_bytes, options.mode == ChannelMode::latest};
   request.shape.check();
   return request;
 }

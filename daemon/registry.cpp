@@ -52,7 +52,7 @@ void Registry::remove_client(ClientId client) {
 
 std::optional<Answer> Registry::create_existing(ClientId client, const proto::Request& request) {
   Object* object = request.name ? find_by_name(*request.name) : nullptr;
-  if (object == nullptr) return std::nullopt;
+  if (object == nullptr || (request.kind == Kind::channel && gives_way(*object))) return std::nullopt;
   if (!request.exist_ok || !matches(request, object->kind, object->backing.get())) {
     throw AlreadyExists(concat("the name is taken by ", describe(object->kind, object->backing.get()),
                                request.exist_ok ? ", which is not what was asked for; choose another name"
@@ -72,6 +72,9 @@ Answer Registry::create(ClientId client, const proto::Request& request, BackingP
   check_can_hold(client, request);
   if (request.channel != 0) return join_as_consumer(client, request, std::move(backing));
   auto parts = request.kind == Kind::channel ? find_parts(request) : nullptr;
+  // Only now, so that a create that fails leaves the name where it is.
+  if (Object* predecessor = parts && request.name ? find_by_name(*request.name) : nullptr)
+    drop_name(*predecessor);
   Object& object = add_object(request, std::move(backing));
   object.parts = std::move(parts);
   if (object.parts) adopt_parts(object);

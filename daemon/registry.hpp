@@ -179,6 +179,8 @@ class Registry {
   [[nodiscard]] bool has_role(const Object& event) const;
   void leave_role(const Hold& hold, Leaving how);
   [[nodiscard]] bool is_spent(const Object& object) const;
+  [[nodiscard]] bool gives_way(const Object& object) const;
+  [[nodiscard]] bool has_lost_its_producer(const Object& object) const;
 
   [[nodiscard]] proto::Survey::Object describe_object(const Object& object) const;
   static std::vector<Object*> events_of(const Object& channel);

@@ -32,7 +32,7 @@ void Registry::check_can_back_a_channel(const Object& buffer) const {
     busy = busy || !left || seat.last_ticket > state_of(*role->object).observe().completed;
   }
   const auto last = objects_.find(use.channel);
-  busy = busy || (last != objects_.end() && !is_spent(last->second));
+  busy = busy || (last != objects_.end() && !is_spent(last->second) && !gives_way(last->second));
   if (spoiled) {
     throw InvalidArgument(
         "the buffer's last producer died, or closed while it was writing a slot, and may still write to it; "
@@ -139,7 +139,17 @@ void Registry::leave_role(const Hold& hold, Leaving how) {
 
 // Whoever joined it now could get no message.
 bool Registry::is_spent(const Object& object) const {
-  if (!object.parts || !object.parts->had_producer || object.parts->done.front() == nullptr) return false;
+  if (!has_lost_its_producer(object)) return false;
+  return !object.parts->shape.latest && object.parts->done.front() != nullptr;
+}
+
+// Its name still opens the last message, until a successor wants it.
+bool Registry::gives_way(const Object& object) const {
+  return has_lost_its_producer(object) && object.parts->shape.latest;
+}
+
+bool Registry::has_lost_its_producer(const Object& object) const {
+  if (!object.parts || !object.parts->had_producer) return false;
   const auto& holds = object.parts->ready->holds;
   return std::none_of(holds.begin(), holds.end(),
                       [&](const Hold* hold) { return hold->produces && !has_left(*hold); });

@@ -42,6 +42,7 @@ Survey::Object Registry::describe_object(const Object& object) const {
   if (object.kind == Kind::buffer) row.bytes = object.backing->bytes;
   if (object.parts) {
     row.slots = object.parts->shape.slots;
+    row.latest = object.parts->shape.latest;
     row.bytes = object.parts->shape.slot_bytes;
   }
   if (object.is_event()) {

@@ -13,6 +13,7 @@ void each_channel_field(Message& message, Visit visit) {
   visit("slots", message.shape.slots);
   visit("slot_bytes", message.shape.slot_bytes);
   visit("metadata_bytes", message.shape.metadata_bytes);
+  visit("latest", message.shape.latest);
   visit("ready", message.ready);
   visit("buffer", message.buffer);
 }

@@ -17,6 +17,8 @@ void check_range(const char* what, std::uint64_t value, std::uint64_t least, std
 }  // namespace
 
 void RingShape::check() const {
+  // Each receive in `latest` mode looks at every slot.
+  if (latest) check_range("in latest mode, slots", slots, kSlotsNeverLent + 1, 256);
   check_range("slots", slots, 1, 65536);
   check_range("slot_bytes", slot_bytes, 1, std::uint64_t{1} << 46);
   check_range("metadata_bytes", metadata_bytes, 0, 65536);

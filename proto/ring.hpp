@@ -5,10 +5,12 @@
 //   Header   channel    a joining consumer; the producer, when it closes
 //   Place    consumer   its consumer, when it joins; the producer may finish that for it
 //   Label    slot       the producer, before it records; ticket n has label n % slots
+//   Offer    slot       only in `latest` mode, where each slot has its own label: see loans.hpp
 //
 // A label names its slot, because a slot that is dropped unpublished leaves its turn to the next.
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "proto/table.hpp"
@@ -35,6 +37,13 @@ struct Label {
   std::uint32_t metadata_bytes;
 };
 
+struct Offer {
+  Word ticket;  // of the message in the slot; 0 if it may not be borrowed
+  alignas(kLine) std::array<Word, kMaxConsumers> loans;  // by place
+};
+
+static_assert(sizeof(Offer) == kLine + 512 && offsetof(Offer, ticket) == 0 &&
+              offsetof(Offer, loans) == kLine);
 static_assert(sizeof(RingHeader) == kLine && offsetof(RingHeader, joins) == 0 &&
               offsetof(RingHeader, first_consumer) == 8 && offsetof(RingHeader, finished) == 16);
 static_assert(sizeof(Place) == 16 && offsetof(Place, done) == 0 && offsetof(Place, first) == 8);
@@ -43,9 +52,12 @@ static_assert(sizeof(Label) == 16 && offsetof(Label, bytes) == 0 && offsetof(Lab
 
 // It travels over the socket.
 struct RingShape {
+  static constexpr std::uint32_t kSlotsNeverLent = 2;
+
   std::uint64_t slots = 0;
   std::uint64_t slot_bytes = 0;
   std::uint64_t metadata_bytes = 0;
+  bool latest = false;
 
   // Throws `InvalidArgument`. The sizes below cannot overflow once it has passed.
   void check() const;
@@ -56,7 +68,10 @@ struct RingShape {
     return sizeof(RingHeader) + kMaxConsumers * sizeof(Place) +
            index * round_up(sizeof(Label) + metadata_bytes, kLine);
   }
-  [[nodiscard]] std::size_t control_bytes() const { return label_offset(slots); }
+  [[nodiscard]] std::size_t offer_offset(std::uint64_t slot) const {
+    return label_offset(slots) + slot * sizeof(Offer);
+  }
+  [[nodiscard]] std::size_t control_bytes() const { return offer_offset(latest ? slots : 0); }
 
  private:
   static std::size_t page_bytes() { return support::Mapping::get_page_size(); }
@@ -72,9 +87,10 @@ class Ring {
 
   [[nodiscard]] const RingShape& shape() const { return shape_; }
   [[nodiscard]] RingHeader& header() const { return *at<RingHeader>(0); }
-  [[nodiscard]] Label& label(std::uint64_t ticket) const {
-    return *at<Label>(shape_.label_offset(ticket % shape_.slots));
+  [[nodiscard]] Label& label(std::uint64_t ticket_or_slot) const {
+    return *at<Label>(shape_.label_offset(ticket_or_slot % shape_.slots));
   }
+  [[nodiscard]] Offer& offer(std::uint32_t slot) const { return *at<Offer>(shape_.offer_offset(slot)); }
   [[nodiscard]] static std::byte* metadata(Label& label) { return reinterpret_cast<std::byte*>(&label + 1); }
   [[nodiscard]] std::uint64_t occupant(std::uint32_t index) const { return place(index).done; }
 

@@ -53,6 +53,7 @@ void each_field(Survey::Object& row, Visit visit) {
   visit("keep", row.keep);
   visit("bytes", row.bytes);
   visit("slots", row.slots);
+  visit("latest", row.latest);
   visit("channel", row.channel);
   visit("is_part", row.is_part);
   visit("is_ready", row.is_ready);

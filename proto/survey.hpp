@@ -46,6 +46,7 @@ struct Survey {
     bool keep = false;
     std::uint64_t bytes = 0;  // of a buffer, or of a channel's slot
     std::uint64_t slots = 0;
+    bool latest = false;  // a channel's mode
 
     std::uint64_t channel = 0;  // that it is a part of
     bool is_part = false;       // an event that is, or was, a channel's

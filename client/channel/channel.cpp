@@ -55,6 +55,10 @@ EventKind Channel::kind() const {
   return Handle::of(handle_).facts().ready().is_ipc() ? EventKind::ipc : EventKind::counter;
 }
 
+ChannelMode Channel::mode() const {
+  return Handle::of(handle_).facts().shape().latest ? ChannelMode::latest : ChannelMode::queue;
+}
+
 Token Channel::share() const { return Handle::of(handle_).usable().share(); }
 
 void Channel::close() noexcept {

@@ -21,9 +21,11 @@ std::shared_ptr<EventHold> ConsumerState::join() {
                                       .gpu = gpu ? gpu->uuid() : ""});
   const proto::Reply& reply = grant.response.reply;
   auto done = EventHold::make(grant);  // first, so that the producer never counts a join that then fails
+  if (channel_->ring().shape().latest) borrower_ = std::make_unique<Borrower>(channel_->ring(), reply.place);
   channel_->ring().enter(reply.place, reply.object);
   // The daemon gives the place to nobody else while this hold lasts.
   next_ = channel_->ring().settle(reply.place, reply.object, ready_->issued()).value_or(1);
+  if (borrower_) next_ = 1;
   return done;
 }
 
@@ -44,25 +46,27 @@ bool ConsumerState::has_come(StreamOrHost stream) {
   return true;
 }
 
-std::optional<Message> ConsumerState::take(StreamOrHost stream, std::uint64_t& wanted) {
-  channel_->require_ours("consumer");
-  const std::lock_guard lock(mutex_);
+void ConsumerState::require_usable() const {
   if (ready_->closed())
     throw Closed(concat("this consumer of ", channel_->describe(), " is closed; join again"));
   recorder_.check();
   done_->require_recordable();  // or the producer no longer waits for this consumer
-  wanted = next_;
-  if (!has_come(stream)) return std::nullopt;
+}
 
+void ConsumerState::throw_damaged(std::uint64_t ticket) const {
+  throw Error(
+      concat("message ", ticket, " of ", channel_->describe(), " is damaged; look for a stray write"));
+}
+
+// Of message `next_`.
+Message ConsumerState::hand_out(StreamOrHost stream, std::uint64_t label_index) {
   const proto::RingShape& shape = channel_->ring().shape();
-  proto::Label& shared = channel_->ring().label(next_);
+  proto::Label& shared = channel_->ring().label(label_index);
   const proto::Label label = shared;
   if (label.slot >= shape.slots || label.bytes > shape.slot_bytes ||
-      label.metadata_bytes > shape.metadata_bytes) {
-    throw Error(
-        concat("message ", next_, " of ", channel_->describe(), " is damaged; look for a stray write"));
-  }
-  entry_of(next_).received_on = RememberedStream(stream);
+      label.metadata_bytes > shape.metadata_bytes)
+    throw_damaged(next_);
+  entry_of(label_index).received_on = RememberedStream(stream);
   Message message;
   message.consumer_ = shared_from_this();
   message.ticket_ = Ticket{next_++};
@@ -70,6 +74,16 @@ std::optional<Message> ConsumerState::take(StreamOrHost stream, std::uint64_t& w
   message.metadata_ = {proto::Ring::metadata(shared), label.metadata_bytes};
   message.index_ = label.slot;
   ++held_;
+  return message;
+}
+
+std::optional<Message> ConsumerState::take(StreamOrHost stream, std::uint64_t& wanted) {
+  channel_->require_ours("consumer");
+  const std::lock_guard lock(mutex_);
+  require_usable();
+  wanted = next_;
+  if (!has_come(stream)) return std::nullopt;
+  std::optional message(hand_out(stream, next_));
   prefetch_later_messages();
   return message;
 }
@@ -84,6 +98,7 @@ void ConsumerState::prefetch_later_messages() const {
 }
 
 Message ConsumerState::receive(StreamOrHost stream, Timeout timeout) {
+  if (borrower_) return receive_newest(stream, timeout);
   Pacer pacer(timeout, WaitPolicy::sleep);
   for (bool in_time = true;;) {
     std::uint64_t wanted = 0;
@@ -101,7 +116,7 @@ Message ConsumerState::receive(StreamOrHost stream, Timeout timeout) {
 
 std::optional<Message> ConsumerState::try_receive(StreamOrHost stream) {
   std::uint64_t wanted = 0;
-  auto message = take(stream, wanted);
+  auto message = borrower_ ? try_receive_newest(stream) : take(stream, wanted);
   if (!message) ready_->require_daemon_if_ipc();
   return message;
 }
@@ -109,13 +124,19 @@ std::optional<Message> ConsumerState::try_receive(StreamOrHost stream) {
 std::optional<Need> ConsumerState::need(bool on_host, bool may_wait) {
   const auto lock = mutex_.take(may_wait);
   if (!lock) return Need{};
-  if (ready_->has_answer_for(next_) || recorder_.failed() || done_->health() == proto::Health::broken)
-    return std::nullopt;
+  if (ready_->closed() || recorder_.failed() || done_->health() == proto::Health::broken) return std::nullopt;
+  if (borrower_) return need_for_newest();
+  if (ready_->has_answer_for(next_)) return std::nullopt;
   if (!on_host && ready_->state().issued() >= next_) return std::nullopt;
   return Need{ready_->shared_from_this(), {next_}, true, EventHold::stage_for(on_host)};
 }
 
-void ConsumerState::release_locked(std::uint64_t ticket, StreamOrHost stream) {
+void ConsumerState::release_locked(const Message& message, StreamOrHost stream) {
+  if (borrower_) {
+    recorder_.record(stream);
+    return borrower_->give_back(message.index_, stream.is_host() ? 0 : done_->state().issued());
+  }
+  const std::uint64_t ticket = message.ticket_.value();
   if (ticket != released_ + 1) {
     entry_of(ticket).mark = recorder_.put_off(stream);
     entry_of(ticket).put_off = true;
@@ -129,19 +150,19 @@ void ConsumerState::release_locked(std::uint64_t ticket, StreamOrHost stream) {
   });
 }
 
-void ConsumerState::release(std::uint64_t ticket, StreamOrHost stream) {
+void ConsumerState::release(const Message& message, StreamOrHost stream) {
   channel_->require_ours("consumer");
   const std::lock_guard lock(mutex_);
   recorder_.check();
-  release_locked(ticket, stream);
+  release_locked(message, stream);
   --held_;
   leave_if_finished();
 }
 
-void ConsumerState::release_where_received(std::uint64_t ticket) noexcept {
+void ConsumerState::release_where_received(const Message& message) noexcept {
   const std::lock_guard lock(mutex_);
   recorder_.keeping_failure([&] {
-    entry_of(ticket).received_on.use([&](StreamOrHost stream) { release_locked(ticket, stream); });
+    entry_of(message).received_on.use([&](StreamOrHost stream) { release_locked(message, stream); });
   });
   --held_;
   leave_if_finished();
@@ -150,6 +171,7 @@ void ConsumerState::release_where_received(std::uint64_t ticket) noexcept {
 void ConsumerState::close() noexcept {
   const std::lock_guard lock(mutex_);
   ready_->close();
+  if (borrower_) borrower_->roster().close();
   leave_if_finished();
 }
 

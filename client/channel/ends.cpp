@@ -60,14 +60,14 @@ Message& Message::operator=(Message&& other) noexcept {
   Message old(std::move(other));
   std::swap(consumer_, old.consumer_);
   std::swap(ticket_, old.ticket_);
+  std::swap(index_, old.index_);
   bytes_ = old.bytes_;
   metadata_ = old.metadata_;
-  index_ = old.index_;
   return *this;
 }
 
 Message::~Message() {
-  if (is_ours(consumer_)) consumer_->release_where_received(ticket_.value());
+  if (is_ours(consumer_)) consumer_->release_where_received(*this);
 }
 
 detail::ConsumerState& Message::consumer() const {
@@ -84,7 +84,7 @@ std::span<const std::byte> Message::metadata() const {
 }
 
 void Message::release(StreamOrHost stream) {
-  consumer().release(ticket_.value(), stream);
+  consumer().release(*this, stream);
   consumer_.reset();
 }
 

@@ -1,5 +1,7 @@
 #include "client/channel/producer_state.hpp"
 
+#include "client/channel/lending.hpp"
+#include "client/channel/wait_out.hpp"
 #include "support/text.hpp"
 
 namespace cuev::detail {
@@ -10,7 +12,6 @@ using support::concat;
 namespace {
 
 constexpr const char* kStillWriting = "a stream of the producer is still writing to it";
-constexpr auto kShortestShown = 25us;
 constexpr auto kDriverRest = 2ms;
 
 }  // namespace
@@ -23,6 +24,7 @@ ProducerState::ProducerState(std::shared_ptr<const OpenChannel> channel)
       free_(entries_.size()),
       acquired_(entries_.size()) {
   for (std::uint32_t index = 0; index < entries_.size(); ++index) free_.push_back(index);
+  if (channel_->ring().shape().latest) loans_.emplace(channel_->ring());
 }
 
 void ProducerState::require_open() const {
@@ -37,12 +39,8 @@ ProducerState::Lock ProducerState::lock_up_to_date(Timeout timeout) {
     require_open();
     roster_.drop_leavers();  // first, so that whoever joined before they left is counted below
     ready_->require_recordable();
-    if (roster_.joins == channel_->ring().header().joins) return lock;
-    const Roster known = roster_;
-    lock.unlock();
-    Roster fresh = known.refreshed(*channel_, *ready_, timeout);
-    lock.lock();
-    if (!ready_->closed() && roster_.joins == known.joins) roster_ = std::move(fresh);
+    if (!is_roster_stale()) return lock;
+    roster_.catch_up(lock, *channel_, *ready_, timeout);
   }
 }
 
@@ -50,9 +48,23 @@ ProducerState::Obstacle ProducerState::own_obstacle(const char* reason) const {
   return {reason, {ready_->shared_from_this(), {sent_ + 1, proto::Subject::own_slot}}};
 }
 
+// Consumers leave it two slots, so only its own messages can be in the way.
+ProducerState::Obstacle ProducerState::put_an_unread_slot_first() {
+  const std::uint64_t newest = known_complete_ = ready_->completed();
+  const auto index = reclaim(*loans_, roster_, free_, [&](std::uint32_t slot) {
+    return entries_[slot].ticket == 0 || entries_[slot].ticket < newest;
+  });
+  if (!index)
+    return own_obstacle(newest < sent_ ? kStillWriting : "the producer itself holds every slot that is left");
+  const auto found = std::find(free_.begin(), free_.end(), *index);
+  std::rotate(free_.begin(), found, found + 1);
+  return {};
+}
+
 // All but the writes to a dropped slot, which only the driver knows of.
 ProducerState::Obstacle ProducerState::find_obstacle(bool on_host) {
   if (free_.empty()) return own_obstacle("the producer itself holds every slot");
+  if (loans_) return put_an_unread_slot_first();
   const std::uint64_t message = entries_[free_.front()].ticket;
   if (message != 0 && roster_.joins == 0) {
     return {"no consumer has joined, and the first gets every message",
@@ -83,10 +95,8 @@ std::optional<Need> ProducerState::need(bool on_host, bool may_wait) {
   roster_.drop_leavers();
   const bool is_alone = roster_.joins != 0 ? roster_.readers.empty() : ready_->has_lost_daemon();
   const bool is_cut_off = ready_->is_ipc() && ready_->has_lost_daemon();
-  if (is_alone || is_cut_off || ready_->health() == proto::Health::broken ||
-      roster_.joins != channel_->ring().header().joins) {
+  if ((is_alone && !loans_) || is_cut_off || ready_->health() == proto::Health::broken || is_roster_stale())
     return std::nullopt;
-  }
   // Or a caller that tries whenever this says so would spin.
   const bool is_too_soon = on_host && support::Clock::now() - seen_writing_ < kDriverRest;
   Obstacle obstacle = is_too_soon ? own_obstacle(kStillWriting) : find_obstacle(on_host);
@@ -97,7 +107,7 @@ std::optional<Need> ProducerState::need(bool on_host, bool may_wait) {
 void ProducerState::order_after_last_use(const Entry& entry, Stream stream) {
   const Pacer at_once(0s, WaitPolicy::spin);
   for (const auto& reader : roster_.readers) {
-    if (reader->finished >= entry.ticket) continue;
+    if (loans_ || reader->finished >= entry.ticket) continue;
     try {
       reader->done->block(stream.get(), reader->done_ticket(entry.ticket), at_once);
       if (ready_->is_ipc() && !std::exchange(reader->tied, true)) reader->done->tie_to(*ready_);
@@ -111,10 +121,15 @@ void ProducerState::order_after_last_use(const Entry& entry, Stream stream) {
 
 std::optional<std::uint32_t> ProducerState::take(StreamOrHost stream, Timeout timeout, Obstacle& obstacle) {
   const bool nobody_can_join = ready_->has_lost_daemon();  // first, so that the roster has all who did
-  const Lock lock = lock_up_to_date(timeout);
-  if (roster_.joins == 0 && nobody_can_join) channel_->throw_daemon_lost("a consumer");
-  if (roster_.joins != 0 && roster_.readers.empty()) roster_.throw_deserted(*channel_);
+  Lock lock = lock_up_to_date(timeout);
+  if (!loans_ && roster_.joins == 0 && nobody_can_join) channel_->throw_daemon_lost("a consumer");
+  if (!loans_ && roster_.joins != 0 && roster_.readers.empty()) roster_.throw_deserted(*channel_);
   obstacle = find_obstacle(stream.is_host());
+  while (loans_ && is_roster_stale()) {  // a newcomer may have borrowed the slot before it was withdrawn
+    lock.unlock();
+    lock = lock_up_to_date(timeout);
+    obstacle = find_obstacle(stream.is_host());
+  }
   if (obstacle.reason == nullptr && stream.is_host() && entries_[free_.front()].is_being_written()) {
     obstacle = own_obstacle(kStillWriting);
     seen_writing_ = support::Clock::now();
@@ -131,7 +146,7 @@ std::optional<std::uint32_t> ProducerState::take(StreamOrHost stream, Timeout ti
   entry.mark = nullptr;
   free_.pop_front();
   acquired_.push_back(index);
-  prefetch_a_later_slot();
+  if (!loans_) prefetch_a_later_slot();
   return index;
 }
 
@@ -142,18 +157,6 @@ void ProducerState::prefetch_a_later_slot() const {
   if (std::any_of(roster_.readers.begin(), roster_.readers.end(), may_read_it)) return;
   support::prefetch_to_write(&channel_->ring().label(sent_ + 1 + OpenChannel::kPrefetchDistance));
   if (const void* data = channel_->host_data_of(index)) support::prefetch_to_write(data);
-}
-
-// It may return early. Whatever has changed, the next `take` finds it.
-void ProducerState::wait_out(const Need& need, Pacer& pacer, std::optional<EventHold::Vigil>& vigil) const {
-  if (vigil && vigil->need() != need) vigil.reset();
-  if (need.is_announced) {
-    need.event->wait_quietly(need.wish.ticket, need.stage, pacer);
-    return;
-  }
-  ready_->require_daemon_if_ipc();
-  if (pacer.waited() >= kShortestShown) (vigil ? *vigil : vigil.emplace(need, "wait", false)).keep_up(pacer);
-  pacer.nap();
 }
 
 std::uint32_t ProducerState::acquire(StreamOrHost stream, Timeout timeout) {
@@ -167,7 +170,7 @@ std::uint32_t ProducerState::acquire(StreamOrHost stream, Timeout timeout) {
                                 " s waiting for a slot of ", channel_->describe(), ": ", obstacle.reason,
                                 "; check that, or allow longer"));
     }
-    wait_out(obstacle.need, pacer, vigil);
+    wait_out(*ready_, obstacle.need, pacer, vigil);
   }
 }
 
@@ -182,15 +185,21 @@ std::optional<std::uint32_t> ProducerState::try_acquire(StreamOrHost stream) {
   return std::nullopt;
 }
 
-// The label is free. Of its last ticket and the `slots` after it, two have shared a slot, and so every
-// consumer has released the earlier of them.
+// In a queue the label is free too. Of its last ticket and the `slots` after it, two have shared a slot, and
+// so every consumer has released the earlier of them.
 template <class Point>
 void ProducerState::send_first(const Point& point, std::size_t bytes, std::span<const std::byte> metadata) {
   const std::uint32_t index = acquired_.front();
-  proto::Label& label = channel_->ring().label(sent_ + 1);
+  proto::Label& label = channel_->ring().label(loans_ ? index : sent_ + 1);
   label = {bytes, index, static_cast<std::uint32_t>(metadata.size())};
   std::copy(metadata.begin(), metadata.end(), proto::Ring::metadata(label));
-  recorder_.record(point);
+  if (loans_) loans_->offer(index, sent_ + 1);
+  try {
+    recorder_.record(point);
+  } catch (...) {
+    if (loans_) loans_->withdraw(index);  // another slot may get this ticket
+    throw;
+  }
   entries_[index].ticket = ++sent_;
   acquired_.pop_front();
   free_.push_back(index);
@@ -246,7 +255,7 @@ void ProducerState::wait_for_consumers(std::size_t count, Timeout timeout) {
   }
   const Need need{ready_->shared_from_this(), {count, proto::Subject::consumers}};
   std::optional<EventHold::Vigil> vigil;
-  for (Pacer pacer(timeout, WaitPolicy::sleep);; wait_out(need, pacer, vigil)) {
+  for (Pacer pacer(timeout, WaitPolicy::sleep);; wait_out(*ready_, need, pacer, vigil)) {
     const bool in_time = pacer.advance();
     const bool nobody_can_join = ready_->has_lost_daemon();
     Lock lock = lock_up_to_date(timeout);
@@ -276,8 +285,7 @@ void ProducerState::close(bool finished) noexcept {
   if (writing || recorder_.failed()) ready_->mark_left_writing();
   if (finished && !recorder_.failed()) channel_->ring().header().finished = 1;
   ready_->close();
-  for (const auto& reader : roster_.readers) reader->done->close();  // which ends another thread's acquire
-  roster_.readers.clear();
+  roster_.close();
 }
 
 }  // namespace cuev::detail

@@ -7,6 +7,7 @@
 #include "client/channel/roster.hpp"
 #include "client/spin_lock.hpp"
 #include "client/wait_note.hpp"
+#include "proto/loans.hpp"
 
 namespace cuev::detail {
 
@@ -57,16 +58,18 @@ class ProducerState {
   void require_open() const;
   std::optional<std::uint32_t> take(StreamOrHost stream, Timeout timeout, Obstacle& obstacle);
   Obstacle find_obstacle(bool on_host);
+  Obstacle put_an_unread_slot_first();
+  [[nodiscard]] bool is_roster_stale() const { return roster_.joins != channel_->ring().header().joins; }
   [[nodiscard]] Obstacle own_obstacle(const char* reason) const;
   void order_after_last_use(const Entry& entry, Stream stream);
   void prefetch_a_later_slot() const;
-  void wait_out(const Need& need, Pacer& pacer, std::optional<EventHold::Vigil>& vigil) const;
   template <class Point>
   void send_first(const Point& point, std::size_t bytes, std::span<const std::byte> metadata);
   void send_put_off() noexcept;
 
   std::shared_ptr<const OpenChannel> channel_;
   OwnedEvent ready_;
+  std::optional<proto::Loans> loans_;  // in `latest` mode
 
   SpinLock mutex_;
   Recorder recorder_;

@@ -19,12 +19,27 @@ Roster Roster::refreshed(const OpenChannel& channel, const EventHold& ready, Tim
     const auto first = ring.settle(place, id, ready.issued());
     try {
       if (first)
-        fresh.readers.push_back(std::make_shared<Reader>(channel.open_done(id, ready, timeout), id, *first));
+        fresh.readers.push_back(
+            std::make_shared<Reader>(channel.open_done(id, ready, timeout), place, *first));
     } catch (const NotFound&) {
       continue;  // it has left, and the daemon has given its place to another
     }
   }
   return fresh;
+}
+
+void Roster::catch_up(std::unique_lock<SpinLock>& lock, const OpenChannel& channel, const EventHold& ready,
+                      Timeout timeout) {
+  const Roster known = *this;
+  lock.unlock();
+  Roster fresh = known.refreshed(channel, ready, timeout);
+  lock.lock();
+  if (!ready.closed() && joins == known.joins) *this = std::move(fresh);
+}
+
+void Roster::close() noexcept {
+  for (const auto& reader : readers) reader->done->close();
+  readers.clear();
 }
 
 void Roster::drop_leavers() {

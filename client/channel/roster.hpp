@@ -3,29 +3,34 @@
 #include <vector>
 
 #include "client/channel/channel_hold.hpp"
+#include "client/spin_lock.hpp"
 
 namespace cuev::detail {
 
-// A consumer, as the producer sees it.
+// A consumer, as the others see it.
 struct Reader {
-  Reader(std::shared_ptr<EventHold> event, std::uint64_t event_id, std::uint64_t first_ticket)
-      : done(std::move(event)), id(event_id), first(first_ticket), finished(first_ticket - 1) {}
+  Reader(std::shared_ptr<EventHold> event, std::uint32_t its_place, std::uint64_t first_ticket)
+      : done(std::move(event)), place(its_place), first(first_ticket), finished(first_ticket - 1) {}
 
   [[nodiscard]] std::uint64_t done_ticket(std::uint64_t message) const { return message - first + 1; }
 
   OwnedEvent done;
-  std::uint64_t id;
+  std::uint32_t place;
   std::uint64_t first;
   std::uint64_t finished;  // it is known to need no message up to this one
   bool tied = false;
 };
 
-// The consumers that the producer knows of.
+// The consumers that the producer knows of, or in `latest` mode, that a consumer does.
 struct Roster {
-  // Looks at every place, and opens the events of the newcomers. That asks the daemon, so hold no lock.
-  [[nodiscard]] Roster refreshed(const OpenChannel& channel, const EventHold& ready, Timeout timeout) const;
+  // Opens the events of the newcomers. That asks the daemon, so the lock is let go meanwhile.
+  void catch_up(std::unique_lock<SpinLock>& lock, const OpenChannel& channel, const EventHold& ready,
+                Timeout timeout);
 
   void drop_leavers();
+
+  // Also ends other threads' waits for them.
+  void close() noexcept;
 
   // Throws `Closed` or `PeerLost`, by how the last one left.
   [[noreturn]] void throw_deserted(const OpenChannel& channel) const;
@@ -35,6 +40,9 @@ struct Roster {
   std::vector<std::uint64_t> seen;  // by place
   bool last_leaver_died = false;
   std::string last_leaver;
+
+ private:
+  [[nodiscard]] Roster refreshed(const OpenChannel& channel, const EventHold& ready, Timeout timeout) const;
 };
 
 }  // namespace cuev::detail

@@ -19,6 +19,13 @@ class ConsumerState;
 class ProducerState;
 }  // namespace detail
 
+/// Which messages a channel's consumers get.
+enum class ChannelMode {
+  queue,   ///< Every one. The slowest consumer sets the pace.
+  latest,  ///< The newest that is complete. The producer waits for no consumer, and they hold up to `slots -
+           ///< 2`.
+};
+
 /// A producer's turn to fill one slot. Dropped unpublished, it uses no ticket. For one thread at a time.
 class CUEV_API Slot {
  public:
@@ -71,8 +78,8 @@ class CUEV_API Message {
   /// The message's number in the channel, from 1.
   [[nodiscard]] Ticket ticket() const { return ticket_; }
 
-  /// Gives the slot back, once the work now on `stream` is done and earlier messages are released. Never
-  /// waits.
+  /// Gives the slot back, once the work now on `stream` is done and, in a queue, earlier messages are
+  /// released. Never waits.
   void release(StreamOrHost stream);
 
  private:
@@ -98,6 +105,7 @@ class CUEV_API Producer {
 
   /// Takes the next slot. The thread waits until every consumer has released it, and `stream` until their
   /// reads are done. Throws `Closed` or `PeerLost` if there have been consumers and none is left.
+  /// In `latest` mode it needs no consumer, and waits only for this producer's own unfinished messages.
   [[nodiscard]] Slot acquire(StreamOrHost stream, Timeout timeout = {}) const;
 
   /// The same, but none where the thread would have to wait. After a consumer has joined, either call asks
@@ -131,6 +139,9 @@ class CUEV_API Consumer {
 
   /// Takes the next message. The thread waits until it is published, and `stream` until its data is there.
   /// After the last one it throws `EndOfStream`, or `PeerLost` if the producer did not close.
+  /// In `latest` mode the thread waits for a complete message that is newer than its last, and for room to
+  /// hold it; where it holds one itself and only a release would make room, it throws `LimitExceeded`
+  /// instead.
   [[nodiscard]] Message receive(StreamOrHost stream, Timeout timeout = {}) const;
 
   /// The same, but none where the thread would have to wait.
@@ -148,7 +159,8 @@ class CUEV_API Consumer {
 };
 
 /// A ring of slots in one shared buffer, with one producer and up to 64 consumers, each of which gets every
-/// message. Any process that holds the channel can take either part. Every call is thread-safe.
+/// message, or the latest. Any process that holds the channel can take either part. Every call is
+/// thread-safe.
 class CUEV_API Channel {
  public:
   Channel(Channel&& other) noexcept;
@@ -159,6 +171,7 @@ class CUEV_API Channel {
   [[nodiscard]] Producer producer() const;
 
   /// Joins as a consumer. The first gets every message; a later one starts with the next to be published.
+  /// In `latest` mode each starts with the newest.
   [[nodiscard]] Consumer consumer() const;
 
   /// Waits until a message's data is complete. A dead producer releases the streams that wait on a counter,
@@ -181,6 +194,7 @@ class CUEV_API Channel {
   [[nodiscard]] std::size_t slots() const;
   [[nodiscard]] std::size_t slot_bytes() const;
   [[nodiscard]] EventKind kind() const;
+  [[nodiscard]] ChannelMode mode() const;
 
   /// A token that keeps the channel, but not its name, until first opened or for 10 minutes.
   [[nodiscard]] Token share() const;

@@ -46,6 +46,7 @@ struct ChannelOptions {
   std::size_t metadata_bytes = 1024;  ///< The most that one message can carry.
   EventKind kind =
       EventKind::counter;  ///< `ipc` events are on the buffer's GPU, else on `Device::current()`.
+  ChannelMode mode = ChannelMode::queue;
 };
 
 /// Options of `open_event`.

@@ -18,7 +18,7 @@ from ._streams import THREADS_GPU, Host, started_torch
 
 
 class Channel:
-    """A ring of slots in one shared buffer, with one producer and up to 64 consumers that each get every message.
+    """A ring of slots in one shared buffer, with one producer and up to 64 consumers.
 
     Get one from `create_channel` or `open_channel`. Any process that holds it can take either part.
     """
@@ -34,7 +34,10 @@ class Channel:
         return Producer(self._channel)
 
     def consumer(self) -> Consumer:
-        """Joins as a consumer. The first gets every message; a later one starts with the next to be published."""
+        """Joins as a consumer. The first gets every message; a later one starts with the next to be published.
+
+        In `latest` mode each starts with the newest.
+        """
         return Consumer(self._channel)
 
     def synchronize(self, ticket: int, *, timeout: float | None = None) -> None:
@@ -77,6 +80,11 @@ class Channel:
     def kind(self) -> Literal["ipc", "counter"]:
         """The kind of its events."""
         return "ipc" if self._channel.is_ipc() else "counter"
+
+    @property
+    def mode(self) -> Literal["queue", "latest"]:
+        """Whether consumers get every message, or the newest."""
+        return "latest" if self._channel.is_latest() else "queue"
 
     def share(self) -> Token:
         """A token that keeps the channel, but not its name, until first opened or for 10 minutes."""
@@ -130,6 +138,7 @@ def create_channel(
     slots: int = 4,
     metadata_bytes: int = 1024,
     kind: Literal["ipc", "counter"] = "counter",
+    mode: Literal["queue", "latest"] = "queue",
     buffer: SharedBuffer | None = None,
 ) -> Channel:
     """Creates a channel with its slots on a GPU, or on the host for None, `cuev.HOST` or "cpu".
@@ -140,10 +149,14 @@ def create_channel(
         slots: How many messages can be under way.
         metadata_bytes: The most that one message can carry.
         kind: The kind of its events. `ipc` events are on the slots' GPU, else on the current one.
+        mode: In a "queue", each consumer gets every message. With "latest" it gets the newest that is complete, the
+            producer waits for no consumer, and together they hold up to `slots - 2` messages.
         buffer: In place of `device`, existing memory, such as that of a channel whose ends have closed.
     """
     if kind not in ("ipc", "counter"):
         raise InvalidArgument(f'kind must be "ipc" or "counter", not {kind!r}')
+    if mode not in ("queue", "latest"):
+        raise InvalidArgument(f'mode must be "queue" or "latest", not {mode!r}')
     if buffer is not None and not isinstance(buffer, SharedBuffer):
         raise wrong_type("buffer", "a SharedBuffer", buffer)
     if buffer is not None and device is not None:
@@ -159,6 +172,7 @@ def create_channel(
         whole_number("metadata_bytes", metadata_bytes),
         torch.cuda.current_device() if follows_torch else THREADS_GPU,
         kind == "ipc",
+        mode == "latest",
     )
     client = connect(DEFAULT_SOCKET if buffer is None else buffer._socket)
     return _wrap(client, client.create_channel(*arguments))

@@ -125,7 +125,7 @@ class Producer(_End):
     def acquire(self, stream: Stream = None, *, timeout: float | None = None) -> Slot:
         """Takes the next slot, for `stream`: by default the thread for host slots, and the current one for a GPU's.
 
-        Raises `Closed` or `PeerLost` if there have been consumers and none is left.
+        Raises `Closed` or `PeerLost` if a queue has had consumers and none is left.
         """
         raw = self._taking(stream)
         return Slot(self._producer.acquire(*raw, seconds(timeout)), self, stream, raw)
@@ -176,6 +176,7 @@ class Consumer(_End):
     def receive(self, stream: Stream = None, *, timeout: float | None = None) -> Message:
         """Takes the next message, for `stream`: by default the thread for host slots, and the current one for a GPU's.
 
+        In `latest` mode that is the newest complete one, once it is newer than this consumer's last.
         After the last one it raises `EndOfStream`, or `PeerLost` if the producer did not close.
         """
         raw = self._taking(stream)

@@ -118,6 +118,7 @@ void bind_channel(nb::module_& module) {
       .def("slots", &Channel::slots)
       .def("slot_bytes", &Channel::slot_bytes)
       .def("is_ipc", [](Self self) { return self.kind() == EventKind::ipc; })
+      .def("is_latest", [](Self self) { return self.mode() == ChannelMode::latest; })
       .def("share", [](Self self) { return without_gil([&] { return self.share().text(); }); })
       .def("close", &Channel::close);
 }

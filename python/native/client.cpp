@@ -54,8 +54,9 @@ Buffer open_buffer(const Client& client, const nb::bytes& key, bool is_token, do
 
 Channel create_channel(const Client& client, const Name& name, std::size_t slot_bytes, const Gpu& gpu,
                        const Buffer* buffer, std::size_t slots, std::size_t metadata_bytes, int ipc_gpu,
-                       bool ipc) {
-  const ChannelOptions options{slots, metadata_bytes, ipc ? EventKind::ipc : EventKind::counter};
+                       bool ipc, bool latest) {
+  const ChannelOptions options{slots, metadata_bytes, ipc ? EventKind::ipc : EventKind::counter,
+                               latest ? ChannelMode::latest : ChannelMode::queue};
   const auto memory = buffer != nullptr ? buffer->open() : nullptr;
   return on_stream(0, ipc_gpu, [&, text = copy_of(name)](Stream /*stream*/) {
     if (memory) return client.create_channel(text, slot_bytes, memory, options);
@@ -81,7 +82,8 @@ void bind_client(nb::module_& module) {
       .def("open_event", open_event)
       .def("create_buffer", create_buffer, optional, plain, optional, plain, plain)
       .def("open_buffer", open_buffer)
-      .def("create_channel", create_channel, optional, plain, optional, optional, plain, plain, plain, plain)
+      .def("create_channel", create_channel, optional, plain, optional, optional, plain, plain, plain, plain,
+           plain)
       .def("open_channel", open_channel)
       .def("remove",
            [](const Client& self, const nb::bytes& name) {

@@ -17,6 +17,7 @@ using namespace std::chrono_literals;
 using support::concat;
 
 constexpr std::size_t kMessageWords = 32;
+constexpr std::size_t kMessageBytes = kMessageWords * sizeof(std::uint64_t);
 constexpr std::uint64_t kRecordsAhead = 4;
 
 template <class... Parts>
@@ -54,8 +55,15 @@ class Actor {
   void lead();
   void record(const SharedEvent& event, const SharedBuffer& counts, std::size_t own);
   void wait(const SharedEvent& event, const SharedBuffer& counts);
+  [[nodiscard]] Channel create_channel(std::uint64_t round, ChannelMode mode);
+  void fill_and_publish(Slot slot, std::uint64_t value);
+  void check_and_release(const Channel& channel, std::uint64_t round, Message message);
   void produce();
   void consume();
+  void produce_latest();
+  [[nodiscard]] Message receive_latest(const Channel& channel, const Consumer& consumer,
+                                       Ticket previous) const;
+  void consume_latest();
   void finish_work(const std::function<void()>& ask_for_news);
   void expect_no_leak() const;
 
@@ -84,9 +92,11 @@ void Actor::play() {
     } catch (const NotFound&) {
       // Expected: the next has not begun.
     }
-    // Only the driver's limit on `ipc` events excuses a stream that never finishes.
+    // Only the driver's limit on `ipc` events excuses a stream that never finishes. In `latest` mode no
+    // stream waits for another's.
+    const bool may_stick = stage_.mode == Mode::ipc && kCast.at(part_).role < Role::latest_producer;
     const support::Deadline patience(500ms);
-    if (!desk_.finish([&] { return stage_.mode == Mode::ipc && patience.passed(); })) ::_exit(kStuckAndTold);
+    if (!desk_.finish([&] { return may_stick && patience.passed(); })) ::_exit(kStuckAndTold);
     std::this_thread::sleep_for(200us);
   }
   expect_no_leak();
@@ -97,6 +107,8 @@ void Actor::play_round() {
   if (role == Role::leader) return lead();
   if (role == Role::producer) return produce();
   if (role == Role::consumer) return consume();
+  if (role == Role::latest_producer) return produce_latest();
+  if (role == Role::latest_consumer) return consume_latest();
   const std::uint64_t round = board_.event_round;
   const auto event = client_.open_event(concat("event/", round), 0s);
   const auto counts = client_.open_buffer(concat("counts/", round), 0s);
@@ -159,14 +171,45 @@ void Actor::wait(const SharedEvent& event, const SharedBuffer& counts) {
   }
 }
 
+Channel Actor::create_channel(std::uint64_t round, ChannelMode mode) {
+  const std::string name = concat("channel/", round);
+  const ChannelOptions options{.slots = mode == ChannelMode::latest ? 3 + random_() % 3 : 1 + random_() % 8,
+                               .kind = stage_.mode == Mode::ipc ? EventKind::ipc : EventKind::counter,
+                               .mode = mode};
+  return on_gpu() ? client_.create_channel(name, kMessageBytes, Device::current(), options)
+                  : client_.create_channel(name, kMessageBytes, host, options);
+}
+
+void Actor::fill_and_publish(Slot slot, std::uint64_t value) {
+  auto* const words = static_cast<std::uint64_t*>(slot.data());
+  desk_.store(words, value);
+  desk_.dawdle();
+  desk_.store(words + kMessageWords - 1, value);
+  slot.publish(desk_.where(), kMessageBytes);
+}
+
+void Actor::check_and_release(const Channel& channel, std::uint64_t round, Message message) {
+  const Ticket ticket = message.ticket();
+  const auto* const words = static_cast<const std::uint64_t*>(message.data());
+  const auto& last = desk_.load(words + kMessageWords - 1);
+  desk_.dawdle();
+  const auto& first = desk_.load(words);
+  message.release(desk_.where());
+  finish_work([&] {
+    try {
+      channel.synchronize(channel.published(), 0s);
+    } catch (const TimeoutError&) {
+      return;
+    }
+  });
+  channel.synchronize(ticket);
+  require(first == payload(round, ticket) && last == first, "message ", ticket.value(), " of ",
+          channel.name(), " has wrong data");
+}
+
 void Actor::produce() {
   const std::uint64_t round = ++board_.last_round;
-  const std::string name = concat("channel/", round);
-  constexpr std::size_t bytes = kMessageWords * sizeof(std::uint64_t);
-  const ChannelOptions options{.slots = 1 + random_() % 8,
-                               .kind = stage_.mode == Mode::ipc ? EventKind::ipc : EventKind::counter};
-  const auto channel = on_gpu() ? client_.create_channel(name, bytes, Device::current(), options)
-                                : client_.create_channel(name, bytes, host, options);
+  const auto channel = create_channel(round, ChannelMode::queue);
   const auto producer = channel.producer();
   board_.channel_round = round;
   const InterruptScope until_finish([&] {
@@ -174,12 +217,7 @@ void Actor::produce() {
   });
   producer.wait_for_consumers(1);
   for (Ticket ticket{1}, last{round_length()}; ticket <= last; ticket = ticket.next()) {
-    Slot slot = producer.acquire(desk_.where());
-    auto* const words = static_cast<std::uint64_t*>(slot.data());
-    desk_.store(words, payload(round, ticket));
-    desk_.dawdle();
-    desk_.store(words + kMessageWords - 1, payload(round, ticket));
-    slot.publish(desk_.where(), bytes);
+    fill_and_publish(producer.acquire(desk_.where()), payload(round, ticket));
     if (ticket.value() % kRecordsAhead != 0 && ticket != last) continue;
     channel.synchronize(ticket);
     count_one();
@@ -195,23 +233,61 @@ void Actor::consume() {
     const Ticket ticket = message.ticket();
     require(!previous || ticket == previous->next(), "message ", ticket.value(), " of ", channel.name(),
             " is out of order");
-    const auto* const words = static_cast<const std::uint64_t*>(message.data());
-    const auto& last = desk_.load(words + kMessageWords - 1);
-    desk_.dawdle();
-    const auto& first = desk_.load(words);
-    message.release(desk_.where());
-    finish_work([&] {
-      try {
-        channel.synchronize(channel.published(), 0s);
-      } catch (const TimeoutError&) {
-        return;
-      }
-    });
-    channel.synchronize(ticket);
-    require(first == payload(round, ticket) && last == first, "message ", ticket.value(), " of ",
-            channel.name(), " has wrong data");
+    check_and_release(channel, round, std::move(message));
     previous = ticket;
     count_one();
+  }
+}
+
+// With its own messages complete it must get a slot at once, whatever has become of the consumers.
+void Actor::produce_latest() {
+  const std::uint64_t round = ++board_.last_round;
+  const auto channel = create_channel(round, ChannelMode::latest);
+  const auto producer = channel.producer();
+  board_.latest_round = round;
+  for (Ticket ticket{1}, last{round_length()}; ticket <= last; ticket = ticket.next()) {
+    const bool all_complete = ticket.value() % kRecordsAhead == 1;
+    auto slot = all_complete ? producer.try_acquire(desk_.where()) : producer.acquire(desk_.where());
+    require(slot.has_value(), "the producer of ", channel.name(), " would wait for a consumer");
+    fill_and_publish(std::move(*slot), payload(round, ticket));
+    if (ticket.value() % kRecordsAhead != 0 && ticket != last) continue;
+    channel.synchronize(ticket);
+    count_one();
+    std::this_thread::yield();  // nothing else would make it leave its core
+  }
+}
+
+bool is_complete(const Channel& channel, Ticket ticket) {
+  try {
+    channel.synchronize(ticket, 0s);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+Message Actor::receive_latest(const Channel& channel, const Consumer& consumer, Ticket previous) const {
+  const Ticket published = channel.published();
+  const Ticket least = std::max(previous.next(), is_complete(channel, published) ? published : previous);
+  try {
+    Message message = consumer.receive(desk_.where());
+    require(message.ticket() >= least && is_complete(channel, message.ticket()), "message ",
+            message.ticket().value(), " of ", channel.name(), " is not the newest complete one");
+    return message;
+  } catch (const PeerLost&) {
+    require(!is_complete(channel, previous.next()), "the last good message of ", channel.name(), " is lost");
+    throw;
+  }
+}
+
+void Actor::consume_latest() {
+  const std::uint64_t round = board_.latest_round;
+  const auto channel = client_.open_channel(concat("channel/", round), 0s);
+  const auto consumer = channel.consumer();
+  for (Ticket previous{0};; count_one()) {
+    Message message = receive_latest(channel, consumer, previous);
+    previous = message.ticket();
+    check_and_release(channel, round, std::move(message));
   }
 }
 

@@ -10,7 +10,7 @@ namespace cuev::chaos {
 
 enum class Mode { host, counter, ipc };
 
-enum class Role { leader, follower, waiter, producer, consumer };
+enum class Role { leader, follower, waiter, producer, consumer, latest_producer, latest_consumer };
 
 struct Part {
   Role role;
@@ -24,7 +24,10 @@ inline constexpr std::array kCast{Part{Role::leader, "first recorder"},
                                   Part{Role::waiter, "lasting waiter", true},
                                   Part{Role::producer, "producer"},
                                   Part{Role::consumer, "consumer"},
-                                  Part{Role::consumer, "lasting consumer", true}};
+                                  Part{Role::consumer, "lasting consumer", true},
+                                  Part{Role::latest_producer, "producer of the latest"},
+                                  Part{Role::latest_consumer, "consumer of the latest"},
+                                  Part{Role::latest_consumer, "lasting consumer of the latest", true}};
 
 // How an actor exits when an `ipc` stream of its is stuck, and it has been told.
 inline constexpr int kStuckAndTold = 3;
@@ -36,6 +39,7 @@ struct Board {
   Count last_round;
   Count event_round;  // names the event and the buffer now in use
   Count channel_round;
+  Count latest_round;
   Count finish;
   std::array<Count, kCast.size()> checked;  // tickets and messages that each actor has seen through
   Count peer_lost;

@@ -56,9 +56,9 @@ class ModeTest : public DaemonTest, public testing::WithParamInterface<Mode> {
                                    : client.create_counter(name, options);
   }
 
-  Channel create_channel(std::size_t slots) {
-    const ChannelOptions options{.slots = slots,
-                                 .kind = GetParam() == Mode::Ipc ? EventKind::ipc : EventKind::counter};
+  Channel create_channel(std::size_t slots, ChannelMode mode = ChannelMode::queue) {
+    const ChannelOptions options{
+        .slots = slots, .kind = GetParam() == Mode::Ipc ? EventKind::ipc : EventKind::counter, .mode = mode};
     return on_gpu() ? client.create_channel("channel", 100, Device::ordinal(0), options)
                     : client.create_channel("channel", 100, host, options);
   }

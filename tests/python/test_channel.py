@@ -8,7 +8,7 @@ import pytest
 
 import cuev
 from driver import Stream
-from helpers import PATIENCE, START_METHODS, finish, start, wait_until
+from helpers import PATIENCE, START_METHODS, ask, finish, start, wait_until
 
 pytestmark = pytest.mark.usefixtures("daemon")
 
@@ -163,3 +163,25 @@ def test_on_broken_tells_of_a_producer_killed_with_data_unfinished():
     assert "'doomed'" in str(errors[0]).replace('"', "'")
     subscription.cancel()
     producer.join()
+
+
+def test_latest_mode_gives_the_newest_and_keeps_it_until_its_release(daemon):
+    with pytest.raises(cuev.InvalidArgument, match="mode must be"):
+        cuev.create_channel(None, 8, mode="newest")
+    channel = cuev.create_channel("weights", 8, mode="latest")
+    assert (cuev.create_channel(None, 8).mode, cuev.open_channel("weights").mode) == ("queue", "latest")
+    assert ask("list")["channels"][0]["mode"] == "latest"
+    consumer = channel.consumer()
+
+    def publish(*numbers):
+        for number in numbers:
+            slot = producer.try_acquire()
+            memoryview(slot.data)[0] = number
+            slot.publish(size=1)
+
+    with channel.producer() as producer:
+        publish(1, 2, 3)
+        with consumer.receive() as held:
+            publish(*range(4, 30))
+            assert (held.ticket, bytes(held.data)) == (3, bytes([3]))
+    assert [bytes(message.data) for message in consumer] == [bytes([29])]

@@ -60,7 +60,7 @@ def test_list_shows_tickets_holders_and_waiters(daemon):
     assert {each["pid"]: each["recorder"] for each in row["holders"]} == {os.getpid(): True, waiter.pid: False}
     assert [(each["pid"], each["ticket"]) for each in row["waiters"]] == [(waiter.pid, 2)]
     [row] = listing["channels"]
-    assert [row[key] for key in ("name", "slots", "slot_bytes", "issued")] == ["channel", 3, 100, 2]
+    assert [row[key] for key in ("name", "mode", "slots", "slot_bytes", "issued")] == ["channel", "queue", 3, 100, 2]
     assert (row["producer"]["pid"], row["consumers"][0]["released"]) == (os.getpid(), 1)
     holders = ",".join(map(str, sorted([os.getpid(), waiter.pid])))
     assert ctl("list").splitlines()[1].split() == ["event", "counter", "-", "1", "1", "open", holders, str(waiter.pid)]

@@ -49,6 +49,7 @@ void add_progress(Json& row, const Object& event) {
 }
 
 void add_parts(Json& row, const Scene& scene, const Object& channel) {
+  row["mode"] = channel.latest ? "latest" : "queue";
   row["slots"] = channel.slots;
   row["slot_bytes"] = channel.bytes;
   row["producer"] = nullptr;
@@ -109,8 +110,8 @@ std::string tables(const Json& listing, bool with_rates, bool with_sockets) {
   const std::vector<std::pair<std::string, std::vector<std::string>>> sections{
       {"event", {"kind", "gpu", "issued", "completed", "rate", "state", "holders", "waiters"}},
       {"channel",
-       {"kind", "gpu", "issued", "completed", "rate", "state", "slots", "producer", "consumers", "holders",
-        "waiters"}},
+       {"kind", "gpu", "issued", "completed", "rate", "state", "mode", "slots", "producer", "consumers",
+        "holders", "waiters"}},
       {"buffer", {"gpu", "bytes", "holders"}}};
   std::string text;
   for (auto [noun, keys] : sections) {

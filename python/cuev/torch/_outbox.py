@@ -20,16 +20,9 @@ from . import _wire
 from ._copies import copy_bytes, keep_room_for_samples
 from ._packing import Parts
 
-_ALIGNMENT = 256
-_SPARE_BYTES = 64 << 10
-_GROWTH = 1.5
 _SLICE = 0.1
 
 _Result = TypeVar("_Result")
-
-
-def _padded(count: int) -> int:
-    return -(-count // _ALIGNMENT) * _ALIGNMENT
 
 
 def tell(trainer: socket.socket, detour: _wire.Detour) -> None:
@@ -45,7 +38,7 @@ class Outbox:
         self._in_place = route.in_place
         self._hung_up = hung_up
         self._owner = os.getpid(), threading.get_ident()
-        self._growth = _GROWTH
+        self._growth = _wire.GROWTH
         self._capacity = route.slot_bytes
         self._sent = 0
         # The metadata and the bytes of the answers in a channel that the trainer has yet to join. None once it has.
@@ -75,7 +68,7 @@ class Outbox:
 
     def _create(self, capacity: int) -> tuple[_native.Channel, _native.Producer]:
         shape = self._route.slots, _wire.METADATA_BYTES
-        channel = self._client.create_channel(None, capacity, None, None, *shape, -1, False)
+        channel = self._client.create_channel(None, capacity, None, None, *shape, -1, False, False)
         return channel, channel.producer()
 
     def _directions(self) -> bytes:
@@ -147,7 +140,7 @@ class Outbox:
 
     def _grow(self, needed: int) -> _native.Slot:
         growth, self._growth = self._growth, 1.0  # once a batch, however many steps it takes to learn its size
-        return self._move(max(needed + needed // 64 + _SPARE_BYTES, int(self._capacity * growth)))
+        return self._move(_wire.capacity_for(needed, self._capacity, growth))
 
     def allocate(self, count: int) -> torch.Tensor:
         """Bytes for collation: in the slot if they fit, which saves the batch a copy."""
@@ -158,7 +151,7 @@ class Outbox:
             if self._in_place and self._used + count <= self._capacity:
                 start = slot.offset() + self._used
                 memory = self._memory[start : start + count]
-                self._used += _padded(count)
+                self._used += _wire.padded(count)
                 self._lent.append(weakref.ref(memory))
                 return torch.frombuffer(memory, dtype=torch.uint8)
         return torch.empty(count, dtype=torch.uint8, device="cpu")
@@ -169,7 +162,7 @@ class Outbox:
         for data, stays_on_cpu in parts.spans:
             offset = -1 if slot is None else data.data_ptr() - self._address - slot.offset()
             if not 0 <= offset < self._used:
-                offset, end = end, end + _padded(data.numel())
+                offset, end = end, end + _wire.padded(data.numel())
             places.append((offset, data.numel(), stays_on_cpu))
         return places, end, pickle.dumps((places, parts.recipe))
 
@@ -197,7 +190,7 @@ class Outbox:
         if self._unclaimed is not None:
             self._unclaimed.append((metadata, self._memory[slot.offset() : slot.offset() + size]))
         slot.publish(*ON_HOST, size, metadata)
-        self._slot, self._growth = None, _GROWTH
+        self._slot, self._growth = None, _wire.GROWTH
         self._sent += 1
         if self._unclaimed is not None:
             with contextlib.suppress(LimitExceeded):  # the answer has gone, and must not be followed by an error

@@ -32,12 +32,15 @@ MOVED: Final = b"m"  # then whether the worker still collates in place, 0 or 1, 
 FAILED: Final = b"f"
 
 METADATA_BYTES: Final = 112
+GROWTH: Final = 1.5
 
 # A span's offset in the slot, its length, and whether it stays on the CPU.
 SpanPlace: TypeAlias = tuple[int, int, bool]
 
 _Result = TypeVar("_Result")
 _DAEMONS_TRIED = 5
+_ALIGNMENT = 256
+_SPARE_BYTES = 64 << 10
 
 
 class Route(NamedTuple):
@@ -61,6 +64,14 @@ class Detour(NamedTuple):
     def decoded(line: bytes) -> "Detour":
         count, _, move = line.partition(b" ")
         return Detour(int(count), move)
+
+
+def padded(count: int) -> int:
+    return -(-count // _ALIGNMENT) * _ALIGNMENT
+
+
+def capacity_for(needed: int, outgrown: int, growth: float = GROWTH) -> int:
+    return max(needed + needed // 64 + _SPARE_BYTES, int(outgrown * growth))
 
 
 def is_readable(connection: socket.socket, patience: float) -> bool:

@@ -66,7 +66,7 @@ class Worker:
         self._join_new(self._create_channel(slot_count, _FIRST_SLOT_BYTES, None), in_place=True)
 
     def _create_channel(self, count: int, size: int, buffer: _native.Buffer | None) -> _native.Channel:
-        return self._client.create_channel(None, size, None, buffer, count, _wire.METADATA_BYTES, -1, False)
+        return self._client.create_channel(None, size, None, buffer, count, _wire.METADATA_BYTES, -1, False, False)
 
     def _join(self, channel: _native.Channel, slots: Slots) -> None:
         self._consumer, self._channel, self.slots = channel.consumer(), channel, slots

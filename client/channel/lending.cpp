@@ -1,0 +1,105 @@
+#include "client/channel/lending.hpp"
+
+namespace cuev::detail {
+namespace {
+
+using proto::Loan;
+using Result = Borrower::Attempt::Result;
+
+bool may_be_reading(const Reader& reader, Loan loan) {
+  return loan.is_held() || (loan.reads_end() != 0 && reader.done->completed() < loan.reads_end());
+}
+
+}  // namespace
+
+// Claims are spared where they can be, or a fast producer would cancel every one.
+std::optional<std::uint32_t> reclaim(const proto::Loans& loans, const Roster& roster,
+                                     const boost::circular_buffer<std::uint32_t>& slots,
+                                     const std::function<bool(std::uint32_t)>& is_outdated) {
+  const auto is_wanted = [&](std::uint32_t slot, bool claims_count) {
+    return std::any_of(roster.readers.begin(), roster.readers.end(), [&](const auto& reader) {
+      const Loan loan = loans.of(reader->place, slot);
+      return (claims_count && loan.is_claim()) || may_be_reading(*reader, loan);
+    });
+  };
+  for (const std::uint32_t slot : slots) {
+    if (!is_outdated(slot) || is_wanted(slot, true)) continue;
+    loans.withdraw(slot);
+    if (!is_wanted(slot, false)) return slot;
+  }
+  // With all of them withdrawn, no loan can move to a slot that the search has yet to reach.
+  for (const std::uint32_t slot : slots) {
+    if (is_outdated(slot)) loans.withdraw(slot);
+  }
+  for (const std::uint32_t slot : slots) {
+    if (is_outdated(slot) && !is_wanted(slot, false)) return slot;
+  }
+  return std::nullopt;
+}
+
+struct Borrower::Census {
+  std::uint32_t in_use = 1;  // slots, with the wanted one
+  std::uint32_t held = 1;    // those of them that only a release frees
+  std::vector<std::uint64_t> words;
+  const Reader* culprit = nullptr;
+  Loan culprits_loan{0};
+};
+
+Borrower::Borrower(const proto::Ring& ring, std::uint32_t place) : ring_(ring), loans_(ring), place_(place) {
+  loans_.forget(place_);
+}
+
+Borrower::Census Borrower::count_beside(std::uint32_t wanted) const {
+  Census census;
+  for (std::uint32_t slot = 0; slot < loans_.slots(); ++slot) {
+    if (slot == wanted) continue;
+    bool in_use = false;
+    bool held = false;
+    for (const auto& reader : roster_.readers) {
+      const Loan loan = loans_.of(reader->place, slot);
+      if (!loan.is_claim() && !may_be_reading(*reader, loan)) continue;
+      in_use = true;
+      held = held || loan.is_held();
+      census.words.push_back(loan.word);
+      if (census.culprit != nullptr && census.culprits_loan.word <= loan.word) continue;
+      census.culprit = reader.get();  // in the end the one whose reads are under way, or the oldest holder
+      census.culprits_loan = loan;
+    }
+    census.in_use += in_use ? 1 : 0;
+    census.held += held ? 1 : 0;
+  }
+  return census;
+}
+
+Borrower::Attempt Borrower::look_for_room(std::uint32_t slot, bool holds_any) {
+  roster_.drop_leavers();
+  if (roster_.joins != ring_.header().joins) return {Result::stale_roster};
+  const Census census = count_beside(slot);
+  if (census.in_use <= loans_.most_lent()) return {Result::lent, slot};
+  // A count is not of one instant, and so can meet one consumer's loan in several slots.
+  if (count_beside(slot).words != census.words) return {Result::overtaken};
+  if (holds_any && census.held > loans_.most_lent()) return {Result::would_hang};
+  EventHold& done = *census.culprit->done;
+  const std::uint64_t reads_end = census.culprits_loan.reads_end();
+  return {
+      Result::must_wait, slot, {done.shared_from_this(), {reads_end != 0 ? reads_end : done.issued() + 1}}};
+}
+
+Borrower::Attempt Borrower::borrow(std::uint64_t ticket, bool holds_any) {
+  const auto slot = loans_.find(ticket);
+  if (!slot || !loans_.claim(place_, *slot, ticket)) return {Result::overtaken};
+  Attempt attempt = look_for_room(*slot, holds_any);
+  if (attempt.result != Result::lent) {
+    give_back(*slot, 0);
+  } else if (!loans_.confirm(place_, *slot, ticket)) {
+    attempt.result = Result::overtaken;
+  }
+  return attempt;
+}
+
+Borrower::Attempt Borrower::foresee(std::uint64_t ticket, bool holds_any) {
+  const auto slot = loans_.find(ticket);
+  return slot ? look_for_room(*slot, holds_any) : Attempt{Result::overtaken};
+}
+
+}  // namespace cuev::detail

@@ -1,0 +1,63 @@
+// The two sides of a `latest` channel's loans: proto/loans.hpp has the rules. A loan counts only while its
+// consumer is in the roster, so a death ends it.
+#pragma once
+
+#include <boost/circular_buffer.hpp>
+#include <functional>
+
+#include "client/channel/roster.hpp"
+#include "client/wait_note.hpp"
+#include "proto/loans.hpp"
+
+namespace cuev::detail {
+
+// The first of `slots` that is outdated and that nobody reads, with its message withdrawn. The answer holds
+// only if the roster is found up to date afterwards.
+std::optional<std::uint32_t> reclaim(const proto::Loans& loans, const Roster& roster,
+                                     const boost::circular_buffer<std::uint32_t>& slots,
+                                     const std::function<bool(std::uint32_t)>& is_outdated);
+
+// For one thread at a time.
+class Borrower {
+ public:
+  struct Attempt {
+    enum class Result {
+      lent,
+      overtaken,     // by a newer message, or by another consumer: look again
+      stale_roster,  // catch up first
+      must_wait,     // for `need`
+      would_hang,    // it holds a message itself, so those that it would wait for may be waiting for it
+    };
+
+    Result result;
+    std::uint32_t slot = 0;
+    Need need = {};
+  };
+
+  // Make it before the consumer enters its place.
+  Borrower(const proto::Ring& ring, std::uint32_t place);
+
+  [[nodiscard]] Roster& roster() { return roster_; }
+
+  Attempt borrow(std::uint64_t ticket, bool holds_any);
+
+  // What `borrow` would say, but with nothing claimed.
+  Attempt foresee(std::uint64_t ticket, bool holds_any);
+
+  void give_back(std::uint32_t slot, std::uint64_t reads_end) const {
+    loans_.give_back(place_, slot, reads_end);
+  }
+
+ private:
+  struct Census;
+
+  [[nodiscard]] Census count_beside(std::uint32_t wanted) const;
+  Attempt look_for_room(std::uint32_t slot, bool holds_any);
+
+  const proto::Ring& ring_;
+  proto::Loans loans_;
+  std::uint32_t place_;
+  Roster roster_;
+};
+
+}  // namespace cuev::detail

@@ -1,0 +1,282 @@
+// Channels in `latest` mode.
+#include <csignal>
+#include <thread>
+
+#include "tests/harness/fixtures.hpp"
+#include "tests/harness/messages.hpp"
+
+namespace cuev::test {
+namespace {
+
+class LatestTest : public ModeTest {
+ protected:
+  Channel create_latest(std::size_t slots) { return create_channel(slots, ChannelMode::latest); }
+};
+CUEV_IN_EVERY_MODE(LatestTest);
+
+TEST_P(LatestTest, AStoppedConsumerKeepsItsMessageAndHoldsNobodyUp) {
+  const auto channel = create_latest(4);
+  const Signal holding;
+  const Signal all_sent;
+  auto slow = fork_process([&] {
+    auto lane = make_lane();
+    const auto consumer = channel.consumer();
+    const Message first = consumer.receive(lane.where(), kPatience);
+    holding.raise();
+    all_sent.await();
+    const std::uint64_t& value = lane.load(first.data());
+    lane.finish();
+    EXPECT_EQ(value, 1);
+    EXPECT_EQ(metadata_of(first), 1);
+    EXPECT_EQ(receive(lane, consumer), 50);
+    EXPECT_THROW(receive(lane, consumer), EndOfStream);
+  });
+  const Signal stopped;
+  auto writer = fork_process([&] {
+    auto lane = make_lane();
+    const auto producer = channel.producer();
+    send(lane, producer, 1);
+    stopped.await();
+    for (std::uint64_t n = 2; n <= 50; ++n) send(lane, producer, n);
+    lane.finish();
+  });
+  holding.await();
+  slow.signal(SIGSTOP);
+  await_stopped(slow.pid());
+  stopped.raise();
+  writer.expect_success();
+  in_process([&] {
+    auto lane = make_lane();
+    EXPECT_EQ(receive(lane, channel.consumer()), 50);
+  });
+  all_sent.raise();
+  slow.signal(SIGCONT);
+  slow.expect_success();
+}
+
+TEST_P(LatestTest, AProducerKilledInTheMiddleOfAWriteLeavesTheLastGoodMessage) {
+  const auto channel = create_latest(3);
+  const auto early = channel.consumer();
+  const Signal never;
+  const Signal writing;
+  auto writer = fork_process([&] {
+    auto lane = make_lane();
+    const auto producer = channel.producer();
+    for (std::uint64_t n = 1; n <= 7; ++n) send(lane, producer, n);
+    lane.finish();
+    std::array slots{producer.acquire(lane.where()), producer.acquire(lane.where())};
+    for (const Slot& slot : slots) lane.store(slot.data(), 666);
+    lane.finish();
+    EXPECT_FALSE(producer.try_acquire(lane.where()));
+    if (on_gpu()) {
+      lane.hold_until(never);
+      slots[0].publish(lane.where(), 8);
+    }
+    if (!HasFailure()) writing.raise();
+    wait_to_be_killed();
+  });
+  writing.await();
+  writer.kill();
+  in_process([&] {
+    auto lane = make_lane();
+    const auto consumer = client.open_channel("channel", 0s).consumer();
+    EXPECT_EQ(receive(lane, consumer), 7);
+    EXPECT_THAT([&] { return receive(lane, consumer); }, fails_with<PeerLost>("message 8", "died"));
+  });
+}
+
+class StreamLatestTest : public LatestTest {};
+CUEV_ON_STREAMS(StreamLatestTest);
+
+TEST_P(StreamLatestTest, AMessageIsNotGivenOutBeforeItsDataIsThere) {
+  const auto channel = create_latest(3);
+  in_process([&] {
+    const Signal gate;
+    auto writing = make_lane();
+    const auto producer = channel.producer();
+    const auto consumer = channel.consumer();
+    send(writing, producer, 1);
+    writing.finish();
+    writing.hold_until(gate);
+    producer.acquire(writing.where()).publish(writing.where(), 2);
+    producer.acquire(writing.where()).publish(writing.where(), 3);
+    EXPECT_THAT([&] { return producer.acquire(writing.where(), 1ms); },
+                fails_with<TimeoutError>("still writing"));
+    const Message first = consumer.receive(host, kPatience);
+    EXPECT_EQ(first.ticket(), Ticket{1});
+    EXPECT_FALSE(consumer.try_receive(writing.where()));
+    gate.raise();
+    writing.finish();
+    EXPECT_EQ(channel.published(), Ticket{3});
+  });
+}
+
+TEST_P(StreamLatestTest, ASlotIsKeptUntilTheReadsOfAReleaseAreDone) {
+  const auto channel = create_latest(3);
+  const Signal gate;
+  const Signal released;
+  auto reader = fork_process([&] {
+    auto lane = make_lane();
+    const auto consumer = channel.consumer();
+    Message message = consumer.receive(lane.where(), kPatience);
+    const void* data = message.data();
+    lane.hold_until(gate);
+    const std::uint64_t& value = lane.load(data);
+    message.release(lane.where());
+    released.raise();
+    lane.finish();
+    EXPECT_EQ(value, 1);
+    EXPECT_EQ(receive(lane, consumer), 20);
+  });
+  in_process([&] {
+    auto lane = make_lane();
+    const auto producer = channel.producer();
+    send(lane, producer, 1);
+    released.await();
+    for (std::uint64_t n = 2; n <= 20; ++n) send(lane, producer, n);
+    lane.finish();
+  });
+  gate.raise();
+  reader.expect_success();
+}
+
+class HostLatestTest : public DaemonTest {
+ protected:
+  Channel create(std::size_t slots, const char* name = "channel") {
+    return client.create_channel(name, 4096, host, {.slots = slots, .mode = ChannelMode::latest});
+  }
+
+  Lane lane{std::nullopt};
+};
+
+TEST_F(HostLatestTest, NeedsThreeSlotsAndNoConsumer) {
+  EXPECT_THAT([&] { return create(2); }, fails_with<InvalidArgument>("latest", "from 3"));
+  const auto producer = create(3).producer();
+  for (std::uint64_t n = 1; n <= 10; ++n) send(lane, producer, n);
+  const auto channel = client.open_channel("channel", 0s);
+  EXPECT_EQ(channel.mode(), ChannelMode::latest);
+  EXPECT_EQ(receive(lane, channel.consumer()), 10);
+  for (std::uint64_t n = 11; n <= 20; ++n) send(lane, producer, n);
+  const auto consumer = channel.consumer();
+  EXPECT_EQ(receive(lane, consumer), 20);
+  EXPECT_THAT([&] { return consumer.receive(host, 1ms); }, fails_with<TimeoutError>("none has completed"));
+}
+
+TEST_F(HostLatestTest, WithNoRoomAConsumerWaitsUnlessItHoldsAMessageItself) {
+  const auto channel = create(3);
+  const auto producer = channel.producer();
+  const auto holder = channel.consumer();
+  const auto other = channel.consumer();
+  send(lane, producer, 1);
+  Message held = holder.receive(host);
+  EXPECT_EQ(receive(lane, other), 1);  // the same message takes no more room
+  for (std::uint64_t n = 2; n <= 5; ++n) send(lane, producer, n);
+
+  EXPECT_THAT([&] { return holder.try_receive(host); }, fails_with<LimitExceeded>("release before"));
+  EXPECT_THAT([&] { return other.receive(host, 1ms); }, fails_with<TimeoutError>("more slots"));
+  EXPECT_FALSE(Waitable(other, host).query());
+  const Signal ready;
+  const auto subscription = Waitable(other, host).on_ready([&] { ready.raise(); });
+  held.release(host);
+  ready.await();
+  EXPECT_EQ(receive(lane, other), 5);
+  EXPECT_EQ(receive(lane, holder), 5);
+}
+
+TEST_F(HostLatestTest, AssigningTheNewMessageGivesBackTheOldOne) {
+  const auto channel = create(4);
+  const auto producer = channel.producer();
+  const auto consumer = channel.consumer();
+  send(lane, producer, 0);
+  Message current = consumer.receive(host);
+  for (std::uint64_t n = 1; n <= 20; ++n) {
+    for (int extra = 0; extra < 5; ++extra) send(lane, producer, n);
+    EXPECT_EQ(lane.load(current.data()), n - 1);
+    current = consumer.receive(host, 0s);
+  }
+}
+
+TEST_F(HostLatestTest, AKilledConsumersLoanEndsEvenWithNoDaemon) {
+  const auto channel = create(3);
+  const auto producer = channel.producer();
+  const auto consumer = channel.consumer();
+  send(lane, producer, 1);
+  const Signal holding;
+  auto doomed = fork_process([&] {
+    const Message message = channel.consumer().receive(host, kPatience);
+    holding.raise();
+    wait_to_be_killed();
+  });
+  holding.await();
+  daemon.kill();
+  for (std::uint64_t n = 2; n <= 5; ++n) send(lane, producer, n);
+  EXPECT_FALSE(consumer.try_receive(host));
+  doomed.kill();
+  EXPECT_EQ(receive(lane, consumer), 5);
+}
+
+TEST_F(HostLatestTest, ANewConsumerDoesNotInheritTheLoansOfItsPlace) {
+  const auto channel = create(3);
+  const auto producer = channel.producer();
+  send(lane, producer, 1);
+  const Signal holding;
+  auto doomed = fork_process([&] {
+    const auto consumer = channel.consumer();
+    const Message message = consumer.receive(host, kPatience);
+    holding.raise();
+    wait_to_be_killed();
+  });
+  holding.await();
+  send(lane, producer, 2);
+  doomed.kill();
+  EXPECT_EQ(receive(lane, channel.consumer()), 2);
+  EXPECT_EQ(receive(lane, channel.consumer()), 2);
+}
+
+TEST_F(HostLatestTest, TheNameOpensTheLastMessageUntilASuccessorTakesIt) {
+  const auto old = create(3);
+  auto producer = old.producer();
+  send(lane, producer, 1);
+  EXPECT_EQ(receive(lane, old.consumer()), 1);
+  EXPECT_THROW(create(3), AlreadyExists);
+  producer.abandon();
+  EXPECT_THROW(static_cast<void>(client.create_counter("channel")), AlreadyExists);
+  EXPECT_EQ(receive(lane, client.open_channel("channel", 0s).consumer()), 1);
+
+  const auto successor = create(5);
+  EXPECT_EQ(client.open_channel("channel", 0s).slots(), 5);
+  EXPECT_EQ(receive(lane, old.consumer()), 1);
+}
+
+TEST_F(HostLatestTest, ConsumersAtFullSpeedNeverSeeATornMessageOrCostTheProducerASlot) {
+  constexpr std::size_t kWords = 512;
+  const auto channel = create(3);
+  const auto read = [&] {
+    for (int joins = 0; joins < 20; ++joins) {
+      const auto consumer = channel.consumer();
+      for (int count = 0; count < 20; ++count) {
+        const Message message = consumer.receive(host, kPatience);
+        const std::span words(static_cast<const std::uint64_t*>(message.data()), kWords);
+        std::this_thread::yield();
+        ASSERT_EQ(std::ranges::count(words, message.ticket().value()), kWords);
+      }
+    }
+  };
+  const Signal enough;
+  auto writer = fork_process([&] {
+    const auto producer = channel.producer();
+    for (std::uint64_t n = 1; !enough.raised(); ++n) {
+      auto slot = producer.try_acquire(host);
+      if (!slot) FAIL() << "no slot for message " << n;
+      std::fill_n(static_cast<std::uint64_t*>(slot->data()), kWords, n);
+      slot->publish(host, kWords * sizeof n);
+    }
+  });
+  std::array readers{fork_process(read), fork_process(read), fork_process(read)};
+  for (auto& reader : readers) reader.expect_success();
+  enough.raise();
+  writer.expect_success();
+}
+
+}  // namespace
+}  // namespace cuev::test
