@@ -23,6 +23,10 @@ class EndOfStream(Closed):
     """A channel's producer has closed it, and every message has been received."""
 
 
+class Evicted(Error, RuntimeError):
+    """A shared loader's server has gone on without this trainer, which held it up for too long."""
+
+
 class DaemonLost(Error, RuntimeError):
     """The daemon cannot be reached, or has gone."""
 

@@ -9,7 +9,7 @@ import os
 import pickle
 import time
 from collections import deque
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -18,11 +18,19 @@ from .._errors import InvalidArgument
 from . import _packing, _private, _wire
 from ._copies import clone_bytes
 from ._stats import Stats
-from ._worker import Slots, Worker
+from ._worker import Slots
 
 # The thread may run this many bytes, or batches if they are larger, ahead of the GPU `_MARKS` times over.
 _BYTES_PER_MARK = 32 << 20
 _MARKS = 2
+
+
+class Source(Protocol):
+    """Whoever holds the message."""
+
+    slots: Slots
+
+    def release(self, stream: int | None = None) -> None: ...
 
 
 class Staged(NamedTuple):
@@ -69,13 +77,13 @@ class ToCpu:
         self.device = device
         self._stats = stats
 
-    def stage(self, worker: Worker, message: _native.Message) -> Staged:
+    def stage(self, source: Source, message: _native.Message) -> Staged:
         """Releases the message, unless it raises."""
-        start, places, recipe = _contents(worker.slots, message)
+        start, places, recipe = _contents(source.slots, message)
         spans = [
-            clone_bytes(worker.slots.bytes[start + offset : start + offset + count]) for offset, count, _ in places
+            clone_bytes(source.slots.bytes[start + offset : start + offset + count]) for offset, count, _ in places
         ]
-        worker.release()
+        source.release()
         return Staged(spans, recipe)
 
     def deliver(self, staged: Staged) -> Any:
@@ -105,7 +113,7 @@ class ToGpu(ToCpu):
         super().__init__(device, stats)
         _keep_forks_from_freeing_batches()
         self._streams = _private.StreamSwitch(_side_stream(device))
-        self._handle: int = _side_stream(device).cuda_stream
+        self.stream: int = _side_stream(device).cuda_stream
         self._unmarked_bytes = 0
         self._marks: deque[tuple[_native.Event, _native.Event]] = deque()
 
@@ -114,8 +122,8 @@ class ToGpu(ToCpu):
         event.record(*stream)
         return event
 
-    def stage(self, worker: Worker, message: _native.Message) -> Staged:
-        slots = worker.slots
+    def stage(self, source: Source, message: _native.Message) -> Staged:
+        slots = source.slots
         start, places, recipe = _contents(slots, message)
         spans = []
         with self._streams:
@@ -123,11 +131,24 @@ class ToGpu(ToCpu):
                 slots.buffer.pin()
                 slots.pinned = True
             for offset, count, stays_on_cpu in places:
-                source = slots.bytes[start + offset : start + offset + count]
-                spans.append(clone_bytes(source) if stays_on_cpu else source.to(self.device, non_blocking=True))
-        uploaded = self._mark((self._handle, -1))
-        worker.release(self._handle)
+                span = slots.bytes[start + offset : start + offset + count]
+                spans.append(clone_bytes(span) if stays_on_cpu else span.to(self.device, non_blocking=True))
+        uploaded = self._mark((self.stream, -1))
+        source.release(self.stream)
         return Staged(spans, recipe, uploaded)
+
+    def stage_from_gpu(self, source: Source, message: _native.Message, slot: torch.Tensor) -> Staged:
+        """The same where the spans that are bound for the GPU are already there, in `slot`, which `stream` reads."""
+        start, places, recipe = _contents(source.slots, message)
+        with self._streams:
+            spans = [
+                clone_bytes(source.slots.bytes[start + offset : start + offset + count])
+                if stays_on_cpu
+                else slot[offset : offset + count].clone()
+                for offset, count, stays_on_cpu in places
+            ]
+        source.release()
+        return Staged(spans, recipe, self._mark((self.stream, -1)))
 
     def deliver(self, staged: Staged) -> Any:
         if staged.uploaded is not None:
@@ -154,7 +175,7 @@ class ToGpu(ToCpu):
             self._stats.training += time.perf_counter() - started
 
     def finish(self) -> None:
-        self._mark((self._handle, -1)).synchronize(math.inf)
+        self._mark((self.stream, -1)).synchronize(math.inf)
 
 
 def to(device: torch.device, stats: Stats) -> ToCpu:

@@ -57,12 +57,13 @@ def _sparse(layout: Any, parts: tuple[torch.Tensor, ...], shape: Any, coalesced:
 
 
 class _Dissector(ForkingPickler):
-    def __init__(self, file: io.BytesIO, kept: Iterable[torch.Tensor], may_borrow: bool) -> None:
+    def __init__(self, file: io.BytesIO, kept: Iterable[torch.Tensor], may_borrow: bool, also_on_gpu: bool) -> None:
         super().__init__(file, 4)  # with 5, a read-only NumPy array would stay read-only
         self.tensors: list[tuple[torch.Tensor, bool]] = []
         self.borrowed: list[object] = []
         self._kept = {id(tensor): tensor for tensor in kept}
         self._may_borrow = may_borrow
+        self._also_on_gpu = also_on_gpu
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
@@ -80,9 +81,10 @@ class _Dissector(ForkingPickler):
         return NotImplemented
 
     def _reduce_tensor(self, tensor: torch.Tensor, kept: bool) -> Any:
-        if not _private.is_ordinary(tensor):
+        from_gpu = self._also_on_gpu and tensor.is_cuda
+        if not ((from_gpu or tensor.is_cpu) and _private.is_ordinary(tensor)):
             if not self._may_borrow:
-                return _placeholder, ("pickled", pickle.dumps(tensor), kept)
+                return _placeholder, ("pickled", pickle.dumps(tensor.cpu() if from_gpu else tensor), kept)
             self.borrowed.append(tensor)
             return _placeholder, ("borrowed tensor", len(self.borrowed) - 1, kept)
         if tensor.layout != torch.strided:
@@ -135,16 +137,18 @@ def _lay_out(tensors: list[tuple[torch.Tensor, bool]]) -> tuple[list[Span], list
             offset = (place.start - first) // tensor.itemsize
             layout = tuple(tensor.shape), tensor.stride()
             views[place.number] = len(spans), tensor.dtype, offset, *layout, tensor.requires_grad
-        data = torch.empty(0, dtype=torch.uint8, device="cpu")
+        data = torch.empty(0, dtype=torch.uint8, device=members[0][1].device)
         data.set_(members[0][1].untyped_storage(), first, (max(place.end for place in group) - first,))
         spans.append(Span(data, group[0].owner[0]))
     return spans, [views[index] for index in range(len(tensors))]
 
 
-def take_apart(batch: object, kept: Iterable[torch.Tensor] = (), *, may_borrow: bool = False) -> Parts:
-    """With `may_borrow`, the parts are good only in this process."""
+def take_apart(
+    batch: object, kept: Iterable[torch.Tensor] = (), *, may_borrow: bool = False, also_on_gpu: bool = False
+) -> Parts:
+    """With `may_borrow`, the parts are good only in this process. With `also_on_gpu`, a span may be on a GPU."""
     file = io.BytesIO()
-    dissector = _Dissector(file, kept, may_borrow)
+    dissector = _Dissector(file, kept, may_borrow, also_on_gpu)
     dissector.dump(batch)
     spans, views = _lay_out(dissector.tensors)
     return Parts(spans, (views, file.getvalue()), dissector.borrowed)

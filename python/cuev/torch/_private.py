@@ -158,9 +158,9 @@ class StreamSwitch:
 
 
 def is_ordinary(tensor: torch.Tensor) -> bool:
-    """Whether it is no more than numbers in host memory, dense or sparse."""
+    """Whether it is no more than numbers in memory, dense or sparse."""
     wraps_others = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    return bool(tensor.is_cpu) and not (wraps_others or tensor.is_nested or tensor.is_quantized or tensor.is_mkldnn)
+    return not (wraps_others or tensor.is_nested or tensor.is_quantized or tensor.is_mkldnn)
 
 
 def _same(value: object) -> object:

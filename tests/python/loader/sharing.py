@@ -1,0 +1,79 @@
+"""A server and trainers, each in a process of its own. The test's process forks them all before it starts CUDA."""
+
+import multiprocessing
+
+import torch
+from watching import Rows
+
+import cuev.torch
+from helpers import PATIENCE, start
+
+NAME = "shared"
+
+
+class Flag:
+    """Unlike an Event, it survives the killing or stopping of whoever waits for it."""
+
+    def __init__(self):
+        self._receiver, self._sender = multiprocessing.Pipe(duplex=False)
+
+    def set(self):
+        self._sender.send(None)
+
+    def is_set(self):
+        return self._receiver.poll()
+
+    def wait(self):
+        assert self._receiver.poll(PATIENCE)
+
+
+class Epochs(torch.utils.data.Sampler):
+    """Epoch e is the numbers from 100e on."""
+
+    def __init__(self, length):
+        self.length, self.epoch = length, None
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __len__(self):
+        return self.length
+
+    def __iter__(self):
+        return iter(epoch_of(self.epoch, self.length))
+
+
+def epoch_of(epoch, length=20):
+    return list(range(100 * epoch, 100 * epoch + length))
+
+
+def numbered(length=20, **options):
+    return torch.utils.data.DataLoader(Rows(0), sampler=Epochs(length), **options)
+
+
+def number_of(batch):
+    return int(batch.min()) if batch.min() == batch.max() else "torn"
+
+
+def numbers(batches):
+    return [number_of(batch) for batch in batches]
+
+
+def start_server(device, loader=None, *, begun=None, **options):
+    def serve():
+        count = cuev.torch.serve(numbered() if loader is None else loader, NAME, device=device, **options)
+        assert count == (options.get("epochs", 1) if begun is None else begun)
+
+    return start(serve)
+
+
+def attach(device):
+    return cuev.torch.attach(NAME, device, timeout=PATIENCE)
+
+
+def start_trainer(device, epochs):
+    def train():
+        loader = attach(device)
+        assert [numbers(loader) for _ in epochs] == [epoch_of(epoch) for epoch in epochs]
+
+    return start(train)
