@@ -28,7 +28,12 @@ std::optional<Message> ConsumerState::take_newest(StreamOrHost stream, Timeout t
     switch (attempt.result) {
       case Result::lent:
         next_ = newest;
-        return hand_out(stream, attempt.slot);
+        try {
+          return hand_out(stream, attempt.slot);
+        } catch (...) {
+          borrower_->give_back(attempt.slot, 0);
+          throw;
+        }
       case Result::overtaken:
         missed = newest;
         break;

@@ -13,7 +13,7 @@ bool may_be_reading(const Reader& reader, Loan loan) {
 }  // namespace
 
 // Claims are spared where they can be, or a fast producer would cancel every one.
-std::optional<std::uint32_t> reclaim(const proto::Loans& loans, const Roster& roster,
+std::optional<std::uint32_t> reclaim(const proto::Loans& loans, Roster& roster,
                                      const boost::circular_buffer<std::uint32_t>& slots,
                                      const std::function<bool(std::uint32_t)>& is_outdated) {
   const auto is_wanted = [&](std::uint32_t slot, bool claims_count) {
@@ -31,6 +31,7 @@ std::optional<std::uint32_t> reclaim(const proto::Loans& loans, const Roster& ro
   for (const std::uint32_t slot : slots) {
     if (is_outdated(slot)) loans.withdraw(slot);
   }
+  roster.drop_leavers();  // another may have borrowed in the stead of one that has just died
   for (const std::uint32_t slot : slots) {
     if (is_outdated(slot) && !is_wanted(slot, false)) return slot;
   }
@@ -41,7 +42,7 @@ struct Borrower::Census {
   std::uint32_t in_use = 1;  // slots, with the wanted one
   std::uint32_t held = 1;    // those of them that only a release frees
   std::vector<std::uint64_t> words;
-  const Reader* culprit = nullptr;
+  std::shared_ptr<Reader> culprit;
   Loan culprits_loan{0};
 };
 
@@ -62,7 +63,7 @@ Borrower::Census Borrower::count_beside(std::uint32_t wanted) const {
       held = held || loan.is_held();
       census.words.push_back(loan.word);
       if (census.culprit != nullptr && census.culprits_loan.word <= loan.word) continue;
-      census.culprit = reader.get();  // in the end the one whose reads are under way, or the oldest holder
+      census.culprit = reader;  // in the end the one whose reads are under way, or the oldest holder
       census.culprits_loan = loan;
     }
     census.in_use += in_use ? 1 : 0;
@@ -76,7 +77,9 @@ Borrower::Attempt Borrower::look_for_room(std::uint32_t slot, bool holds_any) {
   if (roster_.joins != ring_.header().joins) return {Result::stale_roster};
   const Census census = count_beside(slot);
   if (census.in_use <= loans_.most_lent()) return {Result::lent, slot};
-  // A count is not of one instant, and so can meet one consumer's loan in several slots.
+  // A count is not of one instant, and so can meet one consumer's loan in several slots, or that of one
+  // who has died beside its successor's.
+  roster_.drop_leavers();
   if (count_beside(slot).words != census.words) return {Result::overtaken};
   if (holds_any && census.held > loans_.most_lent()) return {Result::would_hang};
   EventHold& done = *census.culprit->done;
@@ -88,13 +91,18 @@ Borrower::Attempt Borrower::look_for_room(std::uint32_t slot, bool holds_any) {
 Borrower::Attempt Borrower::borrow(std::uint64_t ticket, bool holds_any) {
   const auto slot = loans_.find(ticket);
   if (!slot || !loans_.claim(place_, *slot, ticket)) return {Result::overtaken};
-  Attempt attempt = look_for_room(*slot, holds_any);
-  if (attempt.result != Result::lent) {
+  try {
+    Attempt attempt = look_for_room(*slot, holds_any);
+    if (attempt.result != Result::lent) {
+      give_back(*slot, 0);
+    } else if (!loans_.confirm(place_, *slot, ticket)) {
+      attempt.result = Result::overtaken;
+    }
+    return attempt;
+  } catch (...) {
     give_back(*slot, 0);
-  } else if (!loans_.confirm(place_, *slot, ticket)) {
-    attempt.result = Result::overtaken;
+    throw;
   }
-  return attempt;
 }
 
 Borrower::Attempt Borrower::foresee(std::uint64_t ticket, bool holds_any) {

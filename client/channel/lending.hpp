@@ -13,7 +13,7 @@ namespace cuev::detail {
 
 // The first of `slots` that is outdated and that nobody reads, with its message withdrawn. The answer holds
 // only if the roster is found up to date afterwards.
-std::optional<std::uint32_t> reclaim(const proto::Loans& loans, const Roster& roster,
+std::optional<std::uint32_t> reclaim(const proto::Loans& loans, Roster& roster,
                                      const boost::circular_buffer<std::uint32_t>& slots,
                                      const std::function<bool(std::uint32_t)>& is_outdated);
 

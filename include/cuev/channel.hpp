@@ -144,7 +144,8 @@ class CUEV_API Consumer {
   /// instead.
   [[nodiscard]] Message receive(StreamOrHost stream, Timeout timeout = {}) const;
 
-  /// The same, but none where the thread would have to wait.
+  /// The same, but none where the thread would have to wait. In `latest` mode, after a consumer has joined,
+  /// either call asks the daemon once, and this one gives it a second.
   [[nodiscard]] std::optional<Message> try_receive(StreamOrHost stream) const;
 
   /// Leaves without blocking. It keeps its place until its messages are released and their reads are done.
