@@ -1,42 +1,20 @@
 """Measures cuev.torch.DataLoader beside PyTorch's, SPDL, and a bare loop over pinned slots."""
 
 import argparse
-import contextlib
 import dataclasses
-import multiprocessing
 import os
 import re
-import subprocess
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 
-import cuev
-
 from . import report
 from .contenders import Contender, contenders_for, has_spdl
+from .machine import gpu_model, private_daemon
 from .measure import measure
 from .workloads import Repeated, Workload, all_workloads
 
 _RIVALS = "cuev", "stock"
-
-
-@contextlib.contextmanager
-def _private_daemon() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="cuev-tmp-") as folder:
-        os.environ.update(CUEV_SOCKET=f"{folder}/socket", CUEV_AUTOSTART="0")
-        with subprocess.Popen(["cuevd", "--log-level", "error"]) as daemon:
-            try:
-                cuev.create_counter().close()  # which waits until it listens
-                yield Path(folder)
-            finally:
-                daemon.terminate()
-
-
-def _gpu_model() -> str:
-    return str(torch.cuda.get_device_name()) if torch.cuda.is_available() else ""
 
 
 def _race(contenders: list[Contender], work: Workload, dataset: Repeated, failures: list[str]) -> list[report.Result]:
@@ -73,8 +51,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="only check that everything runs")
     arguments = parser.parse_args()
 
-    with multiprocessing.get_context("fork").Pool(1) as pool:  # this process must not start CUDA
-        gpu = pool.apply(_gpu_model)
+    gpu = gpu_model()
     machine = f"{gpu or 'no GPU'} and {len(os.sched_getaffinity(0))} cores"
     print(f"PyTorch {torch.__version__} on {machine}")
     if not gpu:
@@ -89,7 +66,7 @@ def main() -> None:
     results: list[report.Result] = []
     failures: list[str] = []
     print(report.HEADING)
-    with _private_daemon() as folder:
+    with private_daemon() as folder:
         for work in workloads:
             chosen = [each for each in contenders_for(work) if arguments.only.search(f"{work.name}/{each.family}")]
             if chosen:

@@ -83,10 +83,10 @@ def measure(contender: Contender, work: Workload, dataset: Repeated) -> Figures 
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid or 0, signal.SIGKILL)  # with its workers
         process.join()
-        _settle()
+        settle()
 
 
-def _settle() -> None:
+def settle() -> None:
     """The last run's memory takes a moment to come back."""
     before = -1.0
     while (now := _available_mib()) > before + 16:
