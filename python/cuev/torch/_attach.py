@@ -16,7 +16,7 @@ from .._arguments import seconds
 from .._channel import open_channel
 from .._channel_ends import ON_HOST
 from .._client import connect
-from .._errors import AlreadyExists, Closed, EndOfStream, Evicted, LimitExceeded, NotFound, PeerLost
+from .._errors import AlreadyExists, Closed, EndOfStream, Error, Evicted, LimitExceeded, NotFound, PeerLost
 from .._shared_buffer import wrap
 from . import _delivery
 from ._notices import SEATS, Listener, Notice, Speaker, Status, seat_name
@@ -79,6 +79,31 @@ class _Inlet:
         self._consumers, self._channels = [], []
 
 
+class _Loop:
+    """Unlike a bare generator, it does not look finished once it has failed."""
+
+    def __init__(self, batches: Iterator[Any]) -> None:
+        self._batches = batches
+        self._failure: tuple[type[Error], str] | None = None
+
+    def __iter__(self) -> _Loop:
+        return self
+
+    def __next__(self) -> Any:
+        if self._failure is not None:
+            raise self._failure[0](self._failure[1])
+        try:
+            return next(self._batches)
+        except StopIteration:
+            raise
+        except Error as error:
+            self._failure = type(error), str(error)
+            raise
+        except BaseException as error:
+            self._failure = Closed, f"this loop has left its epoch after a {type(error).__name__}; begin another"
+            raise
+
+
 class SharedLoader:
     """The batches of a server. Get one from `attach`. Each `for` loop is one epoch. For one thread at a time.
 
@@ -111,7 +136,7 @@ class SharedLoader:
 
     def __iter__(self) -> Iterator[Any]:
         self._require_open()
-        return self._loop(_delivery.resolve(self._device))
+        return _Loop(self._loop(_delivery.resolve(self._device)))
 
     def _loop(self, device: torch.device) -> Iterator[Any]:
         self._require_open()
@@ -186,7 +211,7 @@ class SharedLoader:
             raise Closed(f"this loader came through a fork, and stays with the parent; attach to {self._name!r} here")
         if self._closed and self._seat.state.trainer in self._server.state.evicted:
             raise Evicted(
-                f"this trainer held up the server of {self._name!r} for longer than its evict_after; "
+                f"this trainer held up the others of {self._name!r} for longer than the server's evict_after; "
                 "attach again to start with the next epoch"
             )
         if self._closed:
@@ -229,7 +254,7 @@ def _find_server(name: str, patience: float) -> Listener[Notice]:
 def _take_a_seat(name: str, notice: Notice) -> Speaker[Status]:
     for seat in range(SEATS):
         with contextlib.suppress(AlreadyExists):
-            return Speaker(seat_name(notice, seat), Status(trainer=secrets.token_hex(8)), listeners=1)
+            return Speaker(seat_name(notice, seat), Status(trainer=secrets.token_hex(8), pid=os.getpid()), listeners=1)
     raise LimitExceeded(f"the server of {name!r} has its limit of {SEATS} trainers; close one")
 
 

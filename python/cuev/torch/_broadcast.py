@@ -163,7 +163,8 @@ class Broadcast:
         if gpu_slot is not None:
             for (offset, count, stays_on_cpu), span in zip(layout.places, parts.spans, strict=True):
                 if not stays_on_cpu:
-                    self._gpu.part(gpu_slot, offset, count).copy_(span.data, non_blocking=True)
+                    # The loader may refill its host memory as soon as it is asked for the next batch.
+                    self._gpu.part(gpu_slot, offset, count).copy_(span.data, non_blocking=span.data.is_cuda)
             gpu_slot.publish(stream, layout.gpu_bytes)
         is_downloading = self._fill_host_slot(host_slot, parts, layout)
         metadata = b"%s%d" % (_wire.BATCH, layout.pickle_start)

@@ -44,6 +44,7 @@ class Status:
     """A trainer's state."""
 
     trainer: str = ""
+    pid: int = 0
     gpu: str | None = None
     loop: int = 0  # how many it has begun
     in_loop: bool = False

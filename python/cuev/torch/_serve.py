@@ -21,24 +21,26 @@ _LONGEST_FAILURE = 500
 def _length_of(loader: Any) -> int | None:
     try:
         return len(loader)
-    except TypeError:
+    except (TypeError, NotImplementedError):
         return None
 
 
 def _set_epoch(loader: Any, epoch: int) -> None:
-    batch_sampler = getattr(loader, "batch_sampler", None)
-    samplers = getattr(loader, "sampler", None), batch_sampler, getattr(batch_sampler, "sampler", None)
-    for sampler in {id(sampler): sampler for sampler in samplers}.values():
-        if (set_epoch := getattr(sampler, "set_epoch", None)) is not None:
+    """On whatever a training loop might call it on, since the trainers cannot."""
+    parts = [getattr(loader, name, None) for name in ("sampler", "batch_sampler", "dataset")]
+    for part in {id(part): part for part in (loader, *parts, getattr(parts[1], "sampler", None))}.values():
+        if (set_epoch := getattr(part, "set_epoch", None)) is not None:
             set_epoch(epoch)
 
 
-def _send_epoch(loader: Iterable[Any], broadcast: Broadcast) -> None:
-    kept = _keep_on_cpu.checked(getattr(loader, "keep_on_cpu", None))
+def _send_epoch(loader: Iterable[Any], broadcast: Broadcast) -> int | None:
+    """How many batches it had; None if every trainer left before its end."""
+    kept, count = _keep_on_cpu.checked(getattr(loader, "keep_on_cpu", None)), 0
     for batch in loader:
         if not broadcast.send(take_apart(batch, _keep_on_cpu.find(batch, kept, warn=False), also_on_gpu=True)):
-            break
-    broadcast.end_epoch()
+            return None
+        count += 1
+    return count
 
 
 def serve(
@@ -60,7 +62,7 @@ def serve(
         epochs: With None, it goes on for as long as there are trainers.
         device: The GPU that batches are uploaded to, or "cpu". By default the loader's, else the current one.
         kind: The kind of the events that order the GPU's slots.
-        evict_after: The seconds for which a trainer may hold the server up with no progress. Then it gets `Evicted`.
+        evict_after: The seconds for which a trainer may hold up the rest with no progress. Then it gets `Evicted`.
     """
     utf8("a name", name)
     if not isinstance(loader, Iterable):
@@ -82,18 +84,19 @@ def serve(
     board = Speaker(name, Notice(prefix=prefix, length=_length_of(loader)), SEATS)
     trainers = Trainers(board, patience)
     broadcast = Broadcast(board, trainers, place, kind)
-    begun = 0
+    begun, sent = 0, None
     with board.producer:
         try:
             for epoch in numbers:
                 if epoch == 0:
                     trainers.wait_until_attached(consumers)
-                if not (members := trainers.gather()):
+                if not (members := trainers.gather(sent)):
                     break
                 begun += 1
                 _set_epoch(loader, epoch)
                 broadcast.begin_epoch(epoch, members, _length_of(loader))
-                _send_epoch(loader, broadcast)
+                sent = _send_epoch(loader, broadcast)
+                broadcast.end_epoch()
         except BaseException as error:
             board.say(failure=repr(error)[:_LONGEST_FAILURE])
             raise

@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import math
 import time
+import warnings
 from collections.abc import Callable
+from functools import partial
 
 from .._channel import Channel, open_channel
 from .._errors import DaemonLost, NotFound, TimeoutError
@@ -15,6 +17,7 @@ from ._notices import SEATS, Listener, Notice, Speaker, Status, seat_name
 # For a trainer that has left its loop early to begin the next, if it does so at once.
 _GRACE = 0.5
 _LOOK_AGAIN = 0.02
+_IDLE = 0.5
 
 
 class Trainer(Listener[Status]):
@@ -77,6 +80,11 @@ class Trainers:
         for trainer in trainers:
             trainer.is_evicted = True
         self._board.say(evicted=[each.state.trainer for each in self._seats.values() if each.is_evicted])
+        for trainer in trainers:
+            text = (
+                f"evicted the trainer with pid {trainer.state.pid}, which held up the rest for {self.evict_after:g} s"
+            )
+            warnings.warn(text, stacklevel=2)
 
     def wait_for(self, is_late: Callable[[Trainer], bool]) -> bool:
         """Until none is late. Returns whether that took no eviction."""
@@ -102,33 +110,45 @@ class Trainers:
             time.sleep(_LOOK_AGAIN)
             self._find_newcomers()
 
-    def _is_expected(self, trainer: Trainer) -> bool:
-        """Whether the next epoch waits for it. One that left the last before another did is not waited for."""
-        if trainer.is_asking:
-            return False
-        if trainer.is_reading or trainer.served_loop == 0:
-            return True
-        return trainer in self._members and trainer.state.taken == max(each.state.taken for each in self._members)
+    def _wait_until_one_asks(self) -> bool:
+        """False if all have gone. Until then nobody is held up, so nobody is evicted."""
+        self._find_newcomers()
+        while (present := self._present()) and not any(trainer.is_asking for trainer in present):
+            try:
+                wait_any([trainer.consumer for trainer in present], timeout=_IDLE)
+                self._catch_up()
+            except TimeoutError:
+                self._find_newcomers()
+            if not self._present():
+                self._find_newcomers()
+        return bool(present)
 
-    def gather(self) -> list[Trainer]:
-        """Those of the next epoch. None if all have gone."""
-        while True:
-            self.wait_for(self._is_expected)
+    def _is_expected(self, trainer: Trainer, last_length: int | None) -> bool:
+        """Whether the next epoch waits for it, now that the last has no reader left."""
+        if trainer.is_asking or trainer not in self._members:
+            return not trainer.is_asking and trainer.served_loop == 0
+        furthest = max(each.state.taken for each in self._members)
+        # Those that all stop at the same step stay together.
+        is_awaited_by_a_peer = trainer.state.taken == furthest and any(each.is_asking for each in self._members)
+        return trainer.state.taken == last_length or is_awaited_by_a_peer
+
+    def gather(self, last_length: int | None) -> list[Trainer]:
+        """Those of the next epoch; none if all have gone. `last_length` is None if all left the last before its end."""
+        is_expected = partial(self._is_expected, last_length=last_length)
+        while self._wait_until_one_asks():
+            self.wait_for(lambda trainer: trainer.is_reading)
+            self.wait_for(is_expected)
             for trainer in self._members:
                 if trainer.is_present and not trainer.is_asking:
                     trainer.listen(trainer.heard_at + _GRACE - time.monotonic())
             self._find_newcomers()
-            present = self._present()
-            if any(map(self._is_expected, present)):
-                continue
-            if not present or any(trainer.is_asking for trainer in present):
-                break
-            with contextlib.suppress(TimeoutError):
-                wait_any([trainer.consumer for trainer in present], timeout=_GRACE)
-        self._members = [trainer for trainer in present if trainer.is_asking]
-        for trainer in self._members:
-            trainer.served_loop = trainer.state.loop
-        return self._members
+            asking = [trainer for trainer in self._present() if trainer.is_asking]
+            if asking and not any(map(is_expected, self._present())):
+                for trainer in asking:
+                    trainer.served_loop = trainer.state.loop
+                self._members = asking
+                return asking
+        return []
 
     def close(self) -> None:
         for trainer in self._seats.values():

@@ -108,6 +108,20 @@ def test_set_epoch_reaches_the_sampler_of_a_batch_sampler():
     finish(server)
 
 
+def test_set_epoch_reaches_a_streaming_dataset():
+    class Stream(torch.utils.data.IterableDataset):
+        def set_epoch(self, epoch):
+            self.epoch = epoch
+
+        def __iter__(self):
+            yield self.epoch
+
+    server = start_server("cpu", torch.utils.data.DataLoader(Stream(), None), epochs=2)
+    loader = attach("cpu")
+    assert [list(loader), list(loader)] == [[0], [1]]
+    finish(server)
+
+
 def test_an_empty_epoch_is_an_empty_loop():
     server = start_server("cpu", [], epochs=2)
     loader = attach("cpu")

@@ -89,6 +89,45 @@ def test_those_that_all_stop_at_the_same_step_miss_no_epoch(steps):
     finish(server)
 
 
+@pytest.mark.parametrize("evict_after", [None, 30])
+def test_one_that_leaves_just_before_the_end_holds_up_no_slower_one(evict_after):
+    server = start_server("cpu", numbered(4), consumers=2, epochs=2, evict_after=evict_after)
+    has_left = Flag()
+
+    def lag():
+        loader = attach("cpu")
+        batches = iter(loader)
+        first = next(batches)
+        has_left.wait()
+        wait_until(lambda: any(wait["seconds"] > 0.6 for wait in ask("why", server.pid)["waits"]))
+        assert [numbers([first, *batches]), numbers(loader)] == [epoch_of(0, 4), epoch_of(1, 4)]
+
+    slow, loader = start(lag), attach("cpu")
+    assert numbers(itertools.islice(loader, 3)) == epoch_of(0, 3)
+    has_left.set()
+    finish(slow)
+    finish(server)
+    with pytest.raises(cuev.EndOfStream):  # and not Evicted
+        list(loader)
+
+
+def test_a_sole_trainer_that_has_left_its_loop_holds_up_no_newcomer():
+    server = start_server("cpu", epochs=2)
+    loader = attach("cpu")
+    assert number_of(next(iter(loader))) == 0
+    finish(start_trainer("cpu", [1]))
+    finish(server)
+
+
+def test_a_pause_between_epochs_that_holds_nobody_up_evicts_nobody():
+    server = start_server("cpu", epochs=2, evict_after=2)
+    loader = attach("cpu")
+    assert numbers(loader) == epoch_of(0)
+    wait_until(lambda: any(wait["seconds"] > 2.5 for wait in ask("why", server.pid)["waits"]))
+    assert numbers(loader) == epoch_of(1)
+    finish(server)
+
+
 def test_a_new_loop_takes_the_place_of_one_that_is_kept():
     server = start_server("cpu", epochs=5, begun=2)
     loader = attach("cpu")
@@ -243,8 +282,10 @@ def test_the_loaders_exception_ends_the_server_and_reaches_the_trainers():
             cuev.torch.serve(batches(), NAME, device="cpu")
 
     server, got = start(serve), []
-    with pytest.raises(cuev.PeerLost, match=r"it raised KeyError\('no such label'\)"):
-        got.extend(attach("cpu"))
+    loop = iter(attach("cpu"))
+    for _ in range(2):  # it never looks finished
+        with pytest.raises(cuev.PeerLost, match=r"it raised KeyError\('no such label'\)"):
+            got.extend(loop)
     assert got == [1]
     finish(server)
 
