@@ -249,16 +249,16 @@ TEST_F(HostLatestTest, TheNameOpensTheLastMessageUntilASuccessorTakesIt) {
 }
 
 TEST_F(HostLatestTest, ConsumersAtFullSpeedNeverSeeATornMessageOrCostTheProducerASlot) {
-  constexpr std::size_t kWords = 512;
+  constexpr std::size_t word_count = 512;
   const auto channel = create(3);
   const auto read = [&] {
     for (int joins = 0; joins < 20; ++joins) {
       const auto consumer = channel.consumer();
       for (int count = 0; count < 20; ++count) {
         const Message message = consumer.receive(host, kPatience);
-        const std::span words(static_cast<const std::uint64_t*>(message.data()), kWords);
+        const std::span words(static_cast<const std::uint64_t*>(message.data()), word_count);
         std::this_thread::yield();
-        ASSERT_EQ(std::ranges::count(words, message.ticket().value()), kWords);
+        ASSERT_EQ(std::ranges::count(words, message.ticket().value()), word_count);
       }
     }
   };
@@ -268,8 +268,8 @@ TEST_F(HostLatestTest, ConsumersAtFullSpeedNeverSeeATornMessageOrCostTheProducer
     for (std::uint64_t n = 1; !enough.raised(); ++n) {
       auto slot = producer.try_acquire(host);
       if (!slot) FAIL() << "no slot for message " << n;
-      std::fill_n(static_cast<std::uint64_t*>(slot->data()), kWords, n);
-      slot->publish(host, kWords * sizeof n);
+      std::fill_n(static_cast<std::uint64_t*>(slot->data()), word_count, n);
+      slot->publish(host, word_count * sizeof n);
     }
   });
   std::array readers{fork_process(read), fork_process(read), fork_process(read)};
