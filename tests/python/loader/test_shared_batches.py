@@ -149,7 +149,7 @@ def test_the_server_starts_only_when_enough_have_attached():
     server = start_server("cpu", consumers=2)
     attach("cpu").close()
     first = start_trainer("cpu", [0])
-    wait_until(lambda: {wait["cause"] for wait in ask("why", first.pid)["waits"]} == {"not_issued", "no_consumer"})
+    wait_until(lambda: {wait["cause"] for wait in ask("why")["waits"]} == {"not_issued", "no_consumer"})
     for process in start_trainer("cpu", [0]), first, server:
         finish(process)
 

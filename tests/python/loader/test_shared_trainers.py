@@ -4,6 +4,7 @@ import itertools
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 import torch
@@ -21,6 +22,12 @@ def stop_self():
 
 def wait_until_stopped(process):
     assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
+
+
+def keep_waiting(server, seconds):
+    """For a time limit to pass. The age that `why` shows will not do: on a busy machine, each poll starts it anew."""
+    wait_until(lambda: any(os.getpid() in wait["blockers"] for wait in ask("why", server.pid)["waits"]))
+    time.sleep(seconds)
 
 
 def test_a_late_trainer_starts_with_the_next_epoch():
@@ -79,11 +86,7 @@ def test_those_that_all_stop_at_the_same_step_miss_no_epoch(steps):
     other = start(hurry)
     loader = attach("cpu")
     assert numbers(itertools.islice(loader, steps)) == epoch_of(0, steps)
-
-    def has_long_waited_for_us():
-        return any(os.getpid() in wait["blockers"] and wait["seconds"] > 1 for wait in ask("why", server.pid)["waits"])
-
-    wait_until(has_long_waited_for_us)
+    keep_waiting(server, 1)
     assert numbers(loader) == epoch_of(1)
     finish(other)
     finish(server)
@@ -99,7 +102,7 @@ def test_one_that_leaves_just_before_the_end_holds_up_no_slower_one(evict_after)
         batches = iter(loader)
         first = next(batches)
         has_left.wait()
-        wait_until(lambda: any(wait["seconds"] > 0.6 for wait in ask("why", server.pid)["waits"]))
+        keep_waiting(server, 0.6)
         assert [numbers([first, *batches]), numbers(loader)] == [epoch_of(0, 4), epoch_of(1, 4)]
 
     slow, loader = start(lag), attach("cpu")
@@ -123,7 +126,7 @@ def test_a_pause_between_epochs_that_holds_nobody_up_evicts_nobody():
     server = start_server("cpu", epochs=2, evict_after=2)
     loader = attach("cpu")
     assert numbers(loader) == epoch_of(0)
-    wait_until(lambda: any(wait["seconds"] > 2.5 for wait in ask("why", server.pid)["waits"]))
+    keep_waiting(server, 2.5)
     assert numbers(loader) == epoch_of(1)
     finish(server)
 
