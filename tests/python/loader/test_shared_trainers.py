@@ -24,9 +24,13 @@ def wait_until_stopped(process):
     assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
 
 
+def wait_until_held_up(server, pid):
+    wait_until(lambda: any(pid in wait["blockers"] for wait in ask("why", server.pid)["waits"]))
+
+
 def keep_waiting(server, seconds):
     """For a time limit to pass. The age that `why` shows will not do: on a busy machine, each poll starts it anew."""
-    wait_until(lambda: any(os.getpid() in wait["blockers"] for wait in ask("why", server.pid)["waits"]))
+    wait_until_held_up(server, os.getpid())
     time.sleep(seconds)
 
 
@@ -86,7 +90,11 @@ def test_those_that_all_stop_at_the_same_step_miss_no_epoch(steps):
     other = start(hurry)
     loader = attach("cpu")
     assert numbers(itertools.islice(loader, steps)) == epoch_of(0, steps)
-    keep_waiting(server, 1)
+
+    def has_long_waited_for_us():
+        return any(os.getpid() in wait["blockers"] and wait["seconds"] > 1 for wait in ask("why", server.pid)["waits"])
+
+    wait_until(has_long_waited_for_us)
     assert numbers(loader) == epoch_of(1)
     finish(other)
     finish(server)
@@ -160,7 +168,7 @@ def test_a_killed_trainer_costs_the_rest_no_batch(device, batches):
 
     victim, survivor = start(hang), start_trainer(device, [0, 1])
     there.wait()
-    wait_until(lambda: any(victim.pid in wait["blockers"] for wait in ask("why", server.pid)["waits"]))
+    wait_until_held_up(server, victim.pid)
     victim.kill()
     finish(survivor)
     finish(server)
