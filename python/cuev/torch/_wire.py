@@ -14,13 +14,14 @@ import pickle
 import select
 import socket
 import struct
+import time
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, Final, NamedTuple, TypeAlias, TypeVar
 
 import torch
 
-from .._client import connect
+from .._client import DEFAULT_TIMEOUT, connect
 from .._errors import DaemonLost, NotFound
 
 TASK_LENGTH: Final = struct.Struct("=Q")
@@ -83,9 +84,10 @@ def is_readable(connection: socket.socket, patience: float) -> bool:
 def through_one_daemon(path: bytes, steps: Callable[[], _Result]) -> _Result:
     """Starts `steps` again if the daemon is replaced between two of them. `connect` raises if none comes."""
     for _ in range(_DAEMONS_TRIED - 1):
+        deadline = time.monotonic() + DEFAULT_TIMEOUT  # `steps` may have waited for a daemon itself
         with contextlib.suppress(DaemonLost, NotFound):
             return steps()
-        connect(path)
+        connect(path, deadline - time.monotonic())
     return steps()
 
 

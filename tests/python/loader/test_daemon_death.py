@@ -6,6 +6,7 @@ import os
 import random
 import signal
 import subprocess
+import time
 
 import pytest
 import torch
@@ -72,14 +73,15 @@ def test_a_worker_that_is_killed_after_the_daemon_is_still_named(daemon):
         list(batches)
 
 
-def test_a_worker_that_needs_a_daemon_and_finds_none_says_so(daemon, monkeypatch):
-    monkeypatch.setattr("cuev._client.DEFAULT_TIMEOUT", 1.0)
+def test_a_worker_that_needs_a_daemon_and_finds_none_says_so(daemon):
     batches = iter(DataLoader(Rows(10), num_workers=1, device="cpu"))
     (worker,) = multiprocessing.active_children()
     wait_until(lambda: max(buffers(worker.pid).values()) > 240_000)
+    started = time.monotonic()
     end(daemon)
     with pytest.raises(cuev.DaemonLost, match="no daemon listens"):
         list(batches)
+    assert 15 < time.monotonic() - started < 60, "it must wait its 30 s for a daemon, and only once"
 
 
 def test_daemons_killed_at_random_cost_no_batch_and_leave_nothing(daemon, device):
