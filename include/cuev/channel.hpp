@@ -22,8 +22,8 @@ class ProducerState;
 /// Which messages a channel's consumers get.
 enum class ChannelMode {
   queue,   ///< Every one. The slowest consumer sets the pace.
-  latest,  ///< The newest that is complete. The producer waits for no consumer, and they hold up to `slots -
-           ///< 2`.
+  latest,  ///< The newest that is complete. The producer waits for no consumer, and together they hold
+           ///< up to `slots - 2`.
 };
 
 /// A producer's turn to fill one slot. Dropped unpublished, it uses no ticket. For one thread at a time.

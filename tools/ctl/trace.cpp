@@ -207,8 +207,8 @@ void trace(const Options& options, const std::string& folder, const std::string&
                   {"arrows", arrows},
                   {"skipped_lines", run.skipped_lines}});
   }
-  std::cout << "Wrote " << quote(output) << ": " << run.programs.size() << " processes, " << records
-            << " records, " << waits << " waits and " << arrows << " arrows.\n";
+  std::cout << "Wrote " << quote(output) << ": " << run.programs.size() << " process(es), " << records
+            << " record(s), " << waits << " wait(s) and " << arrows << " arrow(s).\n";
   if (run.skipped_lines != 0) std::cerr << "cuevctl: skipped " << run.skipped_lines << " damaged line(s)\n";
 }
 
