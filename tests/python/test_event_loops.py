@@ -127,7 +127,7 @@ def test_timeouts_and_cancellation_lose_no_message(daemon):
 
 
 def test_a_task_left_in_a_closed_loop_lets_go_of_its_consumer(daemon):
-    channel = cuev.create_channel(None, 8)
+    channel = cuev.create_channel(None, 8, slots=1)
     producer = channel.producer()
 
     async def receive():
@@ -138,11 +138,12 @@ def test_a_task_left_in_a_closed_loop_lets_go_of_its_consumer(daemon):
     task = loop.create_task(receive())
     loop.run_until_complete(asyncio.sleep(0))
     producer.wait_for_consumers(1, timeout=0)
-    loop.close()
-    del task
-    gc.collect()
-    with pytest.raises(cuev.Closed):
-        producer.acquire(timeout=PATIENCE)
+    with producer.acquire():  # with no slot free, the next acquire waits until the daemon has heard of the close
+        loop.close()
+        del task
+        gc.collect()
+        with pytest.raises(cuev.Closed, match="no consumer left"):
+            producer.acquire(timeout=PATIENCE)
 
 
 def test_a_task_learns_that_the_recorder_died(daemon):
