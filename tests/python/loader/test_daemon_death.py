@@ -91,12 +91,19 @@ def test_daemons_killed_at_random_cost_no_batch_and_leave_nothing(daemon, device
     end(daemon)
     # In a process of its own, so that no fork of the trainer finds a lock of `subprocess` held.
     done = multiprocessing.Event()
-    kills = multiprocessing.Value("i", 0)
+    kills, epochs = multiprocessing.Value("i", 0), multiprocessing.Value("i", 0)
+
+    def see_an_epoch_end():
+        earlier = epochs.value
+        wait_until(lambda: epochs.value > earlier or done.is_set())
 
     def churn():
         while not done.is_set():
             with new_daemon():
                 done.wait(chance.uniform(0.01, 0.15))
+                # A loader gives up if five in a row die under one step, as they might on a slow machine.
+                if kills.value % 4 == 3:
+                    see_an_epoch_end()
             kills.value += 1
 
     killer = multiprocessing.Process(target=churn)
@@ -104,6 +111,7 @@ def test_daemons_killed_at_random_cost_no_batch_and_leave_nothing(daemon, device
     try:
         while kills.value < 60:
             assert numbers(loader) == list(range(70))
+            epochs.value += 1
     finally:
         done.set()
         killer.join()
