@@ -339,6 +339,7 @@ TEST_F(CudaEventTest, RecordBlockAndQueryAllocateNothing) {
     const std::size_t before = allocations_on_this_thread();
     event.record(lane.stream());
     event.block(lane.stream());
+    while (!event.query()) std::this_thread::yield();  // a long `synchronize` would start a thread
     event.synchronize(kPatience);
     EXPECT_EQ(allocations_on_this_thread(), before);
   });
