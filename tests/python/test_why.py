@@ -189,6 +189,10 @@ def test_a_long_wait_logs_one_line(daemon):
 def test_the_log_line_can_be_turned_off(daemon, setting, complaints):
     os.environ["CUEV_WARN_AFTER"] = setting
     ctl("create", "event")
-    said = ctl("wait", "event", "--timeout", 0.1, code=6)
+    waiter = subprocess.Popen(["cuevctl", "wait", "event", "1"], stderr=subprocess.PIPE, text=True)
+    waits(1)  # a wait asks whether it is overdue as soon as it shows
+    ctl("record", "event")
+    said = waiter.communicate()[1]
+    assert waiter.returncode == 0
     assert "has waited" not in said
     assert said.count("CUEV_WARN_AFTER") == complaints
