@@ -68,7 +68,7 @@ class Actor {
   void expect_no_leak() const;
 
   [[nodiscard]] bool on_gpu() const { return stage_.mode != Mode::host; }
-  std::uint64_t round_length() { return 1 + random_() % ((on_gpu() ? 60 : 20'000) * (1 + board_.overtime)); }
+  std::uint64_t round_length() { return 1 + random_() % (on_gpu() ? 60 : 20'000); }
   void count_one() { ++board_.checked.at(part_); }
 
   const Stage& stage_;

@@ -40,7 +40,6 @@ struct Board {
   Count event_round;  // names the event and the buffer now in use
   Count channel_round;
   Count latest_round;
-  Count overtime;  // lengthens rounds, or on a slow machine each could end before an actor has joined it
   Count finish;
   std::array<Count, kCast.size()> checked;  // tickets and messages that each actor has seen through
   Count peer_lost;

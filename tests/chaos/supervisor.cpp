@@ -17,7 +17,6 @@ using namespace std::chrono_literals;
 using support::concat;
 
 constexpr auto kPatience = 60s;
-constexpr auto kOvertimeStep = 250ms;
 // Few enough for slots to be reused many times.
 constexpr std::size_t kMaxEvents = 1024;
 constexpr double kMebibyte = 1 << 20;
@@ -118,11 +117,9 @@ void Supervisor::require_progress() {
   for (std::size_t part = 0; part < kCast.size(); ++part) {
     await(kCast.at(part).name, [&] {
       check_exits();
-      board_->overtime = static_cast<std::uint64_t>((support::Clock::now() - start) / kOvertimeStep);
       return board_->checked.at(part) > before.at(part) + 1;  // one may have been under way
     });
   }
-  board_->overtime = 0;
   longest_recovery_ = std::max<std::chrono::nanoseconds>(longest_recovery_, support::Clock::now() - start);
 }
 
