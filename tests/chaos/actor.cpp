@@ -245,6 +245,8 @@ void Actor::produce_latest() {
   const auto channel = create_channel(round, ChannelMode::latest);
   const auto producer = channel.producer();
   board_.latest_round = round;
+  // Yields are slow on a busy machine, and after the daemon's death a new consumer waits for the next round.
+  const support::Deadline end_of_round(1s);
   for (Ticket ticket{1}, last{round_length()}; ticket <= last; ticket = ticket.next()) {
     const bool all_complete = ticket.value() % kRecordsAhead == 1;
     auto slot = all_complete ? producer.try_acquire(desk_.where()) : producer.acquire(desk_.where());
@@ -253,6 +255,7 @@ void Actor::produce_latest() {
     if (ticket.value() % kRecordsAhead != 0 && ticket != last) continue;
     channel.synchronize(ticket);
     count_one();
+    if (end_of_round.passed()) return;
     std::this_thread::yield();  // nothing else would make it leave its core
   }
 }
