@@ -19,6 +19,8 @@ using support::concat;
 constexpr std::size_t kMessageWords = 32;
 constexpr std::size_t kMessageBytes = kMessageWords * sizeof(std::uint64_t);
 constexpr std::uint64_t kRecordsAhead = 4;
+// Channels are slow on a busy machine, and after the daemon's death a new consumer waits for the next round.
+constexpr auto kLongestRound = 1s;
 
 template <class... Parts>
 void require(bool condition, const Parts&... otherwise) {
@@ -216,11 +218,13 @@ void Actor::produce() {
     if (board_.finish != 0) throw Closed("the run is over");
   });
   producer.wait_for_consumers(1);
+  const support::Deadline end_of_round(kLongestRound);
   for (Ticket ticket{1}, last{round_length()}; ticket <= last; ticket = ticket.next()) {
     fill_and_publish(producer.acquire(desk_.where()), payload(round, ticket));
     if (ticket.value() % kRecordsAhead != 0 && ticket != last) continue;
     channel.synchronize(ticket);
     count_one();
+    if (end_of_round.passed()) return;
   }
 }
 
@@ -245,8 +249,7 @@ void Actor::produce_latest() {
   const auto channel = create_channel(round, ChannelMode::latest);
   const auto producer = channel.producer();
   board_.latest_round = round;
-  // Yields are slow on a busy machine, and after the daemon's death a new consumer waits for the next round.
-  const support::Deadline end_of_round(1s);
+  const support::Deadline end_of_round(kLongestRound);
   for (Ticket ticket{1}, last{round_length()}; ticket <= last; ticket = ticket.next()) {
     const bool all_complete = ticket.value() % kRecordsAhead == 1;
     auto slot = all_complete ? producer.try_acquire(desk_.where()) : producer.acquire(desk_.where());
