@@ -57,12 +57,10 @@ class _Inlet:
             self._message = message = self._consumers[0].receive(*ON_HOST, _FOR_EVER)
             if len(self._consumers) == 1 or not isinstance(delivery, _delivery.ToGpu):
                 return delivery.stage(self, message)
-            on_gpu = self._consumers[1].receive(delivery.stream, -1, _FOR_EVER)
-            ticket = on_gpu.ticket()
+            # The thread waits. A stream would go on, or stay stuck, if the server died, and is slow on `ipc` events.
+            on_gpu = self._consumers[1].receive(*ON_HOST, _FOR_EVER)
             staged = delivery.stage_from_gpu(self, message, self._gpu_bytes[on_gpu.offset() :])
             on_gpu.release(delivery.stream, -1)
-            # A server that dies with the data unfinished lets the stream go on, and only this says so.
-            self._channels[1].synchronize(ticket, _FOR_EVER)
             return staged
         finally:
             self._message = message = on_gpu = None  # type: ignore[assignment]  # or a traceback would hold them

@@ -257,7 +257,8 @@ def test_trainers_of_a_killed_server_get_what_was_sent_and_can_attach_to_the_nex
 
 
 @pytest.mark.frameworks
-def test_a_server_killed_with_a_batch_unfinished_gives_no_batch_and_no_stuck_stream():
+@pytest.mark.parametrize("kind", ["counter", "ipc"])
+def test_a_server_killed_with_a_batch_unfinished_gives_no_batch_and_no_stuck_stream(kind):
     def batches():
         yield torch.full((1000,), 1, device="cuda")
         unfinished = torch.full((1000,), 2, device="cuda")
@@ -272,7 +273,7 @@ def test_a_server_killed_with_a_batch_unfinished_gives_no_batch_and_no_stuck_str
         torch.cuda.synchronize()
         assert got == [1]
 
-    server, trainer = start_server("cuda", batches()), start(train)
+    server, trainer = start_server("cuda", batches(), kind=kind), start(train)
 
     def waits_for_the_second():
         channels = [row for row in ask("list")["channels"] if row["name"].endswith("/gpu")]
