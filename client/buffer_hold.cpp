@@ -23,6 +23,7 @@ void BufferHold::map_locked() {
       auto mapping = std::make_shared<driver::GpuMapping>(driver::find_gpu(granted().gpu), fd_.get(), size());
       Process::finish_before_cuda_exits();
       data_ = reinterpret_cast<void*>(mapping->address());
+      context_id_ = mapping->context_id();
       cuda_memory_ = std::move(mapping);
     }
   } catch (const Error&) {
@@ -43,6 +44,7 @@ void BufferHold::pin() {
     CUcontext context = driver::current_context();
     const driver::ContextScope scope(context != nullptr ? context
                                                         : primary.emplace(driver::likeliest_gpu()).get());
+    context_id_ = driver::id_of(driver::current_context());
     cuda_memory_ = std::make_shared<PinnedMapping>(host_memory_);
   } catch (const Error&) {
     rethrow_with("cannot pin " + describe());
@@ -56,7 +58,7 @@ void BufferHold::close() noexcept {
     data_ = nullptr;
     fd_.reset();
     host_memory_ = {};
-    Process::get().janitor().dispose(std::move(cuda_memory_));
+    Process::get().janitor().dispose(std::move(cuda_memory_), context_id_);
     session().send_close(id(), false);  // last, so that freeing the pages falls to the daemon
   } catch (const std::exception&) {
     return;  // out of memory: everything goes back when this process ends

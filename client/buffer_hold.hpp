@@ -25,6 +25,7 @@ class BufferHold : public Hold {
   support::UniqueFd fd_;  // until mapped
   support::Mapping host_memory_;
   std::shared_ptr<void> cuda_memory_;  // pinned or on a GPU, and so slow to free
+  std::uint64_t context_id_ = 0;
 };
 
 }  // namespace cuev::detail

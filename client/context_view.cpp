@@ -13,6 +13,27 @@ using driver::cuda;
 
 constexpr std::size_t kMarkers = 4096;
 
+CUstreamBatchMemOpParams waiting_for(CUdeviceptr word, std::uint64_t least) {
+  CUstreamBatchMemOpParams step{};
+  step.waitValue.operation = CU_STREAM_MEM_OP_WAIT_VALUE_64;
+  step.waitValue.address = word;
+  step.waitValue.value64 = least;
+  step.waitValue.flags = CU_STREAM_WAIT_VALUE_GEQ;
+  return step;
+}
+
+CUstreamBatchMemOpParams clearing(CUdeviceptr word) {
+  CUstreamBatchMemOpParams step{};
+  step.writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_64;
+  step.writeValue.address = word;
+  return step;
+}
+
+// One call costs the thread and the GPU less than two.
+void queue_both(CUstream stream, std::array<CUstreamBatchMemOpParams, 2> steps) {
+  cuda().stream_batch_mem_op(stream, 2, steps.data(), 0);
+}
+
 }  // namespace
 
 PinnedMapping::PinnedMapping(support::Mapping& mapping)
@@ -35,6 +56,10 @@ ContextView::ContextView(std::uint64_t context_id, int table_fd, const proto::La
   auto completed =
       support::map_shared(table_fd, layout.completed_offset(), proto::Layout::region(layout.events));
   completed_ = std::make_unique<PinnedMapping>(completed);
+  if (layout.has_gates) {
+    auto gates = support::map_shared(table_fd, layout.gate_offset(), layout.gate_bytes());
+    gates_ = std::make_unique<PinnedMapping>(gates);
+  }
   auto markers = support::map_anonymous(kMarkers * sizeof(proto::Word));
   markers_ = {static_cast<proto::Word*>(markers.get_address()), kMarkers};
   marker_memory_ = std::make_unique<PinnedMapping>(markers);
@@ -46,14 +71,21 @@ driver::Fate ContextView::examine() {
   return fate;
 }
 
-bool ContextView::wait_for_event(CUstream stream, CUevent event, std::uint64_t hold) {
+void ContextView::wait_for_word(CUstream stream, std::uint32_t slot, std::uint64_t value,
+                                GateWait gate) const {
+  queue_both(stream,
+             {waiting_for(completed_word(slot), value), waiting_for(gate_word(gate.seat), gate.value)});
+}
+
+bool ContextView::wait_for_event(CUstream stream, CUevent event, std::uint64_t hold, GateWait gate) {
   for (std::size_t tried = 0; tried < kMarkers; ++tried) {
     const std::size_t index = next_marker_.fetch_add(1, std::memory_order_relaxed) % kMarkers;
     std::uint64_t free = 0;
     if (!markers_[index].compare_exchange_strong(free, hold)) continue;
     try {
       cuda().stream_wait_event(stream, event, 0);
-      cuda().stream_write_value(stream, marker_memory_->device_address() + index * sizeof(proto::Word), 0, 0);
+      queue_both(stream, {waiting_for(gate_word(gate.seat), gate.value),
+                          clearing(marker_memory_->device_address() + index * sizeof(proto::Word))});
     } catch (const CudaError&) {
       markers_[index] = 0;
       throw;
@@ -74,7 +106,7 @@ const driver::ClockKernel& ContextView::clock_kernel() {
 }
 
 ContextViews::~ContextViews() {
-  Process::get().janitor().dispose(std::unique_ptr<ContextView>(newest_.load()));
+  Process::get().janitor().dispose(std::unique_ptr<ContextView>(newest_.load()), Janitor::kAnyContext);
 }
 
 ContextView& ContextViews::of(CUcontext context) {
@@ -88,12 +120,18 @@ ContextView& ContextViews::of(CUcontext context) {
   return *newest_;
 }
 
-Drained ContextViews::drain() const {
-  Drained drained = Drained::wholly;
-  for (const ContextView* view = newest_; view != nullptr; view = view->older_.get()) {
-    if (!view->is_lost() && !view->completed_->registration().drain_context()) drained = Drained::partly;
+void ContextViews::drain(std::function<void(Drained)> then) const {
+  const std::shared_ptr<std::atomic<Drained>> outcome(new std::atomic(Drained::wholly),
+                                                      [then = std::move(then)](const auto* last) {
+                                                        then(*last);
+                                                        delete last;
+                                                      });
+  for (ContextView* view = newest_; view != nullptr; view = view->older_.get()) {
+    const auto wait = [outcome](const ContextView* its) {
+      if (!its->is_lost() && !its->completed_->registration().drain_context()) *outcome = Drained::partly;
+    };
+    Process::get().janitor().dispose(std::shared_ptr<ContextView>(view, wait), view->context_id());
   }
-  return drained;
 }
 
 ContextView* ContextViews::find(std::uint64_t context_id) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -30,8 +31,13 @@ class PinnedMapping {
   driver::HostRegistration registration_;
 };
 
-// A table's completed words, as one CUDA context sees them. Each context registers a mapping of its own, so
-// that one context's end takes nothing from another.
+struct GateWait {
+  std::uint32_t seat;
+  std::uint64_t value;
+};
+
+// A table's completed words and gates, as one CUDA context sees them. Each context registers a mapping of its
+// own, so that one context's end takes nothing from another.
 class ContextView {
  public:
   // The context must be current.
@@ -48,10 +54,13 @@ class ContextView {
   driver::Fate examine();
   [[nodiscard]] bool is_lost() const { return lost_; }
 
-  // Queues a wait for an interprocess event, which must stay alive until the stream has passed it. So a
+  // Queues a wait for a slot's completed word, and then for the gate.
+  void wait_for_word(CUstream stream, std::uint32_t slot, std::uint64_t value, GateWait gate) const;
+
+  // The same for an interprocess event, which must stay alive until the stream has passed it. So a
   // marker word takes the hold's id now, and the stream clears it after the wait. Returns false if none is
   // free.
-  bool wait_for_event(CUstream stream, CUevent event, std::uint64_t hold);
+  bool wait_for_event(CUstream stream, CUevent event, std::uint64_t hold, GateWait gate);
   [[nodiscard]] bool has_queued_wait(std::uint64_t hold) const;
 
   // Loaded on first use. The context must be current.
@@ -60,9 +69,14 @@ class ContextView {
  private:
   friend class ContextViews;
 
+  [[nodiscard]] CUdeviceptr gate_word(std::uint32_t seat) const {
+    return gates_->device_address() + seat * sizeof(proto::Word);
+  }
+
   std::uint64_t context_id_;
   std::string gpu_;
   std::unique_ptr<PinnedMapping> completed_;
+  std::unique_ptr<PinnedMapping> gates_;
   std::unique_ptr<PinnedMapping> marker_memory_;
   std::span<proto::Word> markers_;
   std::atomic<std::size_t> next_marker_{0};
@@ -86,8 +100,8 @@ class ContextViews {
   // The context must be current.
   ContextView& of(CUcontext context);
 
-  // Waits for the work that is queued in their contexts.
-  [[nodiscard]] Drained drain() const;
+  // As `Session::after_streams`. The views must last until then.
+  void drain(std::function<void(Drained)> then) const;
 
  private:
   [[nodiscard]] ContextView* find(std::uint64_t context_id) const;

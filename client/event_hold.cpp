@@ -42,6 +42,7 @@ EventHold::EventHold(const Grant& grant)
     : Hold(grant),
       state_(session().table(), ref()),
       seat_(seat() == kNoSeat ? nobodys_seat : session().table().seat(seat())),
+      stream_waits_(session().table(), state_, seat()),
       handle_(is_ipc() ? session().table().handle(granted().slot) : IpcHandle{}),
       stamps_(has_timing() ? std::make_unique<StampBook>(grant.response.fd.get()) : nullptr),
       audience_(table_id(), object(), name()) {}
@@ -75,10 +76,31 @@ void EventHold::close() noexcept {
   }
 }
 
+void EventHold::abandon(std::string_view cause) noexcept {
+  {
+    const Call call(*this, std::nothrow);
+    if (!closed()) mark_failed(cause);
+  }
+  close();
+}
+
+// A waiter's failure is nothing to the others.
+void EventHold::mark_failed(std::string_view cause) const {
+  if (seat() == kNoSeat || !session().table().layout().has_gates || seat_.failed != 0) return;
+  if (seat_.recorder != 0 || (seat_.has_waited == 0 && state_.issued() == 0))
+    state_.note_failure(proto::holder_of(session().table(), seat()).pid, cause);
+  seat_.failed = 1;
+}
+
 void EventHold::break_for(proto::Mishap mishap) {
-  if (state_.broken()) return;
   proto::Culprit who = proto::holder_of(session().table(), seat());
   who.mishap = mishap;
+  break_for(who);
+}
+
+// Whoever broke it first may have stopped before closing the gates.
+void EventHold::break_for(const proto::Culprit& who) {
+  if (state_.broken()) return state_.release_streams();
   state_.break_for_good(who);
   session().send_broken(id());
 }
@@ -92,11 +114,18 @@ bool EventHold::has_pending_record() const {
   return progress.health != Health::broken && seat_.last_ticket > progress.completed;
 }
 
+bool EventHold::may_have_record_after(std::uint64_t order) const {
+  return deferred_ > 0 || (seat_.last_ticket > state_.observe().completed && last_record_order_ >= order);
+}
+
 // Nothing in the table says when streams have passed a broken event, so the janitor waits for them all. An
 // `ipc` event's may be stuck for good.
 bool EventHold::has_left_the_streams() {
   if (is_ipc()) return true;
-  if (!drained_) drained_ = session().drain_streams();
+  if (!drained_) {
+    drained_ = std::make_shared<std::atomic<Drained>>(Drained::not_yet);
+    after_streams([result = drained_](Drained drained) { *result = drained; });
+  }
   if (*drained_ == Drained::wholly) disclaim_late_writes();
   return *drained_ != Drained::not_yet;
 }
@@ -105,75 +134,13 @@ bool EventHold::has_left_the_streams() {
 bool EventHold::retired() {
   if (calls_ > 0) return false;
   const proto::Progress progress = state_.observe();
+  if (stream_waits_.holds_work_back(progress.completed)) return false;
   if (std::max(seat_.last_ticket.load(), highest_queued_wait_.load()) > progress.completed &&
       (progress.health != Health::broken || !has_left_the_streams())) {
     return false;
   }
   const ContextView* view = waits_queued_in_;
   return view == nullptr || !view->has_queued_wait(id());
-}
-
-std::optional<PeerLost> EventHold::broken_error() const {
-  const proto::Progress progress = state_.observe();
-  if (progress.health != Health::broken) return std::nullopt;
-  return peer_lost(progress.completed + 1, progress.health);
-}
-
-std::string EventHold::last_recorder() const {
-  const proto::Culprit who = state_.culprit();
-  // The kernel gives the daemon no pid for a process outside the daemon's own namespace.
-  return concat(who.pid != 0 ? concat("pid ", who.pid) : "a process in another PID namespace", " (",
-                support::printable(who.program), ")");
-}
-
-PeerLost EventHold::peer_lost(std::uint64_t ticket, Health health) const {
-  const std::string who = last_recorder();
-  if (health == Health::lost) {
-    return PeerLost{concat("ticket ", ticket, " of ", describe(), " will not come: its last recorder, ", who,
-                           ", died; a new recorder can carry on")};
-  }
-  return PeerLost{concat("ticket ", ticket, " of ", describe(), " can never complete: ", blame("recorder"),
-                         "; the event is broken, so create a new one")};
-}
-
-std::string EventHold::blame(const char* role) const {
-  const std::string who = concat("its ", role, ", ", last_recorder(), ", ");
-  switch (state_.culprit().mishap) {
-    case proto::Mishap::request:
-      return last_recorder() + " broke it on request";
-    case proto::Mishap::lost_context:
-      return who + "lost its CUDA context to a fault or a reset";
-    case proto::Mishap::stuck_stream:
-      return who + "has a stream stuck behind a dead process's ipc event, and must be restarted";
-    default:
-      return who + "died with a record unfinished";
-  }
-}
-
-void EventHold::throw_ended(std::uint64_t ticket, Health health) const {
-  if (health == Health::orphaned) {
-    throw DaemonLost(
-        concat("ticket ", ticket, " of ", describe(), " will not come: its name went with the daemon at ",
-               support::quote(session().socket()),
-               ", and it has no recorder; create it again, with recorder set if this process is to record"));
-  }
-  if (health != Health::closed) throw peer_lost(ticket, health);
-  throw Closed(concat("ticket ", ticket, " of ", describe(), " will not come: its last recorder, ",
-                      last_recorder(), ", closed it; use keep if recorders come and go"));
-}
-
-void EventHold::throw_daemon_lost() const {
-  throw DaemonLost(concat(describe(), " has lost its daemon at ", support::quote(session().socket()),
-                          "; close it and create it again"));
-}
-
-void EventHold::throw_timeout(std::uint64_t ticket, const Pacer& pacer) const {
-  const std::uint64_t newest = issued();
-  throw TimeoutError(
-      concat("timed out after ", support::seconds(pacer.timeout()), " s waiting for ticket ", ticket, " of ",
-             describe(), " (issued ", newest, ", completed ", completed(),
-             "): ", newest < ticket ? "nobody has recorded it" : "its stream has not reached it",
-             "; check the recorder, or allow longer"));
 }
 
 }  // namespace cuev::detail

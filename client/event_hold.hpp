@@ -2,10 +2,12 @@
 
 #include <cuev/shared_event.hpp>
 
+#include "client/event_ended.hpp"
 #include "client/hold.hpp"
 #include "client/pacer.hpp"
 #include "client/span.hpp"
 #include "client/stamp_book.hpp"
+#include "client/stream_waits.hpp"
 #include "client/tracing.hpp"
 #include "proto/event_state.hpp"
 
@@ -18,8 +20,12 @@ struct Wish {
   bool operator==(const Wish&) const = default;
 };
 
-// One opening of an event by this process. event_hold.cpp has its life and its errors, event_host.cpp what
-// threads do with it, event_stream.cpp what streams do, and event_timing.cpp the times of its records.
+// Such as `pid 12 (train.py)`.
+std::string describe(const proto::Culprit& who);
+
+// One opening of an event by this process. event_hold.cpp has its life, event_errors.cpp its errors,
+// event_host.cpp what threads do with it, event_stream.cpp what streams do, and event_timing.cpp the times of
+// its records.
 class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
  public:
   static std::shared_ptr<EventHold> make(const Grant& grant);
@@ -52,29 +58,34 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
 
   [[nodiscard]] std::uint64_t issued() const;
   [[nodiscard]] std::uint64_t completed() const { return observe().completed; }
-  [[nodiscard]] bool query(std::optional<Ticket> ticket) const;
+  [[nodiscard]] bool query(std::optional<Ticket> ticket);
   std::uint64_t synchronize(std::uint64_t wanted, Pacer pacer);
   std::uint64_t record_from_host(Pacer pacer);
 
   std::uint64_t record(CUstream stream, Pacer pacer);
   void block(CUstream stream, std::uint64_t wanted, Pacer pacer);
 
-  [[nodiscard]] Elapsed elapsed_time(std::uint64_t start, const EventHold& other, std::uint64_t end) const;
+  [[nodiscard]] Elapsed elapsed_time(std::uint64_t start, EventHold& other, std::uint64_t end);
   [[nodiscard]] bool has_timing() const { return granted().timing; }
 
   void close() noexcept;
+  // Closes it so that waiters take it for a death.
+  void abandon(std::string_view cause) noexcept;
   void close_inherited() noexcept { mark_closed(); }
 
   // For channels, which explain a failure in their own words.
   enum class Stage { issued, completed };
   static Stage stage_for(bool on_host) { return on_host ? Stage::completed : Stage::issued; }
   [[nodiscard]] proto::Health health() const { return state_.health(); }
-  [[nodiscard]] std::string last_recorder() const;
-  void tie_to(EventHold& recorded) {
-    session().watcher().tie(shared_from_this(), recorded.shared_from_this());
-  }
-  // Who broke it, and how. `role` is what to call a recorder.
-  [[nodiscard]] std::string blame(const char* role) const;
+  [[nodiscard]] std::string last_recorder() const { return detail::describe(state_.culprit()); }
+  // For a channel's `ready` event.
+  [[nodiscard]] EventEnded producer_lost(std::uint64_t ticket, proto::Health health) const;
+  // Makes a stream wait for an issued ticket, or for a break, which it need not be told of.
+  void order_after(CUstream stream, std::uint64_t ticket);
+  // A publish whose record will be queued later counts as pending until then.
+  void defer_record();
+  void end_deferral() { --deferred_; }
+  void mark_as_carrying_no_data() { carries_data_ = false; }
   void mark_left_writing() const { seat_.left_writing = 1; }
   [[nodiscard]] bool has_lost_daemon() const { return session().lost(); }
   void require_daemon_if_ipc() const {
@@ -95,6 +106,7 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   [[nodiscard]] bool has_answer_for(std::uint64_t ticket) const noexcept;
   [[nodiscard]] std::string explain(Wish wish) const;
   [[nodiscard]] Poller& poller() const { return session().poller(); }
+  void after_streams(std::function<void(Drained)> then) const { session().after_streams(std::move(then)); }
 
   // For the watcher.
   [[nodiscard]] proto::EventRef ref() const { return {granted().slot, granted().object, granted().base}; }
@@ -103,11 +115,20 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   [[nodiscard]] bool has_pending_record() const;
   [[nodiscard]] bool has_stuck_a_stream() const;
   [[nodiscard]] bool retired();
-  [[nodiscard]] std::optional<PeerLost> broken_error() const;
+  [[nodiscard]] std::optional<EventEnded> broken_error() const;
   void release_gpu_resources();
   void mark_leaving() const { seat_.leaving = 1; }
   void mark_left() const { seat_.left = 1; }
   void wake_callers() const;
+
+  // For the wait monitor.
+  [[nodiscard]] EventId event_id() const { return {table_id(), object()}; }
+  [[nodiscard]] StreamWaits& stream_waits() { return stream_waits_; }
+  [[nodiscard]] bool carries_data() const { return carries_data_; }
+  [[nodiscard]] bool may_have_record_after(std::uint64_t order) const;
+  [[nodiscard]] EventEnded broken_wait_error(std::uint64_t ticket) const;
+  void break_for(const proto::Culprit& who);
+  void mark_failed(std::string_view cause) const;
 
   // For the sentry.
   [[nodiscard]] const proto::EventState& state() const { return state_; }
@@ -127,6 +148,12 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   [[nodiscard]] bool is_cut_off() const { return is_ipc() && session().lost(); }
   std::uint64_t queue_record(CUstream stream, Pacer& pacer);
   bool queue_wait(CUstream stream, std::uint64_t wanted, Pacer& pacer);
+  bool queue_gated_wait(CUstream stream, ContextView& view, CUevent event, std::uint64_t ticket,
+                        std::uint64_t completed);
+  void note_blocked_on(std::uint64_t ticket) const;
+  void check_not_tainted() {
+    if (WaitMonitor::has_broken_waits() && carries_data_) Process::get().wait_monitor().check_record(*this);
+  }
   void wait_on_word(CUstream stream, const ContextView& view, std::uint64_t ticket);
   [[nodiscard]] bool has_left_the_streams();
 
@@ -139,17 +166,23 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   [[nodiscard]] bool try_own() const;
   void take_ownership(Pacer& pacer);
   void wait_for_ownership(Pacer& pacer);
-  [[nodiscard]] proto::Stamp::Reading stamp_of(std::uint64_t ticket) const;
+  [[nodiscard]] proto::Stamp::Reading stamp_of(std::uint64_t ticket);
   void require_home(const StreamScope& scope) const;
   CUevent imported_event(const StreamScope& scope);
 
-  [[nodiscard]] PeerLost peer_lost(std::uint64_t ticket, proto::Health health) const;
+  [[nodiscard]] bool is_in_channel() const { return session().table().issue(granted().slot).in_channel != 0; }
+  [[nodiscard]] std::string describe_channel() const;
+  // Who broke it, and how. `role` is what to call a recorder.
+  [[nodiscard]] std::string blame(const char* role) const;
+  [[nodiscard]] std::string how_it_died() const;
+  [[nodiscard]] EventEnded peer_lost(std::uint64_t ticket, proto::Health health) const;
   [[noreturn]] void throw_ended(std::uint64_t ticket, proto::Health health) const;
   [[noreturn]] void throw_daemon_lost() const;
   [[noreturn]] void throw_timeout(std::uint64_t ticket, const Pacer& pacer) const;
 
   proto::EventState state_;
   proto::Seat& seat_;
+  StreamWaits stream_waits_;
   IpcHandle handle_;
   std::unique_ptr<StampBook> stamps_;
   Audience audience_;
@@ -158,7 +191,11 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   std::atomic<std::uint64_t> last_host_ticket_{0};
   std::atomic<std::uint64_t> highest_queued_wait_{0};
   std::atomic<std::uint64_t> highest_ipc_wait_{0};
-  std::shared_ptr<const std::atomic<Drained>> drained_;  // the watcher's
+  std::atomic<std::uint64_t> last_record_order_{0};  // the `wait_order` after its newest record on a stream
+  std::atomic<std::uint32_t> deferred_{0};
+  std::atomic<bool> carries_data_{true};
+  std::atomic<bool> is_monitored_{false};
+  std::shared_ptr<std::atomic<Drained>> drained_;  // the watcher's
 
   // Of the last wait that showed in the table.
   struct {

@@ -19,9 +19,13 @@ std::uint64_t EventHold::issued() const {
   return std::max(issued, completed());
 }
 
-bool EventHold::query(std::optional<Ticket> ticket) const {
+bool EventHold::query(std::optional<Ticket> ticket) {
   const std::uint64_t wanted = resolve(ticket);
   if (look(wanted, Stage::completed)) return true;
+  if (seat_.has_waited.load(std::memory_order_relaxed) == 0) {
+    const Call call(*this);
+    seat_.has_waited = 1;
+  }
   if (!is_cut_off()) return false;
   if (look(wanted, Stage::completed)) return true;
   throw_daemon_lost();
@@ -66,7 +70,8 @@ bool EventHold::wait_quietly(std::uint64_t ticket, Stage stage, Pacer& pacer) {
     return false;
   } catch (const Closed&) {
     return true;
-  } catch (const PeerLost&) {
+  } catch (const EventEnded& error) {
+    if (error.event != event_id()) throw;  // for a stream wait that this thread queued earlier
     return true;
   } catch (const DaemonLost&) {
     if (is_cut_off()) throw;
@@ -166,6 +171,7 @@ std::uint64_t EventHold::record_from_host(Pacer pacer) {
     return newest;
   };
   Span span(audience_, Span::Kind::record, "record", 0);
+  check_not_tainted();
   wait_for_earlier();
   const Ownership ownership(*this, pacer);
   const std::uint64_t ticket = wait_for_earlier() + 1;

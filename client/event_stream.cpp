@@ -105,10 +105,11 @@ CUevent EventHold::imported_event(const StreamScope& scope) {
 
 // No call is running, so nothing else touches the import.
 void EventHold::release_gpu_resources() {
+  stream_waits_.retire();
   session().sentry().forget(*this);
   // The driver can hang on a destroyed event whose record never completes.
   if (import_ && state_.broken()) import_->leave_to_the_context();
-  Process::get().janitor().dispose(std::move(import_));
+  Process::get().janitor().dispose(std::move(import_), Janitor::kNoContext);
   if (stamps_) stamps_->put_away_pens();
 }
 
@@ -169,18 +170,25 @@ std::uint64_t EventHold::queue_record(CUstream stream, Pacer& pacer) {
   const std::uint64_t own_previous = seat_.last_ticket.load(std::memory_order_relaxed);
   const bool follows_on_same_stream = own_previous == previous && recorder_.view == &view &&
                                       recorder_.stream_id == stream_id && stream != CU_STREAM_PER_THREAD;
-  seat_.last_ticket.store(ticket, std::memory_order_release);
+  last_record_order_.store(UINT64_MAX, std::memory_order_relaxed);
+  seat_.last_ticket = ticket;
   try {
-    if (!follows_on_same_stream && state_.observe().completed < previous) {
+    check_not_tainted();
+    const std::uint64_t completed = follows_on_same_stream ? previous : state_.observe().completed;
+    if (completed < previous) {
+      // The driver would make the stream wait for another's record anyway, and for good if that one dies.
+      if (event != nullptr && own_previous != previous)
+        queue_gated_wait(stream, view, event, previous, completed);
       wait_on_word(stream, view, previous);
     }
     if (pen != nullptr) stamps_->stamp_on(stream, *pen, ticket);
     if (event != nullptr) cuda().event_record(event, stream);
     cuda().stream_write_value(stream, word, state_.word_for(ticket), CU_STREAM_WRITE_VALUE_DEFAULT);
-  } catch (const CudaError&) {
+  } catch (const Error&) {
     seat_.last_ticket = own_previous;
     rethrow_with("cannot record " + describe());
   }
+  last_record_order_.store(wait_order.load(), std::memory_order_release);
   recorder_.trail->store(ticket, std::memory_order_release);
   recorder_.view = &view;
   recorder_.stream_id = stream_id;
@@ -188,12 +196,32 @@ std::uint64_t EventHold::queue_record(CUstream stream, Pacer& pacer) {
   return ticket;
 }
 
+void EventHold::defer_record() {
+  ++deferred_;
+  check_not_tainted();
+}
+
+void EventHold::note_blocked_on(std::uint64_t ticket) const {
+  if (ticket <= seat_.blocked_on.load(std::memory_order_relaxed)) return;
+  seat_.blocked_since.store(proto::moment(support::Clock::now()), std::memory_order_relaxed);
+  seat_.blocked_on.store(ticket, std::memory_order_release);
+}
+
 void EventHold::block(CUstream stream, std::uint64_t wanted, Pacer pacer) {
   const Call call(*this);
   Span span(audience_, Span::Kind::wait, "block", wanted);
-  if (queue_wait(stream, wanted, pacer) && wanted > seat_.blocked_on.load(std::memory_order_relaxed)) {
-    seat_.blocked_since.store(proto::moment(support::Clock::now()), std::memory_order_relaxed);
-    seat_.blocked_on.store(wanted, std::memory_order_release);
+  if (queue_wait(stream, wanted, pacer)) note_blocked_on(wanted);
+  span.succeed();
+}
+
+void EventHold::order_after(CUstream stream, std::uint64_t ticket) {
+  const Call call(*this);
+  Span span(audience_, Span::Kind::wait, "block", ticket);
+  const StreamScope scope(*this, stream);
+  if (const proto::Progress progress = observe();
+      progress.completed < ticket && progress.health != proto::Health::broken) {
+    wait_on_word(stream, scope.view(), ticket);
+    note_blocked_on(ticket);
   }
   span.succeed();
 }
@@ -202,31 +230,46 @@ void EventHold::block(CUstream stream, std::uint64_t wanted, Pacer pacer) {
 bool EventHold::queue_wait(CUstream stream, std::uint64_t wanted, Pacer& pacer) {
   require_daemon_if_ipc();
   const StreamScope scope(*this, stream);
-  ContextView& view = scope.view();
   // Opening the handle for a stream of any other context would create one that the process has no use for.
   // The completed word gives the same order.
   CUevent event = is_ipc() && scope.is_home_of(granted().gpu) ? imported_event(scope) : nullptr;
 
-  if (wait(wanted, Stage::issued, pacer) >= wanted) return false;
+  const std::uint64_t completed = wait(wanted, Stage::issued, pacer);
+  if (completed >= wanted) return false;
   require_daemon_if_ipc();
   try {
-    if (event == nullptr) {
-      wait_on_word(stream, view, wanted);
-      return true;
-    }
-    if (waits_queued_in_ != &view) session().sentry().follow(*this, view);
-    waits_queued_in_ = &view;
-    if (!view.wait_for_event(stream, event, id())) {
-      throw LimitExceeded(
-          "too many waits for ipc events are queued in this context; let its streams catch up");
-    }
-    // The driver waits for the newest record, which may be one that has no ticket yet.
-    const std::uint64_t unnumbered = state_.is_owned() ? 1 : 0;
-    raise_to(highest_ipc_wait_, state_.issued() + unnumbered);
-    return true;
+    return queue_gated_wait(stream, scope.view(), event, wanted, completed);
   } catch (const Error&) {
     rethrow_with("cannot block on " + describe());
   }
+}
+
+bool EventHold::queue_gated_wait(CUstream stream, ContextView& view, CUevent event, std::uint64_t ticket,
+                                 std::uint64_t completed) {
+  if (!session().table().layout().has_gates) {
+    throw InvalidArgument(
+        concat("the daemon at ", support::quote(session().socket()),
+               " is too old to hold work back when a recorder dies; upgrade it, and restart it"));
+  }
+  if (!is_monitored_) {
+    Process::get().wait_monitor().watch(shared_from_this());
+    is_monitored_ = true;
+  }
+  const GateWait gate{seat(), stream_waits_.note(ticket, completed, view)};
+  if (state_.broken() && look(ticket, Stage::completed)) return false;
+  if (event == nullptr) {
+    view.wait_for_word(stream, granted().slot, state_.word_for(ticket), gate);
+    raise_to(highest_queued_wait_, ticket);
+    return true;
+  }
+  if (waits_queued_in_ != &view) session().sentry().follow(*this, view);
+  waits_queued_in_ = &view;
+  if (!view.wait_for_event(stream, event, id(), gate))
+    throw LimitExceeded("too many waits for ipc events are queued in this context; let its streams catch up");
+  // The driver waits for the newest record, which may be one that has no ticket yet.
+  const std::uint64_t unnumbered = state_.is_owned() ? 1 : 0;
+  raise_to(highest_ipc_wait_, state_.issued() + unnumbered);
+  return true;
 }
 
 }  // namespace cuev::detail

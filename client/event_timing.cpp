@@ -6,7 +6,7 @@ namespace cuev::detail {
 
 using support::concat;
 
-proto::Stamp::Reading EventHold::stamp_of(std::uint64_t ticket) const {
+proto::Stamp::Reading EventHold::stamp_of(std::uint64_t ticket) {
   const auto cannot = [&] { return concat("cannot time ticket ", ticket, " of ", describe(), ": "); };
   if (!stamps_) throw TimingDisabled(cannot() + "timing is off; create the event with timing");
   if (ticket == 0 || ticket > issued())
@@ -17,7 +17,7 @@ proto::Stamp::Reading EventHold::stamp_of(std::uint64_t ticket) const {
       concat(cannot(), "only the newest ", proto::Stamp::kCount, " records keep their times; ask sooner"));
 }
 
-Elapsed EventHold::elapsed_time(std::uint64_t start, const EventHold& other, std::uint64_t end) const {
+Elapsed EventHold::elapsed_time(std::uint64_t start, EventHold& other, std::uint64_t end) {
   const proto::Stamp::Reading from = stamp_of(start);
   const proto::Stamp::Reading to = other.stamp_of(end);
   if (from.clock != to.clock) {

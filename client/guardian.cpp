@@ -11,6 +11,8 @@ using support::Clock;
 
 constexpr int kRestPerWork = 20;
 
+bool has_closed(const proto::Seat& seat) { return seat.leaving != 0 && seat.failed == 0; }
+
 }  // namespace
 
 Guardian::Guardian(const Session& session) : session_(session), table_(session.table()) {}
@@ -70,7 +72,7 @@ void Guardian::look_after(Ward& ward) {
 void Guardian::see_off(const Ward& ward, std::uint32_t seat) {
   const proto::Culprit who = proto::holder_of(table_, seat);
   if (ward.state.break_if_unfinished(table_, seat, who)) return;
-  const bool closed = table_.seat(seat).leaving != 0;
+  const bool closed = has_closed(table_.seat(seat));
   if (ward.state.health() != Health::open || (closed && ward.facts->keep != 0)) return ward.state.wake();
   ward.state.blame(who);
   ward.state.end_without_recorder(closed ? Health::closed : Health::lost, [&] { return has_recorder(ward); });
@@ -88,17 +90,25 @@ bool Guardian::has_recorder(const Ward& ward) const {
                      [&](std::uint32_t seat) { return table_.seat(seat).recorder != 0; });
 }
 
-// Any holder may start to record for another, unless it is itself asleep waiting for a record.
+// Any holder may start to record for another, unless it is itself asleep waiting for a record. Once the
+// likely first recorder has died, as in daemon/registry_unrecorded.cpp, it is enough to have waited at all.
 bool Guardian::may_get_recorder(const Ward& ward) {
   if (ward.facts->in_channel != 0) return false;
   int present = 0;
   bool awake = false;
-  for (const std::uint32_t seat : ward.seats) {
-    if (has_gone(seat)) continue;
-    awake = awake || table_.seat(seat).waiting_for == 0 || table_.seat(seat).waiting_in_loop != 0;
-    if (++present > 1 && awake) return true;
+  bool never_waited = false;
+  bool likely_one_died = false;
+  for (const std::uint32_t index : ward.seats) {
+    const proto::Seat& seat = table_.seat(index);
+    if (has_gone(index)) {
+      likely_one_died = likely_one_died || (seat.has_waited == 0 && !has_closed(seat) && seat.left == 0);
+      continue;
+    }
+    ++present;
+    awake = awake || seat.waiting_for == 0 || seat.waiting_in_loop != 0;
+    never_waited = never_waited || seat.has_waited == 0;
   }
-  return false;
+  return present > 1 && awake && (never_waited || !likely_one_died || ward.state.issued() != 0);
 }
 
 }  // namespace cuev::detail

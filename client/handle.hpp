@@ -37,6 +37,12 @@ class Handle {
     return entry->is_ours() ? *entry->hold : reopen(entry, timeout);
   }
 
+  // Null while it is only inherited.
+  [[nodiscard]] Hold* if_ours() const {
+    const Entry* entry = newest_;
+    return entry->is_ours() ? entry->hold.get() : nullptr;
+  }
+
   // Good only for what never changes, such as the name.
   [[nodiscard]] const Hold& facts() const { return *newest_.load()->hold; }
 

@@ -35,6 +35,8 @@ void refer_to(const Token& token, proto::Request& request) {
 void rethrow_with(const std::string& context) {
   try {
     throw;
+  } catch (const PeerLost&) {
+    throw;  // it says all there is to say, and must keep what it is about
   } catch (const Cancelled& error) {
     throw Cancelled(concat(context, ": ", error.what()));
   } catch (const DaemonLost& error) {

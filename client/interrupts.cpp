@@ -3,6 +3,8 @@
 #include <cuev/errors.hpp>
 #include <utility>
 
+#include "client/process.hpp"
+
 namespace cuev {
 namespace {
 
@@ -34,6 +36,7 @@ void detail::Interrupts::check_stop() {
 
 void detail::Interrupts::check(support::Clock::time_point now) {
   check_stop();
+  if (WaitMonitor::has_broken_waits()) Process::get().wait_monitor().raise_if_overdue();
   if (innermost == nullptr || !innermost->check_ || now < innermost->next_check_) return;
   // A wait inside the check must not run the check again.
   struct Suspended {

@@ -20,8 +20,8 @@ class Interrupts {
   // Throws `Cancelled` if a stop has been requested.
   static void check_stop();
 
-  // Does that, and runs the thread's check if one is due. That is the user's code: hold no lock, and expect
-  // any exception.
+  // Does that, throws `PeerLost` if a stream wait of this thread's has been broken for a while, and runs the
+  // thread's check if one is due. That is the user's code: hold no lock, and expect any exception.
   static void check(support::Clock::time_point now = support::Clock::now());
 };
 

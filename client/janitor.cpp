@@ -1,39 +1,44 @@
 #include "client/janitor.hpp"
 
+#include <algorithm>
+
 #include "client/thread.hpp"
 
 namespace cuev::detail {
 
-void Janitor::dispose(std::shared_ptr<void> garbage) {
+void Janitor::dispose(std::shared_ptr<void> garbage, std::uint64_t awaited) {
   if (!garbage) return;
   const std::lock_guard lock(mutex_);
-  garbage_.push_back(std::move(garbage));
-  if (running_ || stopped_) return;
+  Queue& queue = queues_[awaited];
+  queue.garbage.push_back(std::move(garbage));
+  if (queue.running || stopped_) return;
   try {
-    start_background_thread("cuev-janitor", [this] { run(); });
-    running_ = true;
+    start_background_thread("cuev-janitor", [this, &queue] { run(queue); });
+    queue.running = true;
   } catch (const LimitExceeded&) {
     return;  // no thread to be had now; the next piece tries again
   }
 }
 
-void Janitor::run() {
+void Janitor::run(Queue& queue) {
   std::unique_lock lock(mutex_);
-  while (!garbage_.empty() && !stopped_) {
-    auto next = std::move(garbage_.front());
-    garbage_.pop_front();
+  while (!queue.garbage.empty() && !stopped_) {
+    auto next = std::move(queue.garbage.front());
+    queue.garbage.pop_front();
     lock.unlock();
     next.reset();
     lock.lock();
   }
-  running_ = false;
+  queue.running = false;
   finished_.notify_all();
 }
 
 void Janitor::stop(support::Deadline deadline) {
   std::unique_lock lock(mutex_);
   stopped_ = true;
-  finished_.wait_for(lock, deadline.left(), [&] { return !running_; });
+  finished_.wait_for(lock, deadline.left(), [&] {
+    return std::ranges::none_of(queues_, [](const auto& entry) { return entry.second.running; });
+  });
 }
 
 }  // namespace cuev::detail

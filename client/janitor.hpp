@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
 
@@ -9,23 +10,30 @@
 
 namespace cuev::detail {
 
-// Runs destructors that may block in the driver. It has a thread of its own because unregistering memory
-// waits for every stream, including one stuck behind a dead recorder, which is just when `on_broken` must
-// still fire.
+// Runs destructors that may block in the driver. Unregistering memory waits for every stream of a context,
+// including one stuck behind a dead recorder. So each context's work has a queue and a thread of its own.
 class Janitor {
  public:
-  void dispose(std::shared_ptr<void> garbage);
+  static constexpr std::uint64_t kNoContext = UINT64_MAX;
+  static constexpr std::uint64_t kAnyContext = UINT64_MAX - 1;
 
-  // Takes no more work and waits for the current piece, so that none runs while the driver shuts down.
+  // `awaited` is the id of the context whose streams the destructor waits for.
+  void dispose(std::shared_ptr<void> garbage, std::uint64_t awaited);
+
+  // Takes no more work and waits for the current pieces, so that none runs while the driver shuts down.
   void stop(support::Deadline deadline);
 
  private:
-  void run();
+  struct Queue {
+    std::deque<std::shared_ptr<void>> garbage;
+    bool running = false;
+  };
+
+  void run(Queue& queue);
 
   std::mutex mutex_;
   std::condition_variable finished_;
-  std::deque<std::shared_ptr<void>> garbage_;
-  bool running_ = false;
+  std::map<std::uint64_t, Queue> queues_;
   bool stopped_ = false;
 };
 

@@ -70,7 +70,7 @@ void Link::await_locked(std::unique_lock<std::mutex>& lock, const std::optional<
     } else {
       read_locked(lock, deadline);
     }
-    if (awaited || (!ticker && !Interrupts::wanted())) continue;
+    if (awaited) continue;
     lock.unlock();  // the check may make requests of its own
     if (ticker) ticker(support::Clock::now() - start);
     Interrupts::check();

@@ -5,8 +5,8 @@
 #include <cuev/exit.hpp>
 #include <thread>
 
+#include "client/event_hold.hpp"
 #include "client/exit_gate.hpp"
-#include "client/session.hpp"
 #include "proto/rendezvous.hpp"
 #include "support/for_good.hpp"
 
@@ -20,6 +20,7 @@ constexpr auto kJanitorPatience = 1s;
 constexpr auto kRestOfExit = 1s;
 
 std::atomic<Process*> current{nullptr};
+std::atomic<const std::string*> chosen_name{nullptr};
 
 // The library's destructor runs after the program's own, which may still record.
 __attribute__((destructor)) void finish_last() { Process::at_exit(); }
@@ -46,21 +47,45 @@ void Process::after_fork_in_child() {
   current = new Process;
   ++fork_depth;
   exit_gate.reset();
+  WaitMonitor::reset_after_fork();
 }
 
 void Process::at_exit() {
   if (current == nullptr) return;
   Process& process = *current;
   exit_gate.close_until(support::Clock::time_point::max());
-  std::unique_lock lock(process.mutex_);
-  const auto sessions = process.sessions_;
-  lock.unlock();
   // This runs once before the driver's exit handlers and once after, on one allowance.
   if (!process.exit_deadline_) process.exit_deadline_.emplace(kExitPatience);
   const support::Deadline deadline = *process.exit_deadline_;
-  for (const auto& session : sessions) session->prepare_for_exit(deadline);
+  for (const auto& session : process.sessions()) session->prepare_for_exit(deadline);
   process.janitor_.stop(support::Deadline(kJanitorPatience));
   exit_gate.close_until(support::Clock::now() + kRestOfExit);
+}
+
+std::vector<std::shared_ptr<Session>> Process::sessions() {
+  const std::lock_guard lock(mutex_);
+  return sessions_;
+}
+
+void Process::for_each_event(const std::function<void(EventHold&)>& visit) {
+  for (const auto& session : sessions()) session->watcher().for_each(visit);
+}
+
+void Process::report_failure(std::string_view cause) {
+  for_each_event([&](EventHold& hold) {
+    if (!hold.closed()) hold.mark_failed(cause);
+  });
+}
+
+std::string Process::program_name() {
+  const std::string* chosen = chosen_name;
+  return chosen != nullptr ? *chosen : program_invocation_short_name;
+}
+
+void Process::set_program_name(std::string_view name) {
+  const auto* copy = new std::string(name);
+  support::keep_for_good(copy);  // another thread may be reading the last
+  chosen_name = copy;
 }
 
 std::shared_ptr<Session> Process::session(const Endpoint& endpoint) {

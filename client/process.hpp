@@ -10,6 +10,7 @@
 #include "client/dial.hpp"
 #include "client/janitor.hpp"
 #include "client/timeline.hpp"
+#include "client/wait_monitor.hpp"
 
 namespace cuev::detail {
 
@@ -37,6 +38,14 @@ class Process {
   std::shared_ptr<TableFiles> keep_table_file(std::uint64_t table, support::UniqueFd fd);
   void forget(const Session& session);
   Janitor& janitor() { return janitor_; }
+  WaitMonitor& wait_monitor() { return wait_monitor_; }
+
+  // Of every session. Each keeps its seat during the visit, which must neither open nor close any.
+  void for_each_event(const std::function<void(EventHold&)>& visit);
+  void report_failure(std::string_view cause);
+
+  static std::string program_name();
+  static void set_program_name(std::string_view name);
 
   // Null unless $CUEV_TRACE was set when this process first held an event.
   Timeline* timeline();
@@ -49,12 +58,14 @@ class Process {
   std::shared_ptr<Session> find(const std::string& socket);
   std::shared_ptr<Session> greet(const Endpoint& endpoint, support::UniqueFd socket,
                                  support::Deadline deadline);
+  std::vector<std::shared_ptr<Session>> sessions();
   static void after_fork_in_child();
 
   std::mutex mutex_;
   std::vector<std::shared_ptr<Session>> sessions_;  // with lost ones that are still in use
   std::map<std::uint64_t, std::weak_ptr<TableFiles>> table_files_;
   Janitor janitor_;
+  WaitMonitor wait_monitor_;
   std::optional<std::unique_ptr<Timeline>> timeline_;
   std::optional<support::Deadline> exit_deadline_;
 };

@@ -22,7 +22,7 @@ namespace {
 std::shared_ptr<Session> Session::greet(const std::string& path, support::UniqueFd socket,
                                         support::Deadline deadline) {
   auto link = std::make_unique<Link>(std::move(socket));
-  auto hello = link->call({.op = proto::Op::hello, .program = program_invocation_short_name}, deadline);
+  auto hello = link->call({.op = proto::Op::hello, .program = Process::program_name()}, deadline);
   if (!hello) throw_no_answer(path);
   if (!hello->fd)
     throw InvalidArgument(
@@ -37,7 +37,7 @@ Session::Session(std::string path, std::unique_ptr<Link> link, Response hello)
       client_id_(hello.reply.client),
       table_fd_(hello.fd.get()),
       table_files_(Process::get().keep_table_file(table_id_, std::move(hello.fd))),
-      table_(table_fd_, {hello.reply.events, hello.reply.seats, hello.reply.clients}),
+      table_(table_fd_, {hello.reply.events, hello.reply.seats, hello.reply.clients, hello.reply.has_gates}),
       views_(table_fd_, table_.layout()),
       watcher_(*this),
       sentry_(*this),
@@ -79,11 +79,8 @@ void Session::post(const proto::Request& request) {
   if (link_->flush()) watcher_.wake();
 }
 
-std::shared_ptr<const std::atomic<Drained>> Session::drain_streams() {
-  auto result = std::make_shared<std::atomic<Drained>>(Drained::not_yet);
-  Process::get().janitor().dispose(std::shared_ptr<ContextViews>(
-      &views_, [result, self = shared_from_this()](const ContextViews* views) { *result = views->drain(); }));
-  return result;
+void Session::after_streams(std::function<void(Drained)> then) {
+  views_.drain([self = shared_from_this(), then = std::move(then)](Drained drained) { then(drained); });
 }
 
 void Session::start_watching() {

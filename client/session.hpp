@@ -47,8 +47,9 @@ class Session : public std::enable_shared_from_this<Session> {
   void cancel(std::uint64_t hold) { post({.op = proto::Op::close, .hold = hold, .cancel = true}); }
   void send_broken(std::uint64_t hold) { post({.op = proto::Op::broken, .hold = hold}); }
 
-  // Has the janitor wait for the GPU work that is queued now. The result changes when that is over.
-  std::shared_ptr<const std::atomic<Drained>> drain_streams();
+  // Has the janitor wait for the GPU work that is queued now, and then call `then`. With none to wait for,
+  // this thread may call it.
+  void after_streams(std::function<void(Drained)> then);
 
   void start_watching();
   void prepare_for_exit(support::Deadline deadline);

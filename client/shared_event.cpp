@@ -5,6 +5,7 @@
 
 namespace cuev {
 
+using detail::telling;
 using Handle = detail::Handle<detail::EventHold>;
 
 SharedEvent::SharedEvent(std::shared_ptr<detail::EventHold> hold)
@@ -15,14 +16,14 @@ SharedEvent::~SharedEvent() = default;
 
 Ticket SharedEvent::record(Stream stream, Timeout timeout) const {
   auto& hold = Handle::of(handle_).usable(timeout);
-  const Ticket ticket{hold.record(stream.get(), {timeout, WaitPolicy::sleep})};
+  const Ticket ticket{telling([&] { return hold.record(stream.get(), {timeout, WaitPolicy::sleep}); })};
   hold.trace(TraceAction::record, stream, ticket);
   return ticket;
 }
 
 Ticket SharedEvent::record(Host /*host*/, Timeout timeout) const {
   auto& hold = Handle::of(handle_).usable(timeout);
-  const Ticket ticket{hold.record_from_host({timeout, WaitPolicy::sleep})};
+  const Ticket ticket{telling([&] { return hold.record_from_host({timeout, WaitPolicy::sleep}); })};
   hold.trace(TraceAction::record, std::nullopt, ticket);
   return ticket;
 }
@@ -31,24 +32,24 @@ void SharedEvent::block(Stream stream, std::optional<Ticket> ticket, Timeout tim
                         WaitPolicy policy) const {
   auto& hold = Handle::of(handle_).usable(timeout);
   const std::uint64_t wanted = hold.resolve(ticket);
-  hold.block(stream.get(), wanted, {timeout, policy});
+  telling([&] { hold.block(stream.get(), wanted, {timeout, policy}); });
   hold.trace(TraceAction::wait, stream, Ticket{wanted});
 }
 
 void SharedEvent::synchronize(std::optional<Ticket> ticket, Timeout timeout, WaitPolicy policy) const {
   auto& hold = Handle::of(handle_).usable(timeout);
   const std::uint64_t wanted = hold.resolve(ticket);
-  hold.synchronize(wanted, {timeout, policy});
+  telling([&] { hold.synchronize(wanted, {timeout, policy}); });
   hold.trace(TraceAction::synchronize, std::nullopt, Ticket{wanted});
 }
 
 bool SharedEvent::query(std::optional<Ticket> ticket) const {
-  return Handle::of(handle_).usable().query(ticket);
+  return telling([&] { return Handle::of(handle_).usable().query(ticket); });
 }
 
 Ticket SharedEvent::wait_next(Ticket after, Timeout timeout, WaitPolicy policy) const {
   auto& hold = Handle::of(handle_).usable(timeout);
-  const Ticket newest{hold.synchronize(after.next().value(), {timeout, policy})};
+  const Ticket newest{telling([&] { return hold.synchronize(after.next().value(), {timeout, policy}); })};
   hold.trace(TraceAction::synchronize, std::nullopt, newest);
   return newest;
 }
@@ -58,8 +59,10 @@ Subscription SharedEvent::on_broken(std::function<void(const PeerLost&)> callbac
 }
 
 Elapsed SharedEvent::elapsed_time(Ticket start, const SharedEvent& other, Ticket end) const {
-  return Handle::of(handle_).usable().elapsed_time(start.value(), Handle::of(other.handle_).usable(),
-                                                   end.value());
+  return telling([&] {
+    return Handle::of(handle_).usable().elapsed_time(start.value(), Handle::of(other.handle_).usable(),
+                                                     end.value());
+  });
 }
 
 bool SharedEvent::timing() const { return Handle::of(handle_).facts().has_timing(); }
@@ -79,6 +82,11 @@ std::optional<Device> SharedEvent::device() const { return Handle::of(handle_).f
 IpcHandle SharedEvent::ipc_handle() const { return Handle::of(handle_).usable().ipc_handle(); }
 
 Token SharedEvent::share() const { return Handle::of(handle_).usable().share(); }
+
+void SharedEvent::abandon(std::string_view cause) noexcept {
+  if (detail::EventHold* hold = handle_ ? handle_->if_ours() : nullptr) hold->abandon(cause);
+  close();
+}
 
 void SharedEvent::close() noexcept {
   if (handle_) handle_->close();

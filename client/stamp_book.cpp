@@ -37,7 +37,7 @@ void StampBook::stamp_on(CUstream stream, const Pen& pen, std::uint64_t ticket) 
 
 void StampBook::put_away_pens() {
   const std::lock_guard lock(mutex_);
-  for (auto& [view, pen] : pens_) Process::get().janitor().dispose(std::move(pen.memory));
+  for (auto& [view, pen] : pens_) Process::get().janitor().dispose(std::move(pen.memory), view->context_id());
   fd_.reset();
 }
 

@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <filesystem>
 
+#include "client/process.hpp"
 #include "client/warnings.hpp"
 #include "support/standard_fds.hpp"
 #include "support/text.hpp"
@@ -32,7 +33,7 @@ std::unique_ptr<Timeline> Timeline::start() {
   timeline->write({.type = "process",
                    .version = proto::kTimelineVersion,
                    .pid = static_cast<std::uint32_t>(::getpid()),
-                   .name = program_invocation_short_name});
+                   .name = Process::program_name()});
   return timeline;
 }
 

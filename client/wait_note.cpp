@@ -8,7 +8,6 @@ namespace {
 
 using proto::Subject;
 using support::concat;
-using support::quote;
 
 // A caller that times out and asks for the same again within this is still in one wait.
 constexpr proto::Centiseconds kLongestBreak{10};
@@ -74,16 +73,14 @@ void EventHold::Vigil::keep_up(Pacer& pacer) {
   if (note_) note_->keep_up(pacer);
 }
 
-// The daemon names a channel's events "<channel>#ready" and "<channel>#done<place>".
 std::string EventHold::explain(Wish wish) const {
   const bool pending = state_.issued() >= wish.ticket;
   const char* why = pending ? ", which its stream has not reached" : ", which nobody has recorded";
   if (wish.subject == Subject::turn)
     return concat("its turn to record ", describe(), ", while another thread or process is inside record");
-  if (session().table().issue(granted().slot).in_channel == 0)
-    return concat("ticket ", wish.ticket, " of ", describe(), why);
+  if (!is_in_channel()) return concat("ticket ", wish.ticket, " of ", describe(), why);
 
-  const std::string channel = "channel " + quote(name().substr(0, name().rfind('#')));
+  const std::string channel = describe_channel();
   if (wish.subject == Subject::consumers) return concat(channel, " to have ", wish.ticket, " consumer(s)");
   if (wish.subject == Subject::own_slot)
     return concat("a slot of ", channel, ", which the producer itself holds");

@@ -10,7 +10,9 @@ namespace cuev::detail {
 // oldest.
 class EventHold::Note {
  public:
-  Note(EventHold& hold, Wish wish, bool in_loop = false) : hold_(hold), wish_(wish), in_loop_(in_loop) {}
+  Note(EventHold& hold, Wish wish, bool in_loop = false) : hold_(hold), wish_(wish), in_loop_(in_loop) {
+    hold.seat_.has_waited.store(1, std::memory_order_relaxed);
+  }
   Note(const Note&) = delete;
   Note& operator=(const Note&) = delete;
   ~Note() {

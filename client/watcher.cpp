@@ -87,19 +87,9 @@ void Watcher::give_up_unanswered_seats() const {
   }
 }
 
-void Watcher::tie(std::shared_ptr<EventHold> awaited, std::shared_ptr<EventHold> recorded) {
+void Watcher::for_each(const std::function<void(EventHold&)>& visit) {
   const std::lock_guard lock(mutex_);
-  ties_.push_back({std::move(awaited), std::move(recorded)});
-  wake();
-}
-
-void Watcher::pass_on_breaks() {
-  std::erase_if(ties_, [&](const Tie& tie) {
-    if (!holds_.contains(tie.awaited) || !holds_.contains(tie.recorded)) return true;
-    const bool stuck = tie.awaited->has_stuck_a_stream();
-    if (stuck) tie.recorded->break_for(proto::Mishap::stuck_stream);
-    return stuck;
-  });
+  for (const auto& hold : holds_) visit(*hold);
 }
 
 void Watcher::run() {
@@ -114,11 +104,9 @@ void Watcher::run() {
       guardian_.emplace(session_);
     }
     if (guardian_) guardian_->watch(holds_);
-    pass_on_breaks();
     std::erase_if(closing_, [&](const auto& hold) { return finish_if_retired(hold); });
     if (guardian_ && holds_.empty()) {
       subscribers_.clear();
-      ties_.clear();
       return;
     }
   }
@@ -129,7 +117,7 @@ bool Watcher::wait_for_work() {
   int timeout = -1;
   {
     const std::lock_guard lock(mutex_);
-    if (!subscribers_.empty() || !ties_.empty() || guardian_) timeout = kLongestPause.count();
+    if (!subscribers_.empty() || guardian_) timeout = kLongestPause.count();
     if (!closing_.empty()) {
       const auto pause = std::chrono::ceil<std::chrono::milliseconds>((Clock::now() - last_close_) / 8);
       timeout = static_cast<int>(std::clamp(pause, 1ms, kLongestPause).count());
@@ -145,7 +133,7 @@ bool Watcher::wait_for_work() {
 }
 
 void Watcher::notify_subscribers() {
-  std::vector<std::pair<std::weak_ptr<BrokenCallback>, PeerLost>> due;
+  std::vector<std::pair<std::weak_ptr<BrokenCallback>, EventEnded>> due;
   {
     const std::lock_guard lock(mutex_);
     std::erase_if(subscribers_, [&](const Subscriber& subscriber) {
@@ -155,8 +143,15 @@ void Watcher::notify_subscribers() {
       return error.has_value();
     });
   }
-  for (const auto& [subscription, error] : due) {
-    if (const auto callback = subscription.lock()) call_contained("an on_broken", *callback, error);
+  for (const auto& entry : due) {
+    const auto callback = entry.first.lock();
+    if (!callback) continue;
+    const auto call = [&] { call_contained("an on_broken", *callback, entry.second); };
+    if (callback->target<binding::Forwarder>() != nullptr) {
+      call();
+    } else {
+      Process::get().wait_monitor().tell_by(call, entry.second);
+    }
   }
 }
 

@@ -30,9 +30,8 @@ class Watcher {
 
   void subscribe(std::shared_ptr<EventHold> hold, std::weak_ptr<BrokenCallback> callback);
 
-  // For a stream that waits on an `ipc` event and then records another. If the first breaks, the driver never
-  // lets the stream go on, so the second is broken too, even once it is closed.
-  void tie(std::shared_ptr<EventHold> awaited, std::shared_ptr<EventHold> recorded);
+  // None retires during the visit.
+  void for_each(const std::function<void(EventHold&)>& visit);
 
   // Waits for pending records, then marks every event as left on purpose.
   void prepare_for_exit(support::Deadline deadline);
@@ -48,13 +47,7 @@ class Watcher {
     std::weak_ptr<BrokenCallback> callback;
   };
 
-  struct Tie {
-    std::shared_ptr<EventHold> awaited;
-    std::shared_ptr<EventHold> recorded;
-  };
-
   void give_up_unanswered_seats() const;
-  void pass_on_breaks();
   bool wait_for_work();
   bool finish_if_retired(const std::shared_ptr<EventHold>& hold);
   void notify_subscribers();
@@ -67,7 +60,6 @@ class Watcher {
   std::vector<std::shared_ptr<EventHold>> closing_;
   support::Clock::time_point last_close_;
   std::vector<Subscriber> subscribers_;
-  std::vector<Tie> ties_;
 };
 
 }  // namespace cuev::detail

@@ -172,6 +172,8 @@ void Registry::tick(Clock::time_point now) {
   while (!tokens_.empty() && tokens_.begin()->second.expires <= now) {
     let_go_of(tokens_.extract(tokens_.begin()).mapped().object);
   }
+  std::erase_if(unrecorded_,
+                [&](const auto& entry) { return settle_unrecorded(*entry.first, entry.second); });
   for (auto entry = broken_.begin(); entry != broken_.end();) {
     Object& object = *entry->first;
     state_of(object).release_streams();
@@ -251,7 +253,8 @@ Answer Registry::add_hold(ClientId client, const proto::Request& request, Object
   }
   Hold& hold = clients_.at(client).holds.emplace(request.id, Hold{&object, client, reply.seat}).first->second;
   object.holds.push_back(&hold);
-  hold.set_keep = request.op == proto::Op::create && request.keep && !object.keep;
+  hold.created = request.op == proto::Op::create;
+  hold.set_keep = hold.created && request.keep && !object.keep;
   if (hold.set_keep) set_keep(object, true);
   return answer;
 }
@@ -280,9 +283,16 @@ void Registry::release(Hold& hold, Leaving how) {
   Object& object = *hold.object;
   give_up_name(hold);
   object.holds.erase(std::find(object.holds.begin(), object.holds.end(), &hold));
+  note_unrecorded_departure(hold, how);
   if (object.is_event()) leave_event(hold, how);
   if (role_buffers_.contains(&hold)) leave_role(hold, how);
   free_if_unused(object);
+}
+
+Health Registry::ending_of(const Hold& hold, Leaving how) const {
+  if (!hold.object->is_event()) return how == Leaving::closed ? Health::closed : Health::lost;
+  const proto::Seat& seat = table_.table().seat(hold.seat);
+  return (how == Leaving::closed || seat.leaving != 0) && seat.failed == 0 ? Health::closed : Health::lost;
 }
 
 void Registry::leave_event(const Hold& hold, Leaving how) {
@@ -295,7 +305,7 @@ void Registry::leave_event(const Hold& hold, Leaving how) {
     quarantine(hold, "left it so");  // whoever broke it died before saying so
   } else if (seat.recorder != 0) {
     if (how != Leaving::cancelled) {
-      object.ending = how == Leaving::closed || seat.leaving != 0 ? Health::closed : Health::lost;
+      object.ending = ending_of(hold, how);
       state_of(object).blame(who);
     }
     update_health(object);
@@ -328,6 +338,7 @@ void Registry::free_if_unused(Object& object) {
   if (object.is_event()) table_.free_slot(object.ref.slot);
   const auto parts = std::move(object.parts);
   ring_uses_.erase(&object);
+  unrecorded_.erase(&object);
   objects_.erase(object.id());
   if (parts) let_go_of_parts(*parts);
 }

@@ -8,8 +8,8 @@
 #include <unordered_map>
 
 #include "daemon/backing.hpp"
+#include "daemon/survey_draft.hpp"
 #include "daemon/table_owner.hpp"
-#include "proto/survey.hpp"
 #include "support/deadline.hpp"
 
 namespace cuev::daemon {
@@ -25,8 +25,9 @@ struct Answer {
 };
 
 // The daemon's state: objects, their names, and who holds them. It knows nothing of sockets or CUDA.
-// A call that throws has changed nothing. registry_channels.cpp has the part about channels, and
-// registry_inspection.cpp the part for cuevctl.
+// A call that throws has changed nothing. registry_channels.cpp has the part about channels,
+// registry_unrecorded.cpp that about events whose first recorder will not come, and registry_inspection.cpp
+// the part for cuevctl.
 class Registry {
  public:
   static constexpr std::chrono::minutes kTokenLife{10};
@@ -63,16 +64,19 @@ class Registry {
   std::uint64_t share(ClientId client, std::uint64_t hold, Clock::time_point now);
   void remove(std::string_view name);
 
-  void add_to(proto::Survey& survey) const;
+  // Copies a few hundred objects more, so that a large survey holds up no request. Returns true at the end.
+  bool add_some_to(SurveyDraft& draft) const;
   void break_by_name(std::string_view name, proto::Culprit who);
 
   // Names of that noun, or of any, which are like `missing`; as the end of a message.
   [[nodiscard]] std::string suggest(std::string_view missing, std::optional<proto::Kind> kind) const;
 
-  // Expires tokens, keeps broken events released, and frees their slots once that is safe.
+  // Expires tokens, ends events that nobody is left to record, keeps broken events released, and frees their
+  // slots once that is safe.
   void tick(Clock::time_point now);
 
   [[nodiscard]] std::size_t object_count() const { return objects_.size(); }
+  [[nodiscard]] std::size_t token_count() const { return tokens_.size(); }
   [[nodiscard]] bool has_broken_events() const { return !broken_.empty(); }
 
  private:
@@ -122,6 +126,8 @@ class Registry {
     bool set_keep = false;
     bool used_token = false;
     bool produces = false;
+    bool created = false;
+    bool consumes = false;  // of a channel: its process has joined as a consumer
   };
 
   enum class Leaving { closed, gone, cancelled };
@@ -135,6 +141,11 @@ class Registry {
   struct Token {
     Object* object;
     Clock::time_point expires;
+  };
+
+  struct Departure {
+    proto::Culprit who;
+    proto::Health ending;
   };
 
   struct Quarantine {
@@ -182,7 +193,14 @@ class Registry {
   [[nodiscard]] bool gives_way(const Object& object) const;
   [[nodiscard]] bool has_lost_its_producer(const Object& object) const;
 
+  [[nodiscard]] proto::Health ending_of(const Hold& hold, Leaving how) const;
+  [[nodiscard]] bool awaits_first_recorder(const Object& object) const;
+  [[nodiscard]] bool may_become_recorder(const Hold& hold) const;
+  void note_unrecorded_departure(const Hold& hold, Leaving how);
+  bool settle_unrecorded(Object& object, const Departure& departure);
+
   [[nodiscard]] proto::Survey::Object describe_object(const Object& object) const;
+  void add_to(SurveyDraft& draft, const Object& object) const;
   static std::vector<Object*> events_of(const Object& channel);
   Object& find_to_break(std::string_view name);
 
@@ -194,6 +212,7 @@ class Registry {
   std::unordered_map<ClientId, Client> clients_;
   std::map<std::uint64_t, Token> tokens_;  // oldest first
   std::unordered_map<Object*, Quarantine> broken_;
+  std::unordered_map<Object*, Departure> unrecorded_;  // events and channels whose likely recorder has left
 
   // Kept apart, since a pointer more in each `Object` or `Hold` costs a megabyte for 60,000 events.
   std::unordered_map<const Object*, RingUse> ring_uses_;   // by buffer

@@ -115,6 +115,7 @@ Answer Registry::join_as_consumer(ClientId client, const proto::Request& request
   let_go_of(std::exchange(*place, &done));
   Answer answer = add_role(client, request, done, *parts.buffer);
   answer.reply.place = index;
+  for (Hold* hold : channel.holds) hold->consumes = hold->consumes || hold->client == client;
   return answer;
 }
 

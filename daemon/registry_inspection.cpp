@@ -12,6 +12,8 @@ namespace {
 using proto::Kind;
 using proto::Survey;
 
+constexpr std::size_t kBucketsPerStep = 256;
+
 std::uint64_t milliseconds_since(std::uint32_t moment) {
   return support::milliseconds(proto::Centiseconds(proto::moment(Clock::now()) - moment));
 }
@@ -57,34 +59,41 @@ Survey::Object Registry::describe_object(const Object& object) const {
   return row;
 }
 
-// The seats come before the events, so a wait that has ended meanwhile shows as having its ticket.
-void Registry::add_to(Survey& survey) const {
-  survey.usage.push_back({"tokens", tokens_.size(), kMaxTokens});
-  survey.holds.reserve(objects_.size());
-  for (const auto& [id, client] : clients_) {
-    survey.clients.push_back({id, client.who.pid, client.who.program});
-    for (const auto& [hold_id, hold] : client.holds) {
-      Survey::Hold& row = survey.holds.emplace_back(Survey::Hold{.object = hold.object->id(), .client = id});
-      if (!hold.object->is_event()) continue;
-      read_seat(table_.table().seat(hold.seat), row);
-      row.inside_record = state_of(*hold.object).is_owned_by(hold.seat);
-    }
+// The seats come before the event, so a wait that has ended meanwhile shows as having its ticket.
+void Registry::add_to(SurveyDraft& draft, const Object& object) const {
+  for (const Hold* hold : object.holds) {
+    const proto::Culprit& who = clients_.at(hold->client).who;
+    draft.clients.try_emplace(hold->client, Survey::Client{hold->client, who.pid, who.program});
+    Survey::Hold& row =
+        draft.survey.holds.emplace_back(Survey::Hold{.object = object.id(), .client = hold->client});
+    if (!object.is_event()) continue;
+    read_seat(table_.table().seat(hold->seat), row);
+    row.inside_record = state_of(object).is_owned_by(hold->seat);
   }
+  draft.survey.objects.push_back(describe_object(object));
+  if (!object.parts) return;
+  for (const Object* event : events_of(object))
+    draft.parts[event->id()] = {object.id(), event == object.parts->ready};
+  if (ring_uses_.at(object.parts->buffer).channel == object.id())
+    draft.parts[object.parts->buffer->id()] = {object.id(), false};
+}
 
-  std::unordered_map<const Object*, const Object*> channel_of;
-  for (const auto& [id, object] : objects_) {
-    if (!object.parts) continue;
-    for (const Object* event : events_of(object)) channel_of.emplace(event, &object);
-    if (ring_uses_.at(object.parts->buffer).channel == id) channel_of.emplace(object.parts->buffer, &object);
+// An object keeps its bucket until the map grows, which it can do only a few times.
+bool Registry::add_some_to(SurveyDraft& draft) const {
+  if (draft.buckets != objects_.bucket_count()) {
+    draft = {.buckets = objects_.bucket_count()};
+    draft.survey.objects.reserve(objects_.bucket_count());
+    draft.survey.holds.reserve(objects_.bucket_count() + table_.table().seats_used());
   }
-  survey.objects.reserve(objects_.size());
-  for (const auto& [id, object] : objects_) {
-    Survey::Object& row = survey.objects.emplace_back(describe_object(object));
-    if (const auto found = channel_of.find(&object); found != channel_of.end()) {
-      row.channel = found->second->id();
-      row.is_ready = found->second->parts->ready == &object;
-    }
+  const std::size_t end = std::min(draft.next_bucket + kBucketsPerStep, draft.buckets);
+  for (std::size_t& bucket = draft.next_bucket; bucket < end; ++bucket) {
+    std::for_each(objects_.begin(bucket), objects_.end(bucket),
+                  [&](const auto& entry) { add_to(draft, entry.second); });
   }
+  if (end < draft.buckets) return false;
+  for (const auto& [id, client] : clients_)
+    draft.clients.try_emplace(id, Survey::Client{id, client.who.pid, client.who.program});
+  return true;
 }
 
 std::vector<Registry::Object*> Registry::events_of(const Object& channel) {
@@ -116,11 +125,14 @@ void Registry::break_by_name(std::string_view name, proto::Culprit who) {
   if (object.kind == Kind::buffer)
     throw InvalidArgument("it is a buffer, which nobody waits for; use remove");
   who.mishap = proto::Mishap::request;
-  // A channel's `ready` event is first, so that its producer's next acquire fails instead of taking a
-  // consumer's slot. A stream that was already waiting for that slot does go on.
-  for (Object* event : object.parts ? events_of(object) : std::vector{&object}) {
-    state_of(*event).break_for_good(who);
-    quarantine(*event, who, "asked for that");
+  Object& event = object.parts ? *object.parts->ready : object;
+  state_of(event).break_for_good(who);
+  quarantine(event, who, "asked for that");
+  // Consumers' events only end, which wakes the producer's thread. A break would also let its stream write
+  // over slots that are still being read.
+  for (const Object* done : object.parts ? events_of(object) : std::vector<Object*>{}) {
+    state_of(*done).blame(who);
+    state_of(*done).end_without_recorder(proto::Health::lost, [] { return false; });
   }
   object.keep = false;
   drop_name(object);

@@ -152,7 +152,8 @@ void Server::greet(ClientId client, Peer& peer, const proto::Request& request) {
                           .client = client,
                           .events = layout.events,
                           .seats = layout.seats,
-                          .clients = layout.clients},
+                          .clients = layout.clients,
+                          .has_gates = layout.has_gates},
                          std::move(fd)});
   log::debug("client ", client, " is pid ", peer.who.pid, " (", support::printable(program), ")");
 }

@@ -160,57 +160,65 @@ void Service::open(ClientId client, const Request& request) {
 
 void Service::handle_onlooker(ClientId peer, std::uint32_t pid, const Request& request) {
   reporting_errors(peer, request.id, [&] {
-    if (request.op == Op::survey) return send_survey(peer, pid, request);
+    if (request.op == Op::survey) return start_survey(peer, pid, request);
     registry_.break_by_name(request.name.value_or(""),
                             {pid, request.program.substr(0, sizeof(proto::ProgramName))});
     send_(peer, {{.id = request.id}});
   });
 }
 
-proto::Survey Service::take_survey(std::uint32_t asker_pid) const {
+void Service::add_to(proto::Survey& survey, std::uint32_t asker_pid) const {
   const auto now = Clock::now();
-  proto::Survey survey;
   survey.daemon = {CUEV_VERSION, static_cast<std::uint32_t>(::getpid()), asker_pid,
                    support::milliseconds(now - started_)};
   table_.add_to(survey);
   survey.usage.push_back({"buffers", buffers_, max_buffers_});
-  registry_.add_to(survey);
+  survey.usage.push_back({"tokens", registry_.token_count(), Registry::kMaxTokens});
   unanswered_.add_to(survey);
   for (const auto& [uuid, worker] : workers_) {
     if (worker.is_useless()) continue;
-    proto::Survey::Gpu gpu{.uuid = uuid,
+    survey.gpus.push_back({.uuid = uuid,
                            .ipc_limit = Exporter::kMaxEvents,
-                           .busy_ms = support::milliseconds(worker.busy_for(now))};
-    for (const auto& object : survey.objects) {
-      if (object.gpu != uuid) continue;
-      gpu.ipc_events += object.kind == Kind::ipc ? 1 : 0;
-      gpu.buffer_bytes += object.bytes;
-    }
-    survey.gpus.push_back(std::move(gpu));
+                           .busy_ms = support::milliseconds(worker.busy_for(now))});
   }
-  return survey;
 }
 
-// Only the copying is done here. Writing it as JSON takes many times as long.
-void Service::send_survey(ClientId peer, std::uint32_t pid, const Request& request) {
+void Service::start_survey(ClientId peer, std::uint32_t pid, const Request& request) {
   if (surveys_ >= kMaxSurveys) {
     throw LimitExceeded(concat("the daemon is already writing ", kMaxSurveys, " surveys; try again"));
   }
   unanswered_.add(peer, request);
   ++surveys_;
-  boost::asio::post(chores_, [this, peer, id = request.id, survey = take_survey(pid)]() mutable {
+  continue_survey(peer, pid, request.id, {});
+}
+
+// Only the copying is done here, in steps with other requests between them.
+void Service::continue_survey(ClientId peer, std::uint32_t pid, std::uint64_t id, SurveyDraft draft) {
+  try {
+    if (!registry_.add_some_to(draft)) {
+      return boost::asio::post(io_, [this, peer, pid, id, draft = std::move(draft)]() mutable {
+        continue_survey(peer, pid, id, std::move(draft));
+      });
+    }
+    add_to(draft.survey, pid);
+  } catch (const std::exception& error) {
+    return end_survey(peer, {proto::failure(id, error)});
+  }
+  boost::asio::post(chores_, [this, peer, id, draft = std::move(draft)]() mutable {
     Answer answer{{.id = id}};
     try {
-      answer.fd = std::make_shared<const support::UniqueFd>(proto::write_survey(std::move(survey)));
+      answer.fd = std::make_shared<const support::UniqueFd>(proto::write_survey(std::move(draft).finish()));
     } catch (const std::exception& error) {
       answer.reply = proto::failure(id, error);
     }
     ::malloc_trim(0);  // a large survey would otherwise double the daemon for good
-    boost::asio::post(io_, [this, peer, answer = std::move(answer)] {
-      --surveys_;
-      if (unanswered_.take(peer, answer.reply.id)) send_(peer, answer);
-    });
+    boost::asio::post(io_, [this, peer, answer = std::move(answer)] { end_survey(peer, answer); });
   });
+}
+
+void Service::end_survey(ClientId peer, const Answer& answer) {
+  --surveys_;
+  if (unanswered_.take(peer, answer.reply.id)) send_(peer, answer);
 }
 
 void Service::set_displaced(bool displaced) {

@@ -53,8 +53,10 @@ class Service {
   BackingPtr counted(BackingPtr buffer);
   BackingPtr make_host_buffer(std::uint64_t bytes);
   void open(ClientId client, const proto::Request& request);
-  [[nodiscard]] proto::Survey take_survey(std::uint32_t asker_pid) const;
-  void send_survey(ClientId peer, std::uint32_t pid, const proto::Request& request);
+  void add_to(proto::Survey& survey, std::uint32_t asker_pid) const;
+  void start_survey(ClientId peer, std::uint32_t pid, const proto::Request& request);
+  void continue_survey(ClientId peer, std::uint32_t pid, std::uint64_t id, SurveyDraft draft);
+  void end_survey(ClientId peer, const Answer& answer);
 
   template <class Action>
   void reporting_errors(ClientId client, std::uint64_t id, Action action);

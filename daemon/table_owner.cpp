@@ -33,8 +33,8 @@ std::uint64_t random_id() {
 }  // namespace
 
 TableOwner::TableOwner(std::uint32_t max_events, std::uint32_t max_clients)
-    : TableOwner(
-          proto::Layout{max_events, std::max(kFewestSeats, max_events * kSeatsPerEvent), max_clients}) {}
+    : TableOwner(proto::Layout{max_events, std::max(kFewestSeats, max_events * kSeatsPerEvent), max_clients,
+                               true}) {}
 
 TableOwner::TableOwner(proto::Layout layout)
     : fd_(create_file(layout)), table_(fd_.get(), layout), id_(random_id()) {}
@@ -95,6 +95,8 @@ std::uint32_t TableOwner::take_seat(std::uint64_t client, std::uint32_t nameplat
   seat.leaving = 0;
   seat.left_writing = 0;
   seat.left = 0;
+  seat.failed = 0;
+  seat.has_waited = 0;
   seat.nameplate = nameplate;
   seat.slot = event.slot;
   seat.generation = event.generation;

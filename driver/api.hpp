@@ -43,6 +43,7 @@ namespace cuev::driver {
   X(stream_wait_event, cuStreamWaitEvent, 3020)                      \
   X(stream_wait_value, cuStreamWaitValue64, 11070)                   \
   X(stream_write_value, cuStreamWriteValue64, 11070)                 \
+  X(stream_batch_mem_op, cuStreamBatchMemOp, 11070)                  \
   X(event_create, cuEventCreate, 2000)                               \
   X(event_destroy, cuEventDestroy, 4000)                             \
   X(event_record, cuEventRecord, 2000)                               \

@@ -20,6 +20,7 @@ class GpuMapping {
   ~GpuMapping();
 
   [[nodiscard]] CUdeviceptr address() const { return address_; }
+  [[nodiscard]] std::uint64_t context_id() const { return id_of(context_.get()); }
 
  private:
   PrimaryContext context_;

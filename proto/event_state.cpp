@@ -1,8 +1,10 @@
 #include "proto/event_state.hpp"
 
 #include <bit>
+#include <span>
 
 #include "proto/futex.hpp"
+#include "proto/gate.hpp"
 
 namespace cuev::proto {
 namespace {
@@ -13,11 +15,11 @@ constexpr std::uint64_t unsettled(std::uint64_t generation) { return generation 
 // An owner word that no seat has.
 constexpr std::uint32_t kDeadOwner = UINT32_MAX;
 
-void store(ProgramName& name, const std::string& text) {
+void store(std::span<std::atomic<char>> name, std::string_view text) {
   for (std::size_t i = 0; i < name.size(); ++i) name[i] = i < text.size() ? text[i] : '\0';
 }
 
-std::string load(const ProgramName& name) {
+std::string load(std::span<const std::atomic<char>> name) {
   std::string text;
   for (const char letter : name) {
     if (letter == '\0') break;
@@ -52,6 +54,8 @@ EventRef EventState::begin(const Table& table, std::uint32_t slot, std::uint64_t
   issue.in_channel = 0;
   issue.listening = 0;
   issue.ever_listened = 0;
+  issue.has_gates = 0;
+  issue.culprit_upstream = 0;
   const std::uint64_t base = table.completed(slot).word.load();
   issue.base = base;
   return {slot, generation, base};
@@ -81,14 +85,39 @@ std::uint64_t EventState::settle_last_good() const {
   return status_->last_good.compare_exchange_strong(settled, ticket) ? ticket : settled;
 }
 
+// Either a break sees the armed gate, or the holder's next look sees the break.
+std::uint64_t EventState::arm_gate(std::uint32_t seat) const {
+  issue_->has_gates = 1;
+  return Gate(table_->gate(seat)).arm();
+}
+
 void EventState::release_streams() const {
-  static_cast<void>(settle_last_good());
+  const std::uint64_t last_good = settle_last_good();
+  if (completed_->word.load() == word_for(kReleaseTicket)) return;
+  if (table_->layout().has_gates && issue_->has_gates != 0) {
+    for (std::uint32_t seat = table_->seats_used(); seat-- > 0;)
+      Gate(table_->gate(seat)).close(table_->seat(seat), ref_.generation, last_good);
+  }
   completed_->word.store(word_for(kReleaseTicket));
 }
 
 Culprit EventState::culprit() const {
   return {status_->culprit_pid, load(status_->culprit_program),
-          static_cast<Mishap>(issue_->culprit_mishap.load())};
+          static_cast<Mishap>(issue_->culprit_mishap.load()), issue_->culprit_upstream != 0};
+}
+
+void EventState::note_failure(std::uint32_t pid, std::string_view text) const {
+  if (!table_->layout().has_gates) return;
+  FailureLine& line = table_->failure(ref_.slot);
+  store(line.text, text);
+  line.pid = pid;
+  line.generation = ref_.generation;
+}
+
+std::string EventState::failure() const {
+  if (!table_->layout().has_gates) return {};
+  const FailureLine& line = table_->failure(ref_.slot);
+  return line.generation == ref_.generation && line.pid == status_->culprit_pid ? load(line.text) : "";
 }
 
 void EventState::blame(const Culprit& who) const {
@@ -96,6 +125,7 @@ void EventState::blame(const Culprit& who) const {
   status_->culprit_pid = who.pid;
   store(status_->culprit_program, who.program);
   issue_->culprit_mishap = static_cast<std::uint32_t>(who.mishap);
+  issue_->culprit_upstream = who.is_upstream ? 1 : 0;
 }
 
 // Counting the join makes a concurrent `end_without_recorder` that missed the seat fail its exchange.
@@ -121,7 +151,7 @@ std::uint32_t EventState::listen(std::uint32_t bell) const {
 
 void EventState::ring(std::uint64_t bells) const {
   for (; bells != 0; bells &= bells - 1) {
-    Bell& bell = bells_[std::countr_zero(bells)];
+    Bell& bell = table_->bells()[std::countr_zero(bells)];
     bell.last_slot.store(ref_.slot, std::memory_order_relaxed);
     proto::ring(bell);
   }

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <string_view>
 
 #include "proto/table.hpp"
 
@@ -26,12 +27,13 @@ struct Progress {
 };
 
 // Why a process broke an event. But for the first, it lives on. For the last it need be no recorder.
-enum class Mishap : std::uint32_t { died = 0, lost_context = 1, stuck_stream = 2, request = 3 };
+enum class Mishap : std::uint32_t { died = 0, lost_context = 1, request = 3 };
 
 struct Culprit {
   std::uint32_t pid = 0;
   std::string program;
   Mishap mishap = Mishap::died;
+  bool is_upstream = false;  // a pending record was behind a wait for this process
 };
 
 void engrave(Nameplate& nameplate, const Culprit& who);
@@ -55,7 +57,7 @@ class EventState {
       : completed_(&table.completed(ref.slot)),
         status_(&table.status(ref.slot)),
         issue_(&table.issue(ref.slot)),
-        bells_(table.bells()),
+        table_(&table),
         ref_(ref) {}
 
   // Starts a new life in a slot that nobody uses.
@@ -116,6 +118,10 @@ class EventState {
     return completed_->word.load(std::memory_order_relaxed) - ref_.base >= ticket;
   }
 
+  // Blocking a stream: arm the seat's gate, look at the state once more, and only then queue both waits.
+  // Returns the gate's base.
+  [[nodiscard]] std::uint64_t arm_gate(std::uint32_t seat) const;
+
   void break_for_good(const Culprit& who) const;
 
   // A holder has left. Breaks the event, and returns true, if it left a record unfinished.
@@ -124,10 +130,15 @@ class EventState {
   // Names who ended the event, unless it is broken.
   void blame(const Culprit& who) const;
 
+  // What a holder failed with, cut to fit. `failure` is empty unless that holder is the culprit.
+  void note_failure(std::uint32_t pid, std::string_view text) const;
+  [[nodiscard]] std::string failure() const;
+
   // Gives the event the health `ending`, unless it is broken or has a recorder.
   void end_without_recorder(Health ending, const std::function<bool()>& has_recorder) const;
 
-  // Frees the streams blocked on a broken event. Late GPU writes undo it, so it must be repeated.
+  // Closes a broken event's gates, and then frees streams from its word. Late GPU writes undo the second, so
+  // it must be repeated.
   void release_streams() const;
 
  private:
@@ -144,7 +155,7 @@ class EventState {
   CompletedLine* completed_;
   StatusLine* status_;
   IssueLine* issue_;
-  Bell* bells_;
+  const Table* table_;
   EventRef ref_;
 };
 

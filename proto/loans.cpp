@@ -4,12 +4,14 @@ namespace cuev::proto {
 
 // Either a consumer that claims sees that the ticket has gone, or this sees its claim.
 void Loans::withdraw(std::uint32_t slot) const {
-  Offer& offer = ring_.offer(slot);
-  offer.ticket = 0;
-  for (Word& loan : offer.loans) {
-    std::uint64_t claim = Loan::kClaim;
-    if (loan == claim) loan.compare_exchange_strong(claim, 0);
-  }
+  ring_.offer(slot).ticket = 0;
+  for (std::uint32_t place = 0; place < kMaxConsumers; ++place) static_cast<void>(cancel_claim(place, slot));
+}
+
+bool Loans::cancel_claim(std::uint32_t place, std::uint32_t slot) const {
+  Word& loan = word(place, slot);
+  std::uint64_t claim = Loan::kClaim;
+  return loan == claim && loan.compare_exchange_strong(claim, 0);
 }
 
 void Loans::forget(std::uint32_t place) const {

@@ -7,7 +7,8 @@
 //   producer: withdraw a message older than the newest complete one, and only then look at its loans
 //
 // Of two consumers that claim at once, one counts the other. A claim is not yet a loan: a consumer that is
-// stopped before it has counted must not cost the producer its slot, so `withdraw` cancels claims.
+// stopped before it has counted must not cost the producer its slot, so `withdraw` cancels claims. Nor
+// must it hold up other consumers, so one that finds no room cancels the claims on older messages.
 #pragma once
 
 #include "proto/ring.hpp"
@@ -41,6 +42,12 @@ class Loans {
 
   // The slot gets no new loan after this.
   void withdraw(std::uint32_t slot) const;
+
+  // 0 if nothing is.
+  [[nodiscard]] std::uint64_t offered_in(std::uint32_t slot) const { return ring_.offer(slot).ticket; }
+
+  // Anyone may, at any time. Returns whether there was one.
+  [[nodiscard]] bool cancel_claim(std::uint32_t place, std::uint32_t slot) const;
 
   // Before a consumer enters its place.
   void forget(std::uint32_t place) const;

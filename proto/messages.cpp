@@ -57,6 +57,7 @@ void each_field(Reply& message, Visit visit) {
   visit("events", message.events);
   visit("seats", message.seats);
   visit("clients", message.clients);
+  visit("has_gates", message.has_gates);
   visit("object", message.object);
   visit("name", message.name);
   visit("kind", message.kind);

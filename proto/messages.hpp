@@ -72,6 +72,7 @@ struct Reply {
   std::uint32_t events = 0;
   std::uint32_t seats = 0;
   std::uint32_t clients = 0;
+  bool has_gates = false;
 
   std::uint64_t object = 0;  // create, open
   std::string name = {};

@@ -5,15 +5,17 @@
 //   ----------  --------  ---------------------------------------------------------------
 //   Header      table     the daemon
 //   Bell        64        whoever changes an event that a poller listens to; they follow the header
-//   Completed   event     the recording stream or thread; the only region that GPUs map
+//   Completed   event     the recording stream or thread; GPUs map it
 //   Status      event     the daemon; rarely a new recorder or a sleeper
 //   Issue       event     the recording thread; rarely the daemon or a poller
 //   Handle      event     the daemon, once
 //   Seat        hold      its one holder
 //   Nameplate   client    the daemon, once
+//   Gate        hold      its holder, and whoever breaks its event; GPUs map it
+//   Failure     event     a holder that fails
 //
-// Regions start on 64 KiB boundaries, and every entry is one cache line. There is no mutex, condition
-// variable or allocator, because each of those hangs when a process dies inside it.
+// Regions start on 64 KiB boundaries. A gate is one word, and every other entry one cache line. There is no
+// mutex, condition variable or allocator, because each of those hangs when a process dies inside it.
 #pragma once
 
 #include <algorithm>
@@ -75,6 +77,9 @@ struct alignas(kLine) IssueLine {
   // A bit for each bell.
   Word listening;      // those that the next record rings
   Word ever_listened;  // those that any other change rings
+
+  HalfWord has_gates;         // some holder has armed its gate
+  HalfWord culprit_upstream;  // the culprit is not the recorder, but one that the recorder waited for
 };
 
 struct alignas(kLine) HandleLine {
@@ -112,11 +117,20 @@ struct alignas(kLine) Seat {
   Flag left;          // the close has retired, whether or not the daemon hears of it
   std::atomic<Subject> waiting_subject;
   Flag waiting_in_loop;  // no thread is held up by that wait alone
+  Flag failed;           // however the holder leaves, it counts as a death
+  Flag has_waited;       // so it is not taken for the event's first recorder
 };
 
 struct alignas(kLine) Nameplate {
   HalfWord pid;
   ProgramName program;
+};
+
+// What a holder failed with. It counts only while that pid is the event's culprit.
+struct alignas(kLine) FailureLine {
+  Word generation;
+  HalfWord pid;
+  std::array<std::atomic<char>, 52> text;
 };
 
 static_assert(Word::is_always_lock_free && HalfWord::is_always_lock_free);
@@ -131,7 +145,8 @@ static_assert(sizeof(IssueLine) == kLine && offsetof(IssueLine, issued) == 0 &&
               offsetof(IssueLine, owner) == 8 && offsetof(IssueLine, culprit_mishap) == 12 &&
               offsetof(IssueLine, base) == 16 && offsetof(IssueLine, keep) == 24 &&
               offsetof(IssueLine, in_channel) == 28 && offsetof(IssueLine, listening) == 32 &&
-              offsetof(IssueLine, ever_listened) == 40);
+              offsetof(IssueLine, ever_listened) == 40 && offsetof(IssueLine, has_gates) == 48 &&
+              offsetof(IssueLine, culprit_upstream) == 52);
 static_assert(sizeof(HandleLine) == kLine && offsetof(HandleLine, handle) == 0);
 static_assert(sizeof(Seat) == kLine && offsetof(Seat, client) == 0 && offsetof(Seat, generation) == 8 &&
               offsetof(Seat, last_ticket) == 16 && offsetof(Seat, waiting_for) == 24 &&
@@ -140,15 +155,19 @@ static_assert(sizeof(Seat) == kLine && offsetof(Seat, client) == 0 && offsetof(S
               offsetof(Seat, nameplate) == 52 && offsetof(Seat, recorder) == 56 &&
               offsetof(Seat, leaving) == 57 && offsetof(Seat, left_writing) == 58 &&
               offsetof(Seat, left) == 59 && offsetof(Seat, waiting_subject) == 60 &&
-              offsetof(Seat, waiting_in_loop) == 61);
+              offsetof(Seat, waiting_in_loop) == 61 && offsetof(Seat, failed) == 62 &&
+              offsetof(Seat, has_waited) == 63);
 static_assert(sizeof(Nameplate) == kLine && offsetof(Nameplate, pid) == 0 &&
               offsetof(Nameplate, program) == 4);
+static_assert(sizeof(FailureLine) == kLine && offsetof(FailureLine, generation) == 0 &&
+              offsetof(FailureLine, pid) == 8 && offsetof(FailureLine, text) == 12);
 
 // Where the regions lie. The counts travel over the socket: no length is ever read from the table.
 struct Layout {
   std::uint32_t events = 0;
   std::uint32_t seats = 0;
   std::uint32_t clients = 0;
+  bool has_gates = false;  // the table goes on beyond the nameplates
 
   static constexpr std::size_t kAlignment = std::size_t{64} * 1024;
   static constexpr std::size_t region(std::size_t lines) {
@@ -161,7 +180,14 @@ struct Layout {
   [[nodiscard]] constexpr std::size_t handle_offset() const { return event_region_offset(3); }
   [[nodiscard]] constexpr std::size_t seat_offset() const { return event_region_offset(4); }
   [[nodiscard]] constexpr std::size_t nameplate_offset() const { return seat_offset() + region(seats); }
-  [[nodiscard]] constexpr std::size_t bytes() const { return nameplate_offset() + region(clients); }
+  [[nodiscard]] constexpr std::size_t gate_offset() const { return nameplate_offset() + region(clients); }
+  [[nodiscard]] constexpr std::size_t gate_bytes() const {
+    return region((seats * sizeof(Word) + kLine - 1) / kLine);
+  }
+  [[nodiscard]] constexpr std::size_t failure_offset() const { return gate_offset() + gate_bytes(); }
+  [[nodiscard]] constexpr std::size_t bytes() const {
+    return has_gates ? failure_offset() + region(events) : gate_offset();
+  }
 
  private:
   [[nodiscard]] constexpr std::size_t event_region_offset(std::size_t index) const {
@@ -194,6 +220,10 @@ class Table {
   [[nodiscard]] Seat& seat(std::uint32_t index) const { return at<Seat>(layout_.seat_offset(), index); }
   [[nodiscard]] Nameplate& nameplate(std::uint32_t index) const {
     return at<Nameplate>(layout_.nameplate_offset(), index);
+  }
+  [[nodiscard]] Word& gate(std::uint32_t seat) const { return at<Word>(layout_.gate_offset(), seat); }
+  [[nodiscard]] FailureLine& failure(std::uint32_t slot) const {
+    return at<FailureLine>(layout_.failure_offset(), slot);
   }
 
  private:

@@ -27,11 +27,13 @@ void Channel::synchronize(Ticket ticket, Timeout timeout) const {
   const auto channel = hold.open();
   try {
     hold.ready().synchronize(ticket.value(), {timeout, WaitPolicy::sleep});
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    const auto* lost = dynamic_cast<const detail::EventEnded*>(&error);
+    if (lost != nullptr && lost->event != hold.ready().event_id()) throw;
     const proto::Progress progress = hold.ready().observe();
     if (progress.completed >= ticket.value()) return;
     if (progress.health == proto::Health::open) throw;
-    channel->throw_ended(hold.ready(), ticket.value(), progress.health);
+    detail::telling([&] { channel->throw_ended(hold.ready(), ticket.value(), progress.health); });
   }
 }
 

@@ -71,18 +71,9 @@ void OpenChannel::throw_daemon_lost(const char* missing) const {
                           " has gone; create a new channel"));
 }
 
-PeerLost OpenChannel::producer_lost(const EventHold& ready, std::uint64_t ticket, Health health) const {
-  const std::string cause = health == Health::broken
-                                ? ready.blame("producer")
-                                : concat("its producer, ", ready.last_recorder(), ", ",
-                                         health == Health::closed ? "left without closing it" : "died");
-  return PeerLost{concat("message ", ticket, " of ", describe(), " will not come: ", cause,
-                         "; a new producer needs a new channel")};
-}
-
 void OpenChannel::throw_ended(const EventHold& ready, std::uint64_t ticket, Health health) const {
   if (health == Health::orphaned) throw_daemon_lost("a producer");
-  if (health == Health::broken || ring_.header().finished == 0) throw producer_lost(ready, ticket, health);
+  if (health == Health::broken || ring_.header().finished == 0) throw ready.producer_lost(ticket, health);
   throw EndOfStream(concat(describe(), " has ended: its producer closed it before message ", ticket));
 }
 

@@ -47,9 +47,6 @@ class OpenChannel {
     if (inherited()) throw_inherited(role);
   }
 
-  [[nodiscard]] PeerLost producer_lost(const EventHold& ready, std::uint64_t ticket,
-                                       proto::Health health) const;
-
   // Says why a message that has not completed never will.
   [[noreturn]] void throw_ended(const EventHold& ready, std::uint64_t ticket, proto::Health health) const;
   [[noreturn]] void throw_daemon_lost(const char* missing) const;

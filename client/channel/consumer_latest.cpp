@@ -1,5 +1,6 @@
 // How a consumer receives from a `latest` channel. It gets only complete messages, so no stream ever waits.
 #include "client/channel/consumer_state.hpp"
+#include "client/channel/retry_limit.hpp"
 #include "client/channel/wait_out.hpp"
 #include "support/text.hpp"
 
@@ -11,6 +12,7 @@ using Result = Borrower::Attempt::Result;
 std::optional<Message> ConsumerState::take_newest(StreamOrHost stream, Timeout timeout, Need& need) {
   channel_->require_ours("consumer");
   std::uint64_t missed = 0;
+  RetryLimit retries(timeout);
   for (std::unique_lock lock(mutex_);;) {
     require_usable();
     if (!stream.is_host()) ready_->check_stream(stream.stream().get());
@@ -27,7 +29,7 @@ std::optional<Message> ConsumerState::take_newest(StreamOrHost stream, Timeout t
     Borrower::Attempt attempt = borrower_->borrow(newest, held_ > 0);
     switch (attempt.result) {
       case Result::lent:
-        next_ = newest;
+        next_ = attempt.ticket;
         try {
           return hand_out(stream, attempt.slot);
         } catch (...) {
@@ -36,9 +38,10 @@ std::optional<Message> ConsumerState::take_newest(StreamOrHost stream, Timeout t
         }
       case Result::overtaken:
         missed = newest;
+        retries.next(lock, *channel_);
         break;
       case Result::stale_roster:
-        borrower_->roster().catch_up(lock, *channel_, *ready_, timeout);
+        borrower_->roster().catch_up(lock, *channel_, *ready_, retries.next(lock, *channel_));
         break;
       case Result::must_wait:
         need = std::move(attempt.need);

@@ -14,13 +14,12 @@ ConsumerState::ConsumerState(std::shared_ptr<const OpenChannel> channel)
       recorder_(*done_),
       entries_(channel_->ring().shape().slots) {}
 
+// `done` is a counter on any channel, so that a consumer's death never leaves the producer's stream stuck.
 std::shared_ptr<EventHold> ConsumerState::join() {
-  const auto gpu = ready_->device();
-  const Grant grant = channel_->join({.op = proto::Op::create,
-                                      .kind = gpu ? proto::Kind::ipc : proto::Kind::counter,
-                                      .gpu = gpu ? gpu->uuid() : ""});
+  const Grant grant = channel_->join({.op = proto::Op::create, .kind = proto::Kind::counter});
   const proto::Reply& reply = grant.response.reply;
   auto done = EventHold::make(grant);  // first, so that the producer never counts a join that then fails
+  done->mark_as_carrying_no_data();
   if (channel_->ring().shape().latest) borrower_ = std::make_unique<Borrower>(channel_->ring(), reply.place);
   channel_->ring().enter(reply.place, reply.object);
   // The daemon gives the place to nobody else while this hold lasts.
@@ -41,7 +40,7 @@ bool ConsumerState::has_come(StreamOrHost stream) {
   try {
     ready_->block(stream.stream().get(), next_, {0s, WaitPolicy::spin});
   } catch (const PeerLost&) {
-    throw channel_->producer_lost(*ready_, next_, proto::Health::broken);
+    throw ready_->producer_lost(next_, proto::Health::broken);
   }
   return true;
 }
@@ -152,20 +151,39 @@ void ConsumerState::release_locked(const Message& message, StreamOrHost stream) 
 
 void ConsumerState::release(const Message& message, StreamOrHost stream) {
   channel_->require_ours("consumer");
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   recorder_.check();
   release_locked(message, stream);
-  --held_;
-  leave_if_finished();
+  let_go_of(message, lock);
 }
 
 void ConsumerState::release_where_received(const Message& message) noexcept {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   recorder_.keeping_failure([&] {
     entry_of(message).received_on.use([&](StreamOrHost stream) { release_locked(message, stream); });
   });
-  --held_;
-  leave_if_finished();
+  let_go_of(message, lock);
+}
+
+// After a failure no record says when the reads end, so all the process's streams are waited for. A context
+// that cannot be leaves the slot held until the close.
+void ConsumerState::let_go_of(const Message& message, std::unique_lock<SpinLock>& lock) noexcept {
+  if (!recorder_.failed()) {
+    --held_;
+    return leave_if_finished();
+  }
+  lock.unlock();
+  try {
+    done_->after_streams([self = shared_from_this(), slot = message.index_](Drained drained) {
+      const std::lock_guard later(self->mutex_);
+      --self->held_;
+      if (drained == Drained::wholly && self->borrower_) self->borrower_->give_back(slot, 0);
+      if (drained == Drained::wholly && self->held_ == 0) self->done_->close();
+      self->leave_if_finished();
+    });
+  } catch (const std::exception&) {
+    return;  // out of memory: the slot goes back when this consumer is destroyed
+  }
 }
 
 void ConsumerState::close() noexcept {

@@ -47,6 +47,7 @@ class ConsumerState : public std::enable_shared_from_this<ConsumerState> {
   std::optional<Message> take(StreamOrHost stream, std::uint64_t& wanted);
   void prefetch_later_messages() const;
   void release_locked(const Message& message, StreamOrHost stream);
+  void let_go_of(const Message& message, std::unique_lock<SpinLock>& lock) noexcept;
   void leave_if_finished() noexcept;
 
   std::optional<Message> take_newest(StreamOrHost stream, Timeout timeout, Need& need);

@@ -8,6 +8,8 @@
 namespace cuev {
 namespace {
 
+using detail::telling;
+
 template <class State>
 State& usable(const std::shared_ptr<State>& state, const char* otherwise) {
   if (!state) throw Closed(otherwise);
@@ -52,7 +54,7 @@ std::size_t Slot::size() const { return producer().channel().ring().shape().slot
 std::size_t Slot::offset() const { return producer().channel().offset_of(index_); }
 
 void Slot::publish(StreamOrHost stream, std::size_t bytes, std::span<const std::byte> metadata) {
-  producer().publish(index_, stream, bytes, metadata);
+  telling([&] { producer().publish(index_, stream, bytes, metadata); });
   producer_.reset();
 }
 
@@ -103,16 +105,16 @@ Producer::~Producer() {
 }
 
 Slot Producer::acquire(StreamOrHost stream, Timeout timeout) const {
-  return {state_, usable(state_, kMovedFrom).acquire(stream, timeout)};
+  return {state_, telling([&] { return usable(state_, kMovedFrom).acquire(stream, timeout); })};
 }
 
 std::optional<Slot> Producer::try_acquire(StreamOrHost stream) const {
-  const auto index = usable(state_, kMovedFrom).try_acquire(stream);
+  const auto index = telling([&] { return usable(state_, kMovedFrom).try_acquire(stream); });
   return index ? std::optional(Slot(state_, *index)) : std::nullopt;
 }
 
 void Producer::wait_for_consumers(std::size_t count, Timeout timeout) const {
-  usable(state_, kMovedFrom).wait_for_consumers(count, timeout);
+  telling([&] { usable(state_, kMovedFrom).wait_for_consumers(count, timeout); });
 }
 
 void Producer::close() noexcept {
@@ -121,6 +123,10 @@ void Producer::close() noexcept {
 
 void Producer::abandon() noexcept {
   if (is_ours(state_)) state_->close(false);
+}
+
+void Producer::abandon(std::string_view cause) noexcept {
+  if (is_ours(state_)) state_->close(false, cause);
 }
 
 Consumer::Consumer(std::shared_ptr<detail::ConsumerState> state) : state_(std::move(state)) {}
@@ -134,11 +140,11 @@ Consumer& Consumer::operator=(Consumer&& other) noexcept {
 Consumer::~Consumer() { close(); }
 
 Message Consumer::receive(StreamOrHost stream, Timeout timeout) const {
-  return usable(state_, kMovedFrom).receive(stream, timeout);
+  return telling([&] { return usable(state_, kMovedFrom).receive(stream, timeout); });
 }
 
 std::optional<Message> Consumer::try_receive(StreamOrHost stream) const {
-  return usable(state_, kMovedFrom).try_receive(stream);
+  return telling([&] { return usable(state_, kMovedFrom).try_receive(stream); });
 }
 
 void Consumer::close() noexcept {

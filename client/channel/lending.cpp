@@ -72,11 +72,23 @@ Borrower::Census Borrower::count_beside(std::uint32_t wanted) const {
   return census;
 }
 
-Borrower::Attempt Borrower::look_for_room(std::uint32_t slot, bool holds_any) {
+// Their consumers may be stopped. One that is not has been overtaken anyway, and looks again.
+bool Borrower::cancel_claims_before(std::uint64_t ticket) const {
+  bool cancelled = false;
+  for (std::uint32_t slot = 0; slot < loans_.slots(); ++slot) {
+    if (loans_.offered_in(slot) >= ticket) continue;
+    for (const auto& reader : roster_.readers)
+      cancelled = loans_.cancel_claim(reader->place, slot) || cancelled;
+  }
+  return cancelled;
+}
+
+Borrower::Attempt Borrower::look_for_room(std::uint32_t slot, std::uint64_t ticket, bool holds_any) {
   roster_.drop_leavers();
   if (roster_.joins != ring_.header().joins) return {Result::stale_roster};
   const Census census = count_beside(slot);
-  if (census.in_use <= loans_.most_lent()) return {Result::lent, slot};
+  if (census.in_use <= loans_.most_lent()) return {Result::lent, slot, {}, ticket};
+  if (cancel_claims_before(ticket)) return {Result::overtaken};
   // A count is not of one instant, and so can meet one consumer's loan in several slots, or that of one
   // who has died beside its successor's.
   roster_.drop_leavers();
@@ -88,11 +100,11 @@ Borrower::Attempt Borrower::look_for_room(std::uint32_t slot, bool holds_any) {
       Result::must_wait, slot, {done.shared_from_this(), {reads_end != 0 ? reads_end : done.issued() + 1}}};
 }
 
-Borrower::Attempt Borrower::borrow(std::uint64_t ticket, bool holds_any) {
+Borrower::Attempt Borrower::borrow_exactly(std::uint64_t ticket, bool holds_any) {
   const auto slot = loans_.find(ticket);
   if (!slot || !loans_.claim(place_, *slot, ticket)) return {Result::overtaken};
   try {
-    Attempt attempt = look_for_room(*slot, holds_any);
+    Attempt attempt = look_for_room(*slot, ticket, holds_any);
     if (attempt.result != Result::lent) {
       give_back(*slot, 0);
     } else if (!loans_.confirm(place_, *slot, ticket)) {
@@ -105,9 +117,40 @@ Borrower::Attempt Borrower::borrow(std::uint64_t ticket, bool holds_any) {
   }
 }
 
-Borrower::Attempt Borrower::foresee(std::uint64_t ticket, bool holds_any) {
-  const auto slot = loans_.find(ticket);
-  return slot ? look_for_room(*slot, holds_any) : Attempt{Result::overtaken};
+std::optional<std::uint64_t> Borrower::find_one_to_share(std::uint64_t newest) {
+  if (first_refused_ == 0) first_refused_ = newest;
+  std::optional<std::uint64_t> best;
+  for (std::uint32_t slot = 0; slot < loans_.slots(); ++slot) {
+    const std::uint64_t ticket = loans_.offered_in(slot);
+    const auto reads_it = [&](const auto& reader) {
+      return may_be_reading(*reader, loans_.of(reader->place, slot));
+    };
+    if (ticket >= best.value_or(first_refused_) && ticket < newest &&
+        std::ranges::any_of(roster_.readers, reads_it))
+      best = ticket;
+  }
+  return best;
+}
+
+Borrower::Attempt Borrower::borrow(std::uint64_t newest, bool holds_any) {
+  Attempt attempt = borrow_exactly(newest, holds_any);
+  if (const auto older = attempt.result == Result::must_wait ? find_one_to_share(newest) : std::nullopt) {
+    if (Attempt shared = borrow_exactly(*older, holds_any); shared.result == Result::lent)
+      attempt = std::move(shared);
+  }
+  if (attempt.result == Result::lent) first_refused_ = 0;
+  return attempt;
+}
+
+Borrower::Attempt Borrower::foresee(std::uint64_t newest, bool holds_any) {
+  const auto look = [&](std::uint64_t ticket) {
+    const auto slot = loans_.find(ticket);
+    return slot ? look_for_room(*slot, ticket, holds_any) : Attempt{Result::overtaken};
+  };
+  Attempt attempt = look(newest);
+  const auto older = attempt.result == Result::must_wait ? find_one_to_share(newest) : std::nullopt;
+  if (older && look(*older).result == Result::lent) attempt.result = Result::lent;
+  return attempt;
 }
 
 }  // namespace cuev::detail

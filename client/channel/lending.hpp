@@ -32,6 +32,7 @@ class Borrower {
     Result result;
     std::uint32_t slot = 0;
     Need need = {};
+    std::uint64_t ticket = 0;  // of the message that is lent
   };
 
   // Make it before the consumer enters its place.
@@ -39,10 +40,12 @@ class Borrower {
 
   [[nodiscard]] Roster& roster() { return roster_; }
 
-  Attempt borrow(std::uint64_t ticket, bool holds_any);
+  // With no room for the newest message, it shares one that another consumer has, if that is no older than
+  // the one that it was first refused. So each waits for one round of loans at most, and nobody for a waiter.
+  Attempt borrow(std::uint64_t newest, bool holds_any);
 
   // What `borrow` would say, but with nothing claimed.
-  Attempt foresee(std::uint64_t ticket, bool holds_any);
+  Attempt foresee(std::uint64_t newest, bool holds_any);
 
   void give_back(std::uint32_t slot, std::uint64_t reads_end) const {
     loans_.give_back(place_, slot, reads_end);
@@ -52,12 +55,16 @@ class Borrower {
   struct Census;
 
   [[nodiscard]] Census count_beside(std::uint32_t wanted) const;
-  Attempt look_for_room(std::uint32_t slot, bool holds_any);
+  Attempt borrow_exactly(std::uint64_t ticket, bool holds_any);
+  Attempt look_for_room(std::uint32_t slot, std::uint64_t ticket, bool holds_any);
+  [[nodiscard]] bool cancel_claims_before(std::uint64_t ticket) const;
+  std::optional<std::uint64_t> find_one_to_share(std::uint64_t newest);
 
   const proto::Ring& ring_;
   proto::Loans loans_;
   std::uint32_t place_;
   Roster roster_;
+  std::uint64_t first_refused_ = 0;  // since the last loan
 };
 
 }  // namespace cuev::detail

@@ -1,6 +1,7 @@
 #include "client/channel/producer_state.hpp"
 
 #include "client/channel/lending.hpp"
+#include "client/channel/retry_limit.hpp"
 #include "client/channel/wait_out.hpp"
 #include "support/text.hpp"
 
@@ -35,12 +36,13 @@ void ProducerState::require_open() const {
 
 ProducerState::Lock ProducerState::lock_up_to_date(Timeout timeout) {
   channel_->require_ours("producer");
+  RetryLimit retries(timeout);
   for (Lock lock(mutex_);;) {
     require_open();
     roster_.drop_leavers();  // first, so that whoever joined before they left is counted below
     ready_->require_recordable();
     if (!is_roster_stale()) return lock;
-    roster_.catch_up(lock, *channel_, *ready_, timeout);
+    roster_.catch_up(lock, *channel_, *ready_, retries.next(lock, *channel_));
   }
 }
 
@@ -103,19 +105,13 @@ std::optional<Need> ProducerState::need(bool on_host, bool may_wait) {
   return obstacle.reason != nullptr ? std::optional(std::move(obstacle.need)) : std::nullopt;
 }
 
-// All of these have been issued, so the thread does not wait.
+// All of these have been issued. A consumer's death ends its reads, so the stream may simply go on.
 void ProducerState::order_after_last_use(const Entry& entry, Stream stream) {
-  const Pacer at_once(0s, WaitPolicy::spin);
   for (const auto& reader : roster_.readers) {
-    if (loans_ || reader->finished >= entry.ticket) continue;
-    try {
-      reader->done->block(stream.get(), reader->done_ticket(entry.ticket), at_once);
-      if (ready_->is_ipc() && !std::exchange(reader->tied, true)) reader->done->tie_to(*ready_);
-    } catch (const PeerLost&) {
-      continue;
-    }
+    if (!loans_ && reader->finished < entry.ticket)
+      reader->done->order_after(stream.get(), reader->done_ticket(entry.ticket));
   }
-  if (known_complete_ < entry.ticket) ready_->block(stream.get(), entry.ticket, at_once);
+  if (known_complete_ < entry.ticket) ready_->order_after(stream.get(), entry.ticket);
   if (entry.mark) entry.mark->block(stream);
 }
 
@@ -125,11 +121,14 @@ std::optional<std::uint32_t> ProducerState::take(StreamOrHost stream, Timeout ti
   if (!loans_ && roster_.joins == 0 && nobody_can_join) channel_->throw_daemon_lost("a consumer");
   if (!loans_ && roster_.joins != 0 && roster_.readers.empty()) roster_.throw_deserted(*channel_);
   obstacle = find_obstacle(stream.is_host());
-  while (loans_ && is_roster_stale()) {  // a newcomer may have borrowed the slot before it was withdrawn
+  // A newcomer may have borrowed the slot before it was withdrawn.
+  for (RetryLimit retries(timeout); loans_ && is_roster_stale();) {
+    const Timeout left = retries.next(lock, *channel_);
     lock.unlock();
-    lock = lock_up_to_date(timeout);
+    lock = lock_up_to_date(left);
     obstacle = find_obstacle(stream.is_host());
   }
+  if (loans_) ready_->require_recordable();  // a break ends the loans of consumers that still read
   if (obstacle.reason == nullptr && stream.is_host() && entries_[free_.front()].is_being_written()) {
     obstacle = own_obstacle(kStillWriting);
     seen_writing_ = support::Clock::now();
@@ -211,6 +210,7 @@ void ProducerState::send_put_off() noexcept {
       Entry& entry = entries_[acquired_.front()];
       entry.put_off = false;
       send_first(std::exchange(entry.mark, nullptr), entry.bytes, entry.metadata);
+      ready_->end_deferral();
     }
   });
 }
@@ -233,6 +233,7 @@ void ProducerState::publish(std::uint32_t index, StreamOrHost stream, std::size_
   Entry& entry = entries_[index];
   entry.metadata.assign(metadata.begin(), metadata.end());
   entry.mark = recorder_.put_off(stream);
+  ready_->defer_record();
   entry.bytes = bytes;
   entry.put_off = true;
 }
@@ -271,7 +272,7 @@ void ProducerState::wait_for_consumers(std::size_t count, Timeout timeout) {
   }
 }
 
-void ProducerState::close(bool finished) noexcept {
+void ProducerState::close(bool finished, std::string_view cause) noexcept {
   const Lock lock(mutex_);
   if (ready_->closed()) return;
   const auto is_held = [&](std::uint32_t index) { return !entries_[index].put_off; };
@@ -284,6 +285,7 @@ void ProducerState::close(bool finished) noexcept {
   });
   if (writing || recorder_.failed()) ready_->mark_left_writing();
   if (finished && !recorder_.failed()) channel_->ring().header().finished = 1;
+  if (!cause.empty()) ready_->mark_failed(cause);
   ready_->close();
   roster_.close();
 }

@@ -26,7 +26,7 @@ class ProducerState {
   void drop(std::uint32_t index) noexcept;
 
   void wait_for_consumers(std::size_t count, Timeout timeout);
-  void close(bool finished) noexcept;
+  void close(bool finished, std::string_view cause = {}) noexcept;
 
   // As `Condition::need`, for an acquire. It asks neither the daemon nor the driver: where they
   // would have to be asked, the answer is none.

@@ -34,7 +34,7 @@ class Recorder::SideStream {
   CUstream stream_ = nullptr;
 };
 
-Recorder::~Recorder() { Process::get().janitor().dispose(std::move(side_)); }
+Recorder::~Recorder() { Process::get().janitor().dispose(std::move(side_), Janitor::kNoContext); }
 
 CUstream Recorder::side_stream(const std::string& gpu) {
   if (!side_) side_ = std::make_shared<SideStream>(driver::find_gpu(gpu));

@@ -18,7 +18,6 @@ struct Reader {
   std::uint32_t place;
   std::uint64_t first;
   std::uint64_t finished;  // it is known to need no message up to this one
-  bool tied = false;
 };
 
 // The consumers that the producer knows of, or in `latest` mode, that a consumer does.

@@ -11,7 +11,7 @@ PinnedAllocator::PinnedAllocator() : cache_(new detail::PinnedCache) { detail::P
 PinnedAllocator::~PinnedAllocator() {
   std::unique_ptr<detail::PinnedCache> cache(cache_->is_inherited() ? nullptr : cache_);
   try {
-    detail::Process::get().janitor().dispose(std::move(cache));
+    detail::Process::get().janitor().dispose(std::move(cache), detail::Janitor::kAnyContext);
   } catch (const std::exception&) {
     return;  // out of memory, so the cache has been destroyed on this thread
   }

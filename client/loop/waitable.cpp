@@ -29,7 +29,9 @@ class TicketCondition : public Condition {
     if (event_->has_answer_for(ticket_)) return std::nullopt;
     return Need{event_, {ticket_}, true};
   }
-  bool query() override { return event_->query(Ticket{ticket_}); }
+  bool query() override {
+    return detail::telling([&] { return event_->query(Ticket{ticket_}); });
+  }
   [[nodiscard]] EventHold& home() const override { return *event_; }
 
  private:

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include <cuev/shared_buffer.hpp>
 #include <cuev/shared_event.hpp>
@@ -119,7 +120,9 @@ class CUEV_API Producer {
   void close() noexcept;
 
   /// The same, but they then get `PeerLost`, as they do if the process exits with the producer open.
+  /// Their errors include the first 52 bytes of `cause`.
   void abandon() noexcept;
+  void abandon(std::string_view cause) noexcept;
 
  private:
   friend class Channel;
@@ -138,7 +141,8 @@ class CUEV_API Consumer {
   ~Consumer();
 
   /// Takes the next message. The thread waits until it is published, and `stream` until its data is there.
-  /// After the last one it throws `EndOfStream`, or `PeerLost` if the producer did not close.
+  /// After the last one it throws `EndOfStream`, or `PeerLost` if the producer did not close. If the producer
+  /// dies while `stream` waits, the work behind that is held back, as in `SharedEvent::block`.
   /// In `latest` mode the thread waits for a complete message that is newer than its last, and for room to
   /// hold it; where it holds one itself and only a release would make room, it throws `LimitExceeded`
   /// instead.
@@ -175,8 +179,7 @@ class CUEV_API Channel {
   /// In `latest` mode each starts with the newest.
   [[nodiscard]] Consumer consumer() const;
 
-  /// Waits until a message's data is complete. A dead producer releases the streams that wait on a counter,
-  /// so only this says that what a stream has read was good.
+  /// Waits until a message's data is complete. Throws `PeerLost` if it never will be.
   void synchronize(Ticket ticket, Timeout timeout = {}) const;
 
   /// As `SharedEvent::on_broken`: the producer died with a message's data unfinished.

@@ -28,7 +28,7 @@ struct ConnectOptions {
 
 /// Options of `create_event` and `create_counter`.
 struct SharedEventOptions {
-  bool recorder = false;  ///< Count as a recorder from now, so that dying before the first record is noticed.
+  bool recorder = false;  ///< Count as a recorder from now, and not from the first record.
   bool keep = false;      ///< Keep the event and its name until `remove`.
   bool exist_ok = false;  ///< If the name exists with the same kind and GPU, open it.
   bool timing = false;    ///< Stamp each record, for `elapsed_time`. On a stream that launches a kernel.

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include <cuev/device.hpp>
 #include <cuev/elapsed.hpp>
@@ -47,6 +48,9 @@ class CUEV_API SharedEvent {
   Ticket record(Host /*host*/, Timeout timeout = {}) const;
 
   /// Makes later work on `stream` wait for the ticket. The thread waits, up to `timeout`, until it is issued.
+  /// If the event then breaks, that work is held back until a call has thrown `PeerLost` for it or an
+  /// `on_broken` callback has run. A process that is not told so within 4 s ends with
+  /// `peer_lost_exit_status`.
   void block(Stream stream, std::optional<Ticket> ticket = {}, Timeout timeout = {},
              WaitPolicy policy = WaitPolicy::sleep) const;
   void block(Stream stream, Timeout timeout) const { block(stream, std::nullopt, timeout); }
@@ -100,6 +104,10 @@ class CUEV_API SharedEvent {
 
   /// Lets go of the event without blocking. Records already queued still complete.
   void close() noexcept;
+
+  /// The same, but to waiters it is a death: if no recorder is left, they get `PeerLost` with the first 52
+  /// bytes of `cause`, and not `Closed`.
+  void abandon(std::string_view cause = {}) noexcept;
 
  private:
   friend class Client;

@@ -3,7 +3,7 @@
 Importing needs neither PyTorch nor a GPU, and starts neither CUDA nor the daemon.
 """
 
-from . import _errors, _exit, _native
+from . import _errors, _exit, _failure, _interrupt, _native
 from ._broken import Subscription
 from ._channel import Channel, create_channel, open_channel
 from ._channel_ends import Consumer, Message, Producer, Slot
@@ -35,6 +35,7 @@ from ._waiting import Pollable, wait_any
 
 __all__ = [
     "HOST",
+    "PEER_LOST_EXIT_STATUS",
     "AlreadyExists",
     "Channel",
     "Closed",
@@ -75,9 +76,14 @@ __all__ = [
 ]
 __version__ = _native.version
 
+PEER_LOST_EXIT_STATUS = _native.peer_lost_exit_status
+"""The exit status of a process that is ended because it cannot be told of a broken wait."""
+
 # Tracebacks and pickles then show the errors' public names.
 for _error in vars(_errors).values():
     if isinstance(_error, type):
         _error.__module__ = __name__
 
 _exit.install()
+_failure.install()
+_interrupt.install()

@@ -41,7 +41,7 @@ class Channel:
         return Consumer(self._channel)
 
     def synchronize(self, ticket: int, *, timeout: float | None = None) -> None:
-        """Waits until a message's data is complete. Only this says that what a stream has read was good."""
+        """Waits until a message's data is complete. Raises `PeerLost` if it never will be."""
         self._channel.synchronize(whole_number("a ticket", ticket), seconds(timeout))
 
     def on_broken(self, callback: Callable[[PeerLost], object]) -> Subscription:

@@ -7,8 +7,9 @@ from collections.abc import AsyncIterator, Iterator
 from typing import NoReturn, TypeAlias
 
 from . import _async, _native, _streams
-from ._arguments import seconds, whole_number
+from ._arguments import seconds, utf8, whole_number
 from ._errors import EndOfStream, Error
+from ._failure import cause_of
 from ._memory import Memory
 from ._streams import HOST, THREADS_GPU, Host, StreamLike
 
@@ -152,18 +153,18 @@ class Producer(_End):
         """Ends the stream without blocking: consumers get what was published, and then `EndOfStream`."""
         self._producer.close()
 
-    def abandon(self) -> None:
-        """The same, but they then get `PeerLost`, as they do if the producer is never closed."""
-        self._producer.abandon()
+    def abandon(self, cause: str = "") -> None:
+        """The same, but they then get `PeerLost`, as they do if the producer is never closed. It includes `cause`."""
+        self._producer.abandon(utf8("a cause", cause))
 
     def __enter__(self) -> Producer:
         return self
 
-    def __exit__(self, kind: object, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if kind is None:
             self.close()
         else:
-            self.abandon()
+            self._producer.abandon(cause_of(error) or b"")
 
 
 class Consumer(_End):

@@ -1,6 +1,10 @@
 """Reaching the daemon, and naming what it holds."""
 
+import functools
+import os
+import sys
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Final
 
 from . import _native
@@ -17,8 +21,18 @@ class Token:
     text: str
 
 
+@functools.cache
+def _name_the_program() -> None:
+    """After its script or module, since every Python program is "python3" to the system."""
+    script = PurePath(*sys.argv[:1])
+    name = script.parent.name if script.name == "__main__.py" else script.name
+    if name and not name.startswith("-"):
+        _native.set_program_name(os.fsencode(name))
+
+
 def connect(socket: bytes = DEFAULT_SOCKET, timeout: float = DEFAULT_TIMEOUT) -> _native.Client:
     """Starts a daemon if need be. Even a call that does not wait gives the daemon a second."""
+    _name_the_program()
     return _native.connect(socket, min(max(timeout, 1.0), DEFAULT_TIMEOUT))
 
 

@@ -14,6 +14,8 @@ class TimeoutError(Error, builtins.TimeoutError):
 class PeerLost(Error, RuntimeError):
     """A recorder died before the ticket completed, or a channel lost its producer or its last consumer."""
 
+    _is_for_earlier_wait = False
+
 
 class Closed(Error, RuntimeError):
     """The last recorder closed the event before the ticket, or the object itself is closed."""
@@ -67,3 +69,9 @@ class CudaError(Error, RuntimeError):
     """The CUDA driver is missing, lacks a capability, or failed. `code` is its `CUresult`."""
 
     code: int
+
+
+def raise_if_unrelated(error: BaseException) -> None:
+    """For handlers of `PeerLost`: that of a broken stream wait can come from any call, and is the program's."""
+    if isinstance(error, PeerLost) and error._is_for_earlier_wait:
+        raise error

@@ -7,12 +7,15 @@ from collections.abc import Callable
 from typing import Literal
 
 from . import _async, _devices, _native, _streams
-from ._arguments import optional_name, optional_ticket, seconds, whole_number, wrong_type
+from ._arguments import optional_name, optional_ticket, seconds, utf8, whole_number, wrong_type
 from ._broken import Subscription
 from ._client import DEFAULT_SOCKET, DEFAULT_TIMEOUT, Token, connect, key_of
 from ._devices import DeviceLike
 from ._errors import Closed, InvalidArgument, PeerLost
+from ._failure import cause_of
 from ._streams import Host, StreamLike
+
+_NEARBY_TICKETS = 1 << 16
 
 
 class SharedEvent:
@@ -40,18 +43,46 @@ class SharedEvent:
         return self._event.record(raw[0], raw[1], seconds(timeout))
 
     def wait(
-        self, stream: StreamLike | Host | None = None, ticket: int | None = None, *, timeout: float | None = None
+        self,
+        _stream: StreamLike | Host | None = None,
+        _ticket: int | None = None,
+        /,
+        *,
+        stream: StreamLike | Host | None = None,
+        ticket: int | None = None,
+        timeout: float | None = None,
     ) -> None:
-        """Makes later work on `stream` wait for the ticket. This thread waits until the ticket is issued."""
-        if ticket is None and type(stream) is int and stream in (1, 2):
-            raise InvalidArgument(
-                f"wait({stream}) would mean a default stream; pass ticket={stream}, or both the stream and a ticket"
-            )
+        """Makes later work on `stream` wait for the ticket. This thread waits until the ticket is issued.
+
+        Both may also be given by position, the stream first. If the event breaks instead, this thread gets `PeerLost`
+        wherever it then is, before that work runs.
+        """
+        if _stream is not None:
+            if stream is not None:
+                raise TypeError("wait() got two streams; if the first is a ticket, pass it as ticket=")
+            if ticket is None and hasattr(_stream, "__index__"):
+                self._refuse_a_ticket(
+                    whole_number("a stream's handle", _stream), has_second_argument=_ticket is not None
+                )
+            stream = _stream
+        if _ticket is not None:
+            if ticket is not None:
+                raise TypeError("wait() got two tickets; if the first is a timeout, pass it as timeout=")
+            ticket = _ticket
         raw = _streams.or_host(stream)
         if raw is None:
             self.synchronize(ticket, timeout=timeout)
         else:
             self._event.block(raw[0], raw[1], optional_ticket(ticket), seconds(timeout))
+
+    def _refuse_a_ticket(self, number: int, has_second_argument: bool) -> None:
+        """0, 1 and 2 are CUDA's default streams, and any other stream is an address, far from every ticket."""
+        is_small = number < _streams.FIRST_ADDRESS or abs(number - self._event.issued()) < _NEARBY_TICKETS
+        if is_small and not (number == 0 and has_second_argument):
+            raise InvalidArgument(
+                f"wait() takes the stream first, and {number} looks like a ticket; "
+                f"pass ticket={number}, or stream={number} if it is a stream"
+            )
 
     def synchronize(self, ticket: int | None = None, *, timeout: float | None = None) -> None:
         """Makes this thread wait until the ticket has completed."""
@@ -135,11 +166,18 @@ class SharedEvent:
         """Lets go of the event without blocking. Records already queued still complete."""
         self._event.close()
 
+    def abandon(self, cause: str = "") -> None:
+        """The same, but to waiters it is a death: they get `PeerLost`, which includes `cause`, and not `Closed`."""
+        self._event.abandon(utf8("a cause", cause))
+
     def __enter__(self) -> SharedEvent:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if (cause := cause_of(error)) is None:
+            self.close()
+        else:
+            self._event.abandon(cause)
 
     def __reduce__(self) -> tuple[Callable[..., SharedEvent], tuple[bytes, Token]]:
         return _open, (self._socket, self.share())
@@ -200,7 +238,7 @@ def create_counter(
 
     Args:
         name: 1 to 200 bytes of UTF-8 with no control characters. With None the daemon makes one up.
-        recorder: Count as a recorder from now, so that dying before the first record is noticed.
+        recorder: Count as a recorder from now, and not from the first record.
         keep: Keep the event and its name until `remove`.
         exist_ok: If the name exists with the same kind and GPU, open it.
         timing: Stamp each record, for `elapsed_time`. On a stream that launches a kernel.

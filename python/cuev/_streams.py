@@ -42,7 +42,7 @@ THREADS_GPU: Final = -1
 DEFAULT_STREAM: Final = (0, THREADS_GPU)
 
 _LAST_DEFAULT_HANDLE = 2
-_FIRST_ADDRESS = 1 << 22
+FIRST_ADDRESS: Final = 1 << 22
 
 
 def started_torch() -> Any:
@@ -118,7 +118,7 @@ def _handle_of(stream: Any) -> object:
 
 def of(stream: object) -> RawStream:
     handle = whole_number("a stream's handle", _handle_of(stream))
-    if handle >= _FIRST_ADDRESS and handle % 8 == 0:
+    if handle >= FIRST_ADDRESS and handle % 8 == 0:
         return handle, THREADS_GPU
     if handle > _LAST_DEFAULT_HANDLE:
         raise InvalidArgument(f"{handle} is not a stream's handle; if it is a ticket, pass ticket={handle}")

@@ -6,6 +6,7 @@
 #include <nanobind/stl/string.h>
 #include <unistd.h>
 
+#include <cuev/binding.hpp>
 #include <cuev/cuev.hpp>
 #include <exception>
 
@@ -17,6 +18,7 @@ namespace cuev::python {
 namespace nb = nanobind;
 
 void bind_errors();
+void bind_broken_waits(nb::module_& module);
 void bind_channel(nb::module_& module);
 void bind_client(nb::module_& module);
 void bind_copies(nb::module_& module);
@@ -26,6 +28,9 @@ void bind_buffer(nb::module_& module);
 
 // Sets the Python exception that stands for one of cuev's. Rethrows any other.
 void set_python_error(const std::exception_ptr& thrown);
+
+// A call is about to raise `PeerLost` in this thread, which must not then get the same from outside.
+void withdraw_needless_throw();
 
 inline Timeout seconds(double count) { return std::chrono::duration<double>(count); }
 
@@ -50,9 +55,9 @@ auto on_stream(std::uintptr_t handle, int gpu, const Call& call) {
 template <class Breakable>
 Subscription write_when_broken(const Breakable& object, int pipe, std::uint64_t key) {
   return without_gil([&] {
-    return object.on_broken([=](const PeerLost& /*error*/) {
+    return object.on_broken(binding::Forwarder{[=](const PeerLost& /*error*/) {
       [[maybe_unused]] const ssize_t written = ::write(pipe, &key, sizeof key);
-    });
+    }});
   });
 }
 

@@ -60,7 +60,7 @@ void bind_producer(nb::module_& module) {
       .def("waitable",
            [](Self self, bool on_host) { return Waitable(self.producer, any_stream_or_host(on_host)); })
       .def("close", [](Self self) { self.producer.close(); })
-      .def("abandon", [](Self self) { self.producer.abandon(); });
+      .def("abandon", [](Self self, const nb::bytes& cause) { self.producer.abandon(text_of(cause)); });
 }
 
 void bind_consumer(nb::module_& module) {

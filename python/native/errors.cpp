@@ -35,12 +35,14 @@ std::array translations{Translation{"TimeoutError", is_a<TimeoutError>},
                         Translation{"Error", [](const Error& /*error*/) { return true; }}};
 
 void raise(const Error& error) {
+  if (is_a<PeerLost>(error)) withdraw_needless_throw();
   const auto match = [&](const Translation& translation) { return translation.matches(error); };
   const nb::handle type = std::find_if(translations.begin(), translations.end(), match)->type;
   const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
   const nb::object exception =
       type(nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "backslashreplace")));
   if (const auto* cuda = dynamic_cast<const CudaError*>(&error)) exception.attr("code") = cuda->code();
+  if (binding::is_for_earlier_wait(error)) exception.attr("_is_for_earlier_wait") = true;
   PyErr_SetObject(type.ptr(), exception.ptr());
 }
 

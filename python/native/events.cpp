@@ -70,6 +70,7 @@ void bind_shared_event(nb::module_& module) {
       .def("gpu", [](Self self) { return uuid_of(self.device()); })
       .def("ipc_handle", [](Self self) { return bytes_of(without_gil([&] { return self.ipc_handle(); })); })
       .def("share", [](Self self) { return without_gil([&] { return self.share().text(); }); })
+      .def("abandon", [](SharedEvent& self, const nb::bytes& cause) { self.abandon(text_of(cause)); })
       .def("close", &SharedEvent::close);
 }
 

@@ -1,8 +1,10 @@
-// Nothing in this module runs Python code, signal handlers aside. At interpreter exit, Python ends a thread
-// that asks for the GIL by unwinding it, which aborts the process if C++ frames are in the way.
+// Nothing in this module runs Python code, but for signal handlers and broken_waits.cpp. At interpreter exit,
+// Python ends a thread that asks for the GIL by unwinding it, which aborts the process if C++ frames are in
+// the way.
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <unistd.h>
 
 #include <cuev/interrupt.hpp>
 
@@ -10,6 +12,20 @@ namespace cuev::python {
 
 // A signal handler has raised, and its Python exception is set.
 struct Interrupted {};
+
+// If Python unwinds this thread instead of giving it the GIL, the thread stays here until the process ends.
+// Inlined into a noexcept caller, the guard might not run.
+template <class Call>
+__attribute__((noinline)) void park_if_unwound(const Call& call) {
+  struct Guard {
+    bool unwinding = true;
+    ~Guard() {
+      while (unwinding) ::pause();
+    }
+  } guard;
+  call();
+  guard.unwinding = false;
+}
 
 class GilReleased {
  public:

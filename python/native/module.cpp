@@ -9,7 +9,9 @@ using namespace cuev::python;
 NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // a daemon thread that is still waiting at exit keeps its objects
   module.attr("version") = CUEV_VERSION;
+  module.attr("peer_lost_exit_status") = peer_lost_exit_status;
   bind_errors();
+  bind_broken_waits(module);
   bind_events(module);
   bind_buffer(module);
   bind_channel(module);
@@ -28,6 +30,8 @@ NB_MODULE(_native, module) {
     return has_context ? std::optional(driver::current_device()) : std::nullopt;
   });
   module.def("process_has_context", [] { return driver::started() && driver::gpu_in_use().has_value(); });
+  module.def("set_program_name", [](const nb::bytes& name) { binding::set_program_name(text_of(name)); });
+  module.def("report_failure", [](const nb::bytes& cause) { binding::report_failure(text_of(cause)); });
   module.def("prepare_for_exit", [] {
     const GilReleased released;
     prepare_for_exit();

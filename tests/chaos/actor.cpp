@@ -70,6 +70,7 @@ class Actor {
   void expect_no_leak() const;
 
   [[nodiscard]] bool on_gpu() const { return stage_.mode != Mode::host; }
+  [[nodiscard]] bool asks() const { return !kCast.at(part_).never_asks; }
   std::uint64_t round_length() { return 1 + random_() % (on_gpu() ? 60 : 20'000); }
   void count_one() { ++board_.checked.at(part_); }
 
@@ -118,10 +119,10 @@ void Actor::play_round() {
   wait(event, counts);
 }
 
-// A stream may be stuck only if asking gives an error.
+// A stream may be held up for good only if asking gives an error.
 void Actor::finish_work(const std::function<void()>& ask_for_news) {
   static_cast<void>(desk_.finish([&] {
-    if (stage_.mode == Mode::ipc) ask_for_news();
+    if (asks()) ask_for_news();
     return false;
   }));
 }
@@ -160,8 +161,10 @@ void Actor::wait(const SharedEvent& event, const SharedBuffer& counts) {
       desk_.block(event, wanted);
       const auto& first = desk_.load(words);
       const auto& second = desk_.load(words + 1);
-      finish_work([&] { static_cast<void>(event.query(event.issued().next())); });
-      event.synchronize(wanted);
+      // The driver waits for an `ipc` event's newest record.
+      finish_work(
+          [&] { static_cast<void>(event.query(stage_.mode == Mode::ipc ? event.issued().next() : wanted)); });
+      if (asks()) event.synchronize(wanted);
       require(first + second >= wanted.value(), "ticket ", wanted.value(), " of ", event.name(),
               " succeeded after only ", first + second, " writes");
     } catch (const Error&) {
@@ -199,12 +202,12 @@ void Actor::check_and_release(const Channel& channel, std::uint64_t round, Messa
   message.release(desk_.where());
   finish_work([&] {
     try {
-      channel.synchronize(channel.published(), 0s);
+      channel.synchronize(stage_.mode == Mode::ipc ? channel.published() : ticket, 0s);
     } catch (const TimeoutError&) {
       return;
     }
   });
-  channel.synchronize(ticket);
+  if (asks()) channel.synchronize(ticket);
   require(first == payload(round, ticket) && last == first, "message ", ticket.value(), " of ",
           channel.name(), " has wrong data");
 }

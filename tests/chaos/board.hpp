@@ -15,16 +15,19 @@ enum class Role { leader, follower, waiter, producer, consumer, latest_producer,
 struct Part {
   Role role;
   const char* name;
-  bool immortal = false;  // never killed, so that whatever it leaks adds up
+  bool immortal = false;    // never killed, so that whatever it leaks adds up
+  bool never_asks = false;  // it trusts whatever its stream has read
 };
 
 inline constexpr std::array kCast{Part{Role::leader, "first recorder"},
                                   Part{Role::follower, "second recorder"},
                                   Part{Role::waiter, "waiter"},
                                   Part{Role::waiter, "lasting waiter", true},
+                                  Part{Role::waiter, "waiter that never asks", false, true},
                                   Part{Role::producer, "producer"},
                                   Part{Role::consumer, "consumer"},
                                   Part{Role::consumer, "lasting consumer", true},
+                                  Part{Role::consumer, "consumer that never asks", false, true},
                                   Part{Role::latest_producer, "producer of the latest"},
                                   Part{Role::latest_consumer, "consumer of the latest"},
                                   Part{Role::latest_consumer, "lasting consumer of the latest", true}};

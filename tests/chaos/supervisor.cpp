@@ -19,10 +19,15 @@ using support::concat;
 constexpr auto kPatience = 60s;
 // Few enough for slots to be reused many times.
 constexpr std::size_t kMaxEvents = 1024;
+constexpr std::uint64_t kKillsPerEnding = 30;
 constexpr double kMebibyte = 1 << 20;
 constexpr double kMostGrowthMib = 8;
 
 [[noreturn]] void fail(const std::string& why) { throw std::runtime_error(why); }
+
+bool is_excused(std::size_t part, int code) {
+  return code == kStuckAndTold || (code == peer_lost_exit_status && kCast.at(part).never_asks);
+}
 
 }  // namespace
 
@@ -75,12 +80,20 @@ void Supervisor::check_exits() {
   for (std::size_t part = 0; part < kCast.size(); ++part) {
     const auto code = actors_.at(part) ? actors_.at(part)->wait(now) : std::nullopt;
     if (!code) continue;
-    if (*code != kStuckAndTold && (*code != 0 || board_->finish == 0))
+    if (!is_excused(part, *code) && (*code != 0 || board_->finish == 0))
       fail(concat("the ", kCast.at(part).name, " failed with ", *code));
     stuck_and_told_ += *code == kStuckAndTold ? 1U : 0U;
+    ended_ += *code == peer_lost_exit_status ? 1U : 0U;
     actors_.at(part).reset();
     if (board_->finish == 0) start_actor(part);
   }
+}
+
+void Supervisor::kill(Process& victim, std::size_t part) {
+  victim->kill();
+  const int code = victim->wait(support::Deadline(0s)).value_or(-1);
+  if (code != 128 + SIGKILL && (part == kCast.size() || !is_excused(part, code)))
+    fail(concat("process ", victim->pid(), " had failed with ", code));
 }
 
 // A few blows in a row, so that one often lands during the recovery from another.
@@ -96,10 +109,7 @@ void Supervisor::strike(bool spare_the_daemon) {
       ++stops_;
       continue;
     }
-    victim->kill();
-    const auto code = victim->wait(support::Deadline(0s));
-    if (code != 128 + SIGKILL && code != kStuckAndTold)
-      fail(concat("process ", victim->pid(), " had failed with ", code.value_or(-1)));
+    kill(victim, part);
     ++kills_;
     daemon_kills_ += is_daemon ? 1U : 0U;
     is_daemon ? start_daemon() : start_actor(part);
@@ -115,8 +125,15 @@ void Supervisor::require_progress() {
   std::array<std::uint64_t, kCast.size()> before{};
   std::copy(board_->checked.begin(), board_->checked.end(), before.begin());
   for (std::size_t part = 0; part < kCast.size(); ++part) {
-    await(kCast.at(part).name, [&] {
+    // It takes seconds for cuev to end one that never asks, so most are replaced before that.
+    bool may_replace = kCast.at(part).never_asks && ended_ > kills_ / kKillsPerEnding;
+    await(kCast.at(part).name, [&, time_to_go_wrong = support::Deadline(300ms)] {
       check_exits();
+      if (time_to_go_wrong.passed() && std::exchange(may_replace, false)) {
+        kill(actors_.at(part), part);
+        start_actor(part);
+        ++replaced_;
+      }
       return board_->checked.at(part) > before.at(part) + 1;  // one may have been under way
     });
   }
@@ -204,7 +221,8 @@ std::string Supervisor::run(std::uint64_t kills) {
       std::fixed, std::setprecision(1), kills_, " kills (", daemon_kills_, " of the daemon) and ", stops_,
       " stops in ", support::seconds(support::Clock::now() - start), " s\n", checked,
       " tickets and messages checked; ", board_->peer_lost, " PeerLost, ", board_->daemon_lost,
-      " DaemonLost, ", stuck_and_told_, " stuck ipc streams, each told\n",
+      " DaemonLost, ", stuck_and_told_, " stuck ipc streams, each told\n", "of those that never ask, ",
+      ended_, " were ended by cuev and ", replaced_, " replaced while held back\n",
       "longest until everyone was at work again: ", support::seconds(longest_recovery_) * 1000, " ms\n",
       "daemon before and after: ", before.descriptors, " and ", after.descriptors, " descriptors, ",
       before.resident_mib, " and ", after.resident_mib, " MiB; all ", kMaxEvents, " slots are free\n");

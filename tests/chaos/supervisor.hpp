@@ -34,6 +34,7 @@ class Supervisor {
   void stop_daemon();
   void start_actor(std::size_t part);
   void pass_time(std::chrono::microseconds length);
+  static void kill(Process& victim, std::size_t part);
   void strike(bool spare_the_daemon);
   void require_progress();
   void check_exits();
@@ -55,6 +56,8 @@ class Supervisor {
   std::uint64_t daemon_kills_ = 0;
   std::uint64_t stops_ = 0;
   std::uint64_t stuck_and_told_ = 0;
+  std::uint64_t ended_ = 0;
+  std::uint64_t replaced_ = 0;
   std::chrono::nanoseconds longest_recovery_{};
 };
 

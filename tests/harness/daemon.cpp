@@ -53,7 +53,7 @@ proto::Reply RawClient::greet(std::string_view hello) {
   return reply;
 }
 
-support::UniqueFd RawClient::take_fd() { return std::move(fds_.at(0)); }
+support::UniqueFd RawClient::take_fd() { return std::move(fds_.at(fds_.size() - 1)); }
 
 std::optional<pid_t> listener_of(const std::string& path) {
   const auto socket = connect_to(path);
@@ -83,8 +83,8 @@ Daemon::Daemon(const std::vector<std::string>& flags, const Environment& environ
   wait_until("cuevd to listen", [&] { return listener_of(socket()).has_value(); });
   RawClient client(socket());
   const proto::Reply hello = client.greet();
-  table_ = std::make_unique<proto::Table>(client.take_fd().get(),
-                                          proto::Layout{hello.events, hello.seats, hello.clients});
+  table_ = std::make_unique<proto::Table>(
+      client.take_fd().get(), proto::Layout{hello.events, hello.seats, hello.clients, hello.has_gates});
 }
 
 Daemon::~Daemon() {

@@ -24,6 +24,7 @@ class RawClient {
   // table.
   proto::Reply greet(std::string_view hello = "{\"v\":1,\"id\":1,\"op\":\"hello\"}\n");
 
+  // The last that has come.
   support::UniqueFd take_fd();
   [[nodiscard]] int fd() const { return socket_.get(); }
 

@@ -41,9 +41,14 @@ void Lane::block(const SharedEvent& event, Ticket ticket) const {
 
 void Lane::hold_until(const Signal& signal) {
   if (!stream_) return signal.await();
-  const CUdeviceptr word = register_for_good(signal.address(), sizeof(std::uint64_t));
-  cuda().stream_wait_value(stream(), word, 1, CU_STREAM_WAIT_VALUE_GEQ);
+  cuda().stream_wait_value(stream(), reach(signal), 1, CU_STREAM_WAIT_VALUE_GEQ);
 }
+
+CUdeviceptr Lane::reach(const Signal& signal) {
+  return register_for_good(signal.address(), sizeof(std::uint64_t));
+}
+
+void Lane::raise(CUdeviceptr signal) const { cuda().stream_write_value(stream(), signal, 1, 0); }
 
 std::uint64_t& Lane::next_word() {
   if (used_ == kStagingWords) throw std::length_error("the lane's staging memory is used up");

@@ -23,6 +23,10 @@ class Lane {
   // Later work waits for the signal.
   void hold_until(const Signal& signal);
 
+  // The stream raises a signal in two steps, since the first may wait for work that is held up.
+  [[nodiscard]] static CUdeviceptr reach(const Signal& signal);
+  void raise(CUdeviceptr signal) const;
+
   void store(void* cell, std::uint64_t value);
 
   // The result is there once `finish` has returned.
@@ -40,6 +44,9 @@ class Lane {
   std::uint64_t* staging_;
   std::size_t used_ = 0;
 };
+
+// On GPU 0, for a stream that must not be destroyed, since it is stuck or its context has gone.
+inline Lane& lasting_lane() { return make_for_good<Lane>(0); }
 
 // Reads pinned memory on a lane by way of its GPU, since a copy from host to host would make the thread wait.
 // Make it while the lane's context is current, and before any work is held up.

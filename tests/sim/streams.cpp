@@ -133,9 +133,10 @@ CUresult stream_query(CUstream stream) {
   return resolve(stream)->idle() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
+// Like the driver's, it spins.
 CUresult stream_synchronize(CUstream stream) {
   SIM_REQUIRE_CONTEXT();
-  resolve(stream)->drain();
+  while (!resolve(stream)->idle()) std::this_thread::yield();
   return CUDA_SUCCESS;
 }
 
@@ -197,6 +198,22 @@ CUresult stream_wait_value(CUstream stream, CUdeviceptr address, cuuint64_t valu
 CUresult stream_write_value(CUstream stream, CUdeviceptr address, cuuint64_t value, unsigned /*flags*/) {
   SIM_REQUIRE(is_registered(address), CUDA_ERROR_INVALID_VALUE);
   return enqueue(stream, {.kind = Kind::write, .target = reinterpret_cast<void*>(address), .value = value});
+}
+
+CUresult stream_batch_mem_op(CUstream stream, unsigned count, CUstreamBatchMemOpParams* steps,
+                             unsigned /*flags*/) {
+  CUresult result = CUDA_SUCCESS;
+  for (const CUstreamBatchMemOpParams* step = steps; step < steps + count && result == CUDA_SUCCESS; ++step) {
+    const auto& wait = step->waitValue;
+    const auto& write = step->writeValue;
+    if (step->operation == CU_STREAM_MEM_OP_WAIT_VALUE_64) {
+      result = stream_wait_value(stream, wait.address, wait.value64, wait.flags);
+    } else {
+      SIM_REQUIRE(step->operation == CU_STREAM_MEM_OP_WRITE_VALUE_64, CUDA_ERROR_INVALID_VALUE);
+      result = stream_write_value(stream, write.address, write.value64, write.flags);
+    }
+  }
+  return result;
 }
 
 CUresult upload(CUdeviceptr to, const void* from, std::size_t bytes, CUstream stream) {

@@ -236,8 +236,10 @@ TEST_F(CudaDaemonDeathTest, AWaiterThatHasClosedTheEventStillFreesItsStream) {
   auto recorder = fork_gated_recorder(event, gate);
   auto waiter = fork_process([&] {
     const Lane lane(0);
+    const auto other = client.create_counter({}, {.recorder = true});
     lane.block(client.open_event("event"), Ticket{1});
     blocked.raise();
+    EXPECT_THAT([&] { other.synchronize(kPatience); }, fails_with<PeerLost>("\"event\""));
     lane.finish();
   });
   blocked.await();

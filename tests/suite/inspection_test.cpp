@@ -53,6 +53,7 @@ TEST_F(CudaBreakTest, WhyShowsAStreamThatWaitsForTheGpuAndBreakReleasesIt) {
   auto waiter = fork_process([&] {
     const Lane lane(0);
     lane.block(event, Ticket{1});
+    const auto subscription = event.on_broken([](const PeerLost& /*error*/) {});
     blocked.raise();
     lane.finish();
   });

@@ -89,8 +89,11 @@ class LateWriteTest : public CudaTest {
     auto waiter = fork_process([&] {
       Lane lane(0);
       lane.hold_until(reach_the_wait);
-      lane.block(client.open_event("event"), Ticket{2});
+      auto same = client.open_event("event");
+      lane.block(same, Ticket{2});
       blocked.raise();
+      EXPECT_THROW(same.synchronize(Ticket{2}, kPatience), PeerLost);
+      same.close();
       lane.finish();
     });
     blocked.await();

@@ -2,6 +2,7 @@
 #include <csignal>
 #include <thread>
 
+#include "proto/loans.hpp"
 #include "tests/harness/fixtures.hpp"
 #include "tests/harness/messages.hpp"
 
@@ -140,6 +141,26 @@ TEST_P(StreamLatestTest, ASlotIsKeptUntilTheReadsOfAReleaseAreDone) {
   reader.expect_success();
 }
 
+using CudaLatestTest = CudaTest;
+
+TEST_F(CudaLatestTest, AReleaseThatFailsStillEndsTheLoan) {
+  const auto channel = client.create_channel({}, 8, host, {.slots = 3, .mode = ChannelMode::latest});
+  in_process([&] {
+    Lane on_host(std::nullopt);
+    const Lane lane(0);
+    const auto producer = channel.producer();
+    const auto failing = channel.consumer();
+    const auto other = channel.consumer();
+    send(on_host, producer, 1);
+    std::optional message = failing.receive(lane.stream());
+    send(on_host, producer, 2);
+    EXPECT_FALSE(other.try_receive(host));
+    const Graph capture(lane, [&] { message.reset(); });
+    EXPECT_EQ(receive(on_host, other), 2);
+    EXPECT_THAT([&] { return failing.try_receive(host); }, fails_with<InvalidArgument>("capturing"));
+  });
+}
+
 class HostLatestTest : public DaemonTest {
  protected:
   Channel create(std::size_t slots, const char* name = "channel") {
@@ -181,6 +202,41 @@ TEST_F(HostLatestTest, WithNoRoomAConsumerWaitsUnlessItHoldsAMessageItself) {
   ready.await();
   EXPECT_EQ(receive(lane, other), 5);
   EXPECT_EQ(receive(lane, holder), 5);
+}
+
+TEST_F(HostLatestTest, AConsumerThatFoundNoRoomIsNotStarvedByAGreedyOne) {
+  const auto channel = create(3);
+  const auto producer = channel.producer();
+  const auto greedy = channel.consumer();
+  const auto other = channel.consumer();
+  send(lane, producer, 1);
+  Message held = greedy.receive(host);
+  send(lane, producer, 2);
+  EXPECT_FALSE(other.try_receive(host));
+  held.release(host);
+  held = greedy.receive(host);
+  send(lane, producer, 3);
+  EXPECT_TRUE(Waitable(other, host).query());
+  EXPECT_EQ(receive(lane, other), 2);
+}
+
+TEST_F(HostLatestTest, AConsumerThatIsStoppedInsideReceiveHoldsNoOtherUp) {
+  const auto channel = create(3);
+  const auto producer = channel.producer();
+  const auto stopped = channel.consumer();
+  const auto other = channel.consumer();
+  send(lane, producer, 1);
+  in_process([&] {  // leaves the claim that it would have
+    RawClient raw(daemon.socket());
+    raw.greet();
+    raw.send(proto::encode(
+        proto::Request{.id = 2, .op = proto::Op::open, .name = "channel", .kind = proto::Kind::channel}));
+    const proto::RingShape shape = raw.receive().value_or(proto::Reply{}).shape;
+    const proto::Ring ring(raw.take_fd().get(), shape);
+    EXPECT_TRUE(proto::Loans(ring).claim(0, 0, 1));
+  });
+  send(lane, producer, 2);
+  EXPECT_EQ(metadata_of(other.receive(host, 0s)), 2);
 }
 
 TEST_F(HostLatestTest, AssigningTheNewMessageGivesBackTheOldOne) {

@@ -1,17 +1,11 @@
-// A recorder that lives on without its CUDA context, or without a working stream.
-#include <future>
-
+// A recorder that lives on without its CUDA context.
 #include "support/text.hpp"
 #include "tests/harness/fixtures.hpp"
-#include "tests/harness/messages.hpp"
 
 namespace cuev::test {
 namespace {
 
 using driver::cuda;
-
-// Its stream must not be destroyed after its context.
-Lane& lasting_lane() { return make_for_good<Lane>(0); }
 
 class LostContextTest : public ModeTest {
  protected:
@@ -125,45 +119,6 @@ TEST_P(LostContextTest, TheSlotComesBackWhileTheRecorderStillLives) {
     event.close();
     await_free_slots(client, 1);
   });
-}
-
-using CudaStuckStreamTest = CudaTest;
-
-TEST_F(CudaStuckStreamTest, AnIpcProducerBehindADeadConsumerIsToldAndSoAreTheOtherConsumers) {
-  const auto channel = client.create_channel({}, 8, host, {.slots = 1, .kind = EventKind::ipc});
-  const Signal never;
-  const Signal published;
-  auto doomed = fork_process([&] {
-    Lane lane(0);
-    const auto consumer = channel.consumer();
-    auto message = consumer.receive(lane.stream(), kPatience);
-    lane.hold_until(never);
-    message.release(lane.stream());
-    wait_to_be_killed();
-  });
-  auto bystander = fork_process([&] {
-    const auto consumer = channel.consumer();
-    consumer.receive(host, kPatience).release(host);
-    EXPECT_THAT([&] { return consumer.receive(host, kPatience); },
-                fails_with<PeerLost>("stuck", "restarted"));
-  });
-  auto producer = fork_process([&] {
-    const Lane lane(0);
-    const auto told = std::make_shared<std::promise<void>>();
-    const auto subscription = channel.on_broken([told](const PeerLost& /*error*/) { told->set_value(); });
-    auto end = channel.producer();
-    end.wait_for_consumers(2, kPatience);
-    for (int sent = 0; sent < 2; ++sent) end.acquire(lane.stream(), kPatience).publish(lane.stream(), 0);
-    end.close();
-    published.raise();
-    told->get_future().get();
-    EXPECT_THAT([&] { channel.synchronize(Ticket{2}); }, fails_with<PeerLost>("stuck"));
-    ::_exit(HasFailure() ? 1 : 0);
-  });
-  published.await();
-  doomed.kill();
-  bystander.expect_success();
-  producer.expect_success();
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ bool has_thread(const std::string& name) {
 class PendingWaitTest : public ModeTest {
  protected:
   // A waiter blocks its stream behind a pending record, and then does `action`, which may wait for that
-  // stream. The data must be right, and on a counter the recorder's death must end the wait as well.
+  // stream. The data must be right, and on a counter a callback for the recorder's death must end the wait.
   void check(const Environment& environment, const std::function<void(const Lane&, CUdeviceptr)>& action) {
     const auto memory = create_memory();
     for (const bool recorder_dies : {false, true}) {
@@ -41,6 +41,7 @@ class PendingWaitTest : public ModeTest {
         CUdeviceptr allocation = 0;
         cuda().mem_alloc(&allocation, 64);
         wait_until("the record", [&] { return event.issued() == Ticket{1}; });
+        const auto subscription = event.on_broken([](const PeerLost& /*error*/) {});
         acting.raise();
         lane.block(event, Ticket{1});
         action(lane, allocation);

@@ -64,6 +64,28 @@ TEST_F(RegistryTest, SlotsAreReusedOldestFirstAndTheirWordNeverGoesBack) {
   EXPECT_EQ(state(reused).observe().completed, 0);
 }
 
+TEST(SurveyTest, IsCopiedInStepsAndHasEachLastingEventOnce) {
+  TableOwner table{4096, 8};
+  Registry registry{table,
+                    {.process = [](ClientId) { return true; }, .family = [](ClientId) { return false; }}};
+  registry.add_client(kRecorder, {100, "recorder"});
+  std::uint64_t id = 0;
+  const auto create = [&](const std::string& name) {
+    return registry.create(kRecorder, {.id = ++id, .name = name, .kind = proto::Kind::counter}, nullptr)
+        .reply;
+  };
+  for (int made = 0; made < 3000; ++made) create("lasting " + std::to_string(made));
+  SurveyDraft draft;
+  int steps = 1;
+  for (; !registry.add_some_to(draft); ++steps) registry.close(kRecorder, create("passing").id, false);
+  EXPECT_GT(steps, 10);
+  const proto::Survey survey = std::move(draft).finish();
+  std::set<std::string> names;
+  for (const auto& object : survey.objects) names.insert(object.name);
+  EXPECT_EQ(names.size(), 3000);
+  EXPECT_EQ(survey.objects.size(), 3000);
+}
+
 TEST_F(RegistryTest, DyingInsideRecordBreaksTheEvent) {
   const auto hold = create(kRecorder, "event");
   const auto waiter = open(kWaiter, "event");

@@ -1,5 +1,4 @@
 // The commands that change something. As text they print only a ticket, so that a script can capture it.
-#include <cmath>
 #include <iostream>
 
 #include "support/deadline.hpp"
@@ -18,6 +17,19 @@ void report(const Options& options, const std::string& socket, const std::string
   if (ticket) result["ticket"] = ticket->value();
   if (options.json) return print(result);
   if (ticket) std::cout << *ticket << '\n';
+}
+
+// The library's message would give only the time that was left for this step.
+void synchronize(const SharedEvent& event, Ticket ticket, const Options& options,
+                 support::Deadline deadline) {
+  try {
+    event.synchronize(ticket, deadline.left());
+  } catch (const TimeoutError&) {
+    throw TimeoutError(support::concat(
+        "timed out after ", support::seconds(options.timeout({}).duration()), " s waiting for ticket ",
+        ticket, " of event ", support::quote(event.name()), " (issued ", event.issued(), ", completed ",
+        event.completed(), "); see `cuevctl why`, or raise --timeout"));
+  }
 }
 
 }  // namespace
@@ -41,12 +53,13 @@ void create(const Options& options, const std::string& name, std::optional<int> 
 }
 
 void record(const Options& options, const std::string& name) {
+  const support::Deadline deadline(options.timeout({}).duration());
   const Client client = connect(options, choose_socket(options, name));
   const SharedEvent event = client.open_event(name, 0s);
   const Timeout timeout = options.timeout({});
   const Ticket ticket =
       event.kind() == EventKind::ipc ? event.record(Stream(), timeout) : event.record(host, timeout);
-  event.synchronize(ticket, timeout);
+  synchronize(event, ticket, options, deadline);
   report(options, client.socket(), name, ticket);
 }
 
@@ -55,9 +68,7 @@ void wait(const Options& options, const std::string& name, std::optional<std::ui
   const Client client = connect(options, choose_socket(options, name));
   const SharedEvent event = client.open_event(name, deadline.left());
   const Ticket wanted = ticket ? Ticket{*ticket} : std::max(event.issued(), Ticket{1});
-  const std::chrono::duration<double> left = deadline.left();
-  event.synchronize(wanted,
-                    std::chrono::duration<double>(std::ceil(left.count() * 100) / 100));  // for the message
+  synchronize(event, wanted, options, deadline);
   report(options, client.socket(), name, wanted);
 }
 

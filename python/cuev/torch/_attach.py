@@ -16,7 +16,17 @@ from .._arguments import seconds
 from .._channel import open_channel
 from .._channel_ends import ON_HOST
 from .._client import connect
-from .._errors import AlreadyExists, Closed, EndOfStream, Error, Evicted, LimitExceeded, NotFound, PeerLost
+from .._errors import (
+    AlreadyExists,
+    Closed,
+    EndOfStream,
+    Error,
+    Evicted,
+    LimitExceeded,
+    NotFound,
+    PeerLost,
+    raise_if_unrelated,
+)
 from .._shared_buffer import wrap
 from . import _delivery
 from ._notices import SEATS, Listener, Notice, Speaker, Status, seat_name
@@ -57,7 +67,7 @@ class _Inlet:
             self._message = message = self._consumers[0].receive(*ON_HOST, _FOR_EVER)
             if len(self._consumers) == 1 or not isinstance(delivery, _delivery.ToGpu):
                 return delivery.stage(self, message)
-            # The thread waits. A stream would go on, or stay stuck, if the server died, and is slow on `ipc` events.
+            # The thread waits. On `ipc` events a stream is slow, and would stay stuck if the server died.
             on_gpu = self._consumers[1].receive(*ON_HOST, _FOR_EVER)
             staged = delivery.stage_from_gpu(self, message, self._gpu_bytes[on_gpu.offset() :])
             on_gpu.release(delivery.stream, -1)
@@ -180,6 +190,7 @@ class SharedLoader:
         except EndOfStream:
             return None
         except PeerLost as error:
+            raise_if_unrelated(error)
             self._fail(error)
 
     def _wait_until(self, condition: Callable[[Notice], bool]) -> None:

@@ -16,7 +16,7 @@ import torch
 from .. import _devices
 from .._channel import create_channel
 from .._channel_ends import Producer, Slot
-from .._errors import AlreadyExists, Closed, InvalidArgument, NotFound, PeerLost, TimeoutError
+from .._errors import AlreadyExists, Closed, InvalidArgument, NotFound, PeerLost, TimeoutError, raise_if_unrelated
 from .._shared_buffer import SharedBuffer
 from .._streams import HOST
 from . import _wire
@@ -137,7 +137,8 @@ class Broadcast:
         while outlet.producer is not None:
             try:
                 return outlet.producer.acquire(stream, timeout=self._trainers.evict_after)
-            except (Closed, PeerLost):
+            except (Closed, PeerLost) as error:
+                raise_if_unrelated(error)
                 outlet.close(finished=False)
             except TimeoutError:
                 if late := [each for each in self._trainers.readers() if each.state.released <= self._sent - _SLOTS]:

@@ -17,7 +17,17 @@ import torch
 from .. import _native
 from .._channel_ends import ON_HOST
 from .._client import connect
-from .._errors import AlreadyExists, Closed, DaemonLost, EndOfStream, InvalidArgument, NotFound, PeerLost, TimeoutError
+from .._errors import (
+    AlreadyExists,
+    Closed,
+    DaemonLost,
+    EndOfStream,
+    InvalidArgument,
+    NotFound,
+    PeerLost,
+    TimeoutError,
+    raise_if_unrelated,
+)
 from . import _wire, _worker_main
 
 _FIRST_SLOT_BYTES = 4096
@@ -108,7 +118,8 @@ class Worker:
                 break
             except TimeoutError:
                 has_ended = False
-            except (EndOfStream, PeerLost, NotFound, DaemonLost):
+            except (EndOfStream, PeerLost, NotFound, DaemonLost) as error:
+                raise_if_unrelated(error)
                 has_ended = True
             has_died = has_ended and not self.is_alive()  # first, so that all it has said is heard below
             if not self._take_detour(min(patience, _DETOUR_INTERVAL) if has_ended else 0.0):

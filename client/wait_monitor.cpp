@@ -1,0 +1,245 @@
+#include "client/wait_monitor.hpp"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <cuev/exit.hpp>
+#include <span>
+
+#include "client/event_hold.hpp"
+#include "client/thread.hpp"
+#include "client/warnings.hpp"
+#include "support/text.hpp"
+
+namespace cuev::detail {
+namespace {
+
+using namespace std::chrono_literals;
+using std::chrono::nanoseconds;
+using support::Clock;
+using support::concat;
+
+constexpr nanoseconds kQuietInterval = 20ms;
+constexpr nanoseconds kBusyInterval = 5ms;
+// A longer gap between two looks means that the process was stopped.
+constexpr nanoseconds kLongestInterval = 250ms;
+// Time for a thread that is asking already to get the error from its own call.
+constexpr nanoseconds kInterruptAfter = 15ms;
+constexpr nanoseconds kRaiseElsewhereAfter = 1s;
+constexpr nanoseconds kEndAfter = 4s;
+constexpr nanoseconds kStalledAfter = 2s;
+
+proto::Culprit as_upstream(proto::Culprit who) {
+  who.is_upstream = true;
+  return who;
+}
+
+// A channel's releases carry no data, and are only delayed.
+void break_records_behind(const BrokenWaitState& state) {
+  Process::get().for_each_event([&](EventHold& hold) {
+    if (hold.carries_data() && hold.may_have_record_after(state.wait.first_order))
+      hold.break_for(as_upstream(state.culprit));
+  });
+}
+
+[[noreturn]] void end_process(const BrokenWaitState& state) {
+  warn(concat("ending pid ", ::getpid(), " with status ", peer_lost_exit_status,
+              ", because its GPU work is behind a broken wait and it could not be told: ", state.error.what(),
+              ". To handle this, call synchronize for the ticket before waiting for the GPU, and catch "
+              "PeerLost; or subscribe with on_broken"));
+  Process::get().report_failure(concat("PeerLost for ", describe(state.culprit)));
+  ::_exit(peer_lost_exit_status);
+}
+
+bool is_over(const BrokenWaitState& state) {
+  if (state.hold->has_stuck_a_stream()) return false;
+  if (!state.released) return false;
+  // Closing the event after being told shows that the program has dealt with it.
+  return state.raised || state.is_for_good_ticket || (state.told_while_open && state.hold->closed()) ||
+         ::tgkill(::getpid(), state.wait.thread_id, 0) != 0;
+}
+
+void mark_told(BrokenWaitState& state) {
+  if (!state.told.exchange(true)) state.told_while_open = !state.hold->closed();
+}
+
+}  // namespace
+
+void WaitMonitor::watch(std::shared_ptr<EventHold> hold) {
+  const std::lock_guard lock(mutex_);
+  holds_.push_back(std::move(hold));
+  if (!running_) start_background_thread("cuev-waits", [this] { run(); });
+  running_ = true;
+}
+
+void WaitMonitor::run() {
+  auto last = Clock::now();
+  std::unique_lock lock(mutex_);
+  while (!holds_.empty() || !states_.empty()) {
+    const auto now = Clock::now();
+    const auto due = look(std::min<nanoseconds>(now - std::exchange(last, now), kLongestInterval));
+    const bool busy = std::ranges::any_of(states_, [](const auto& state) { return !state->released; });
+    lock.unlock();
+    for (const binding::BrokenWait& wait : due) interrupt.load()(wait);
+    std::this_thread::sleep_for(busy ? kBusyInterval : kQuietInterval);
+    lock.lock();
+  }
+  running_ = false;
+}
+
+// Returns the waits whose threads are now to be interrupted.
+std::vector<binding::BrokenWait> WaitMonitor::look(nanoseconds elapsed) {
+  for (const auto& state : states_) state->age += elapsed;
+  collect();
+  std::vector<binding::BrokenWait> due;
+  for (const auto& state : states_) {
+    const bool stuck = state->hold->has_stuck_a_stream();
+    if (state->is_for_good_ticket && !stuck && !std::exchange(state->released, true))
+      open_gate_if_released(*state->hold);
+    if (!state->released) break_records_behind(*state);
+    if (state->age >= kEndAfter && state->told) release_locked(*state);
+    if (state->age >= kEndAfter && !state->told && (stuck || !state->released)) end_process(*state);
+    const bool is_due = interrupt != nullptr && state->age >= kInterruptAfter && !state->released;
+    if (is_due && !std::exchange(state->interrupted, true)) due.emplace_back(state);
+  }
+  break_stalled_records(elapsed);
+  std::erase_if(states_, [](const auto& state) { return is_over(*state); });
+  broken_count = states_.size();
+  return due;
+}
+
+// Any thread may be the first to learn of a break.
+void WaitMonitor::collect() {
+  std::erase_if(holds_, [](const auto& hold) { return hold->stream_waits().is_retired(); });
+  const std::size_t known = states_.size();
+  for (const auto& hold : holds_) {
+    if (!hold->state().broken()) continue;
+    for (const auto& wait : hold->stream_waits().take_broken(hold->has_stuck_a_stream())) add(hold, wait);
+  }
+  broken_count = states_.size();
+  for (const auto& state : std::span(states_).subspan(known)) {
+    for (const Telling& earlier : tellings_) {
+      if (earlier.culprit_pid == state->culprit.pid && earlier.order >= state->wait.last_order)
+        tell(*state, earlier.thread_id);
+    }
+    // A lost context runs nothing, and every CUDA call there says so.
+    if (state->wait.view->is_lost()) tell(*state, state->wait.thread_id);
+  }
+}
+
+void WaitMonitor::add(const std::shared_ptr<EventHold>& hold, StreamWaits::Entry wait) {
+  const std::uint64_t first_bad = hold->state().observe().completed + 1;
+  if (hold->is_ipc()) wait.first_order = 0;  // a wait for a good ticket may be stuck too
+  EventEnded error = hold->broken_wait_error(std::max(wait.ticket, first_bad));
+  error.is_for_earlier_wait = true;
+  states_.push_back(
+      std::shared_ptr<State>(new State{hold, wait, error, hold->state().culprit(), wait.ticket < first_bad}));
+}
+
+void WaitMonitor::release_locked(State& state) {
+  if (std::exchange(state.released, true)) return;
+  break_records_behind(state);
+  open_gate_if_released(*state.hold);
+}
+
+void WaitMonitor::open_gate_if_released(EventHold& hold) const {
+  const auto holds_back = [&](const auto& state) { return state->hold.get() == &hold && !state->released; };
+  if (std::ranges::none_of(states_, holds_back)) hold.stream_waits().open_gate();
+}
+
+// The driver never lets a stream past a dead process's record on an `ipc` event, and any later work may be
+// queued behind that stream.
+void WaitMonitor::break_stalled_records(nanoseconds elapsed) {
+  const auto stuck =
+      std::ranges::find_if(states_, [](const auto& state) { return state->hold->has_stuck_a_stream(); });
+  if (stuck == states_.end()) return;
+  since_stall_check_ += elapsed;
+  if (since_stall_check_ < kStalledAfter) return;
+  since_stall_check_ = {};
+  std::map<EventId, std::uint64_t> pending;
+  Process::get().for_each_event([&](EventHold& hold) {
+    if (!hold.has_pending_record()) return;
+    const std::uint64_t next = pending[hold.event_id()] = hold.state().observe().completed + 1;
+    if (pending_before_[hold.event_id()] == next) hold.break_for(as_upstream((*stuck)->culprit));
+  });
+  pending_before_ = std::move(pending);
+}
+
+void WaitMonitor::check_record(EventHold& recorded) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& state : states_) {
+    if (!state->released || state->raised || state->wait.thread_id != this_thread_id() || is_over(*state))
+      continue;
+    recorded.break_for(as_upstream(state->culprit));
+    throw state->error;
+  }
+}
+
+void WaitMonitor::raise_if_overdue() {
+  const std::lock_guard lock(mutex_);
+  for (const auto& state : states_) {
+    if (state->raised || state->wait.thread_id != this_thread_id()) continue;
+    if (!state->interrupted && (state->told || state->age < kRaiseElsewhereAfter)) continue;
+    const EventEnded error = state->error;
+    tell(error, this_thread_id());
+    throw EventEnded(error);
+  }
+}
+
+// An error covers the other waits that the same process broke, if it is itself about a broken wait or about a
+// record behind one.
+std::vector<BrokenWaitState*> WaitMonitor::concerned_by(const EventEnded& error) {
+  collect();
+  const auto is_its_own = [&](const auto& state) { return state->error.event == error.event; };
+  const bool covers_others =
+      error.culprit_pid != 0 && (error.is_upstream || std::ranges::any_of(states_, is_its_own));
+  std::vector<State*> concerned;
+  for (const auto& state : states_) {
+    if (is_its_own(state) || (covers_others && state->culprit.pid == error.culprit_pid))
+      concerned.push_back(state.get());
+  }
+  return concerned;
+}
+
+void WaitMonitor::tell(const EventEnded& error, pid_t thread_id) {
+  const std::vector<State*> concerned = concerned_by(error);
+  if (!concerned.empty() && error.culprit_pid != 0)
+    tellings_.push_back({error.culprit_pid, wait_order, thread_id});
+  for (State* state : concerned) tell(*state, thread_id);
+}
+
+void WaitMonitor::tell(State& state, pid_t thread_id) {
+  mark_told(state);
+  if (state.wait.thread_id == thread_id) state.raised = true;
+  if (state.raised || interrupt == nullptr) release_locked(state);
+}
+
+void WaitMonitor::note_raised(const EventEnded& error) {
+  const std::lock_guard lock(mutex_);
+  tell(error, this_thread_id());
+}
+
+void WaitMonitor::tell_by(const std::function<void()>& callback, const EventEnded& error) {
+  std::unique_lock lock(mutex_);
+  for (State* state : concerned_by(error)) mark_told(*state);  // however long the callback takes
+  lock.unlock();
+  callback();
+  lock.lock();
+  tell(error, 0);
+}
+
+void WaitMonitor::release(State& state) {
+  const std::lock_guard lock(mutex_);
+  release_locked(state);
+}
+
+void WaitMonitor::mark_reached(State& state, pid_t thread_id) {
+  const std::lock_guard lock(mutex_);
+  tell(state.error, thread_id);
+  tell(state, thread_id);
+  release_locked(state);
+}
+
+void note_raised(const EventEnded& error) { Process::get().wait_monitor().note_raised(error); }
+
+}  // namespace cuev::detail

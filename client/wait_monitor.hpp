@@ -1,0 +1,109 @@
+// What becomes of a stream wait whose event breaks. Its gate (proto/gate.hpp) holds the work behind it back.
+// This breaks the process's own records that may be behind it too, opens the gate once the program has been
+// told, and ends a process that cannot be.
+#pragma once
+
+#include <boost/circular_buffer.hpp>
+#include <cuev/binding.hpp>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "client/event_ended.hpp"
+#include "client/stream_waits.hpp"
+#include "support/deadline.hpp"
+
+namespace cuev::detail {
+
+class EventHold;
+
+struct BrokenWaitState {
+  std::shared_ptr<EventHold> hold;
+  StreamWaits::Entry wait;
+  EventEnded error;
+  proto::Culprit culprit;
+  bool is_for_good_ticket;  // but the driver waits for an `ipc` event's newest record
+
+  std::atomic<bool> told{false};    // the process has been
+  std::atomic<bool> raised{false};  // in the thread that queued it
+  bool told_while_open = false;
+  bool released = false;
+  bool interrupted = false;
+  std::chrono::nanoseconds age{};  // without the time for which the process was stopped
+};
+
+// One for a process. Its thread runs while any open event has had a stream wait, and never calls CUDA.
+class WaitMonitor {
+ public:
+  using Interrupt = void (*)(const binding::BrokenWait&);
+  static inline std::atomic<Interrupt> interrupt{nullptr};
+
+  // Whether any wait is broken. The two checks below are needed only then.
+  static bool has_broken_waits() { return broken_count.load() != 0; }
+  static void reset_after_fork() { broken_count = 0; }
+
+  void watch(std::shared_ptr<EventHold> hold);
+
+  // If this thread's work has run on bad data without its knowing, breaks `recorded` and throws. A record on
+  // a stream must have its ticket in the seat by now: then either this sees the release, or that sees the
+  // ticket.
+  void check_record(EventHold& recorded);
+
+  // For a thread that is in a long wait for something else, and so would not ask in time.
+  void raise_if_overdue();
+
+  // The error is about to reach the program on this thread.
+  void note_raised(const EventEnded& error);
+
+  // Runs an `on_broken` callback. The work stays held back until it has returned.
+  void tell_by(const std::function<void()>& callback, const EventEnded& error);
+
+  void release(BrokenWaitState& state);
+  void mark_reached(BrokenWaitState& state, pid_t thread_id);
+
+ private:
+  using State = BrokenWaitState;
+
+  // One death often breaks several events, not all at once. The program need hear of it only once.
+  struct Telling {
+    std::uint32_t culprit_pid;
+    std::uint64_t order;
+    pid_t thread_id;  // 0 for a callback
+  };
+
+  void run();
+  std::vector<binding::BrokenWait> look(std::chrono::nanoseconds elapsed);
+  void collect();
+  void add(const std::shared_ptr<EventHold>& hold, StreamWaits::Entry wait);
+  std::vector<State*> concerned_by(const EventEnded& error);
+  void tell(const EventEnded& error, pid_t thread_id);
+  void tell(State& state, pid_t thread_id);
+  void release_locked(State& state);
+  void open_gate_if_released(EventHold& hold) const;
+  void break_stalled_records(std::chrono::nanoseconds elapsed);
+
+  static inline std::atomic<std::size_t> broken_count{0};
+
+  std::mutex mutex_;
+  bool running_ = false;
+  std::vector<std::shared_ptr<EventHold>> holds_;
+  std::vector<std::shared_ptr<State>> states_;
+  boost::circular_buffer<Telling> tellings_{64};
+  std::map<EventId, std::uint64_t> pending_before_;  // tickets, beside a stream that is stuck for good
+  std::chrono::nanoseconds since_stall_check_{};
+};
+
+void note_raised(const EventEnded& error);
+
+// Goes around each public call that can throw `PeerLost`. Inner code may catch one, which tells nobody.
+template <class Call>
+auto telling(const Call& call) {
+  try {
+    return call();
+  } catch (const EventEnded& error) {
+    note_raised(error);
+    throw;
+  }
+}
+
+}  // namespace cuev::detail

@@ -1,0 +1,191 @@
+// The parts of cuev/_interrupt.py that Python cannot do by itself.
+#include <nanobind/stl/vector.h>
+
+#include <csignal>
+#include <future>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "python/native/bindings.hpp"
+#include "support/deadline.hpp"
+
+namespace cuev::python {
+namespace {
+
+using namespace std::chrono_literals;
+using binding::BrokenWait;
+using ThreadIdent = unsigned long;
+
+// Several times what a thread that runs Python takes to hand it over.
+constexpr auto kGilPatience = 25ms;
+
+// Never destroyed, since its threads may outlast the interpreter.
+struct Interrupter {
+  PyObject* deliver = nullptr;
+  std::atomic<int> signal{0};
+  std::atomic<void (*)(int)> handler{nullptr};
+  std::atomic<bool> stopped{false};
+  std::atomic<int> wanting_gil{0};
+
+  std::mutex mutex;
+  std::vector<BrokenWait> for_the_handler;
+
+  // Guarded by the GIL.
+  std::map<ThreadIdent, std::vector<BrokenWait>> thrown;
+  std::map<ThreadIdent, std::pair<Py_tracefunc, PyObject*>> displaced_tracers;
+};
+
+Interrupter& interrupter = *new Interrupter;
+
+// The first call makes sure that the handler runs before the next bytecode, and the second ends a sleep.
+bool signal_main_thread() {
+  struct sigaction action {};
+  const int number = interrupter.signal;
+  if (number == 0 || interrupter.stopped || ::sigaction(number, nullptr, &action) != 0 ||
+      action.sa_handler != interrupter.handler) {
+    return false;
+  }
+  PyErr_SetInterruptEx(number);
+  ::tgkill(::getpid(), ::getpid(), number);
+  return true;
+}
+
+void call_deliver(const BrokenWait& wait, std::promise<void> has_gil) {
+  ++interrupter.wanting_gil;
+  if (interrupter.stopped) {
+    --interrupter.wanting_gil;
+    return;
+  }
+  park_if_unwound([&] {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    --interrupter.wanting_gil;
+    has_gil.set_value();
+    PyObject* argument = nb::cast(wait, nb::rv_policy::copy).release().ptr();
+    PyObject* result = PyObject_CallOneArg(interrupter.deliver, argument);
+    if (result == nullptr) PyErr_WriteUnraisable(interrupter.deliver);
+    Py_XDECREF(result);
+    Py_DECREF(argument);
+    PyGILState_Release(state);
+  });
+}
+
+// A thread may be stuck behind the wait with the GIL in hand. Only a signal then gets through.
+void start_delivery(const BrokenWait& wait) {
+  std::promise<void> has_gil;
+  const std::future<void> gil = has_gil.get_future();
+  std::thread(call_deliver, wait, std::move(has_gil)).detach();
+  if (wait.thread_id() != ::getpid() || gil.wait_for(kGilPatience) == std::future_status::ready) return;
+  std::unique_lock lock(interrupter.mutex);
+  interrupter.for_the_handler.push_back(wait);
+  lock.unlock();
+  if (signal_main_thread()) wait.release();
+}
+
+template <class Start>
+void if_threads_can_be_had(const Start& start) {
+  try {
+    start();
+  } catch (const std::system_error&) {
+    return;  // then the process cannot be told, and is ended
+  }
+}
+
+void interrupt(const BrokenWait& wait) {
+  if_threads_can_be_had(
+      [&] { std::thread([wait] { if_threads_can_be_had([&] { start_delivery(wait); }); }).detach(); });
+}
+
+void install(nb::handle deliver, int signal) {
+  struct sigaction action {};
+  if (signal != 0) ::sigaction(signal, nullptr, &action);
+  interrupter.deliver = deliver.inc_ref().ptr();
+  interrupter.handler = action.sa_handler;
+  interrupter.signal = signal;
+  binding::interrupt_with(interrupt);
+}
+
+// Asking for the GIL crashes once the interpreter has gone.
+void stop() {
+  interrupter.stopped = true;
+  const GilReleased released;
+  for (const support::Deadline deadline(1s); interrupter.wanting_gil > 0 && !deadline.passed();)
+    std::this_thread::sleep_for(1ms);
+}
+
+bool have_reached(const std::vector<BrokenWait>& waits, ThreadIdent thread) {
+  return std::ranges::all_of(waits, [&](const BrokenWait& wait) { return wait.has_reached(thread); });
+}
+
+// No Python runs between the check and the throw, so a call that raises by itself either comes first or
+// withdraws it.
+void throw_in(ThreadIdent thread, nb::handle type, std::vector<BrokenWait> waits) {
+  if (have_reached(waits, thread)) return;
+  interrupter.thrown[thread] = std::move(waits);
+  PyThreadState_SetAsyncExc(thread, type.ptr());
+}
+
+void withdraw_throw(ThreadIdent thread) {
+  if (interrupter.thrown.erase(thread) != 0) PyThreadState_SetAsyncExc(thread, nullptr);
+}
+
+#if PY_VERSION_HEX < 0x030C0000
+int on_trace(PyObject* callback, PyFrameObject* frame, int what, PyObject* /*argument*/) {
+  if (what != PyTrace_OPCODE) return 0;
+  Py_INCREF(callback);  // it may end the tracing
+  PyObject* result = PyObject_CallOneArg(callback, reinterpret_cast<PyObject*>(frame));
+  Py_DECREF(callback);
+  Py_XDECREF(result);
+  return result != nullptr ? 0 : -1;
+}
+
+// As sys.settrace, but for another thread. None puts its own tracer back.
+void trace_thread(ThreadIdent thread, nb::handle callback) {
+  PyThreadState* state = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+  while (state != nullptr && state->thread_id != thread) state = PyThreadState_Next(state);
+  if (const auto displaced = interrupter.displaced_tracers.extract(thread)) {
+    const auto [function, object] = displaced.mapped();
+    if (state != nullptr && state->c_tracefunc == on_trace) _PyEval_SetTrace(state, function, object);
+    Py_XDECREF(object);
+  }
+  if (state == nullptr || callback.is_none()) return;
+  interrupter.displaced_tracers[thread] = {state->c_tracefunc, Py_XNewRef(state->c_traceobj)};
+  if (_PyEval_SetTrace(state, on_trace, callback.ptr()) != 0) throw nb::python_error();
+}
+#endif
+
+}  // namespace
+
+void withdraw_needless_throw() {
+  const auto thrown = interrupter.thrown.find(PyThread_get_thread_ident());
+  if (thrown != interrupter.thrown.end() && have_reached(thrown->second, thrown->first))
+    withdraw_throw(thrown->first);
+}
+
+void bind_broken_waits(nb::module_& module) {
+  using Self = const BrokenWait&;
+  nb::class_<BrokenWait>(module, "BrokenWait")
+      .def("message", [](Self self) { return nb::bytes(self.error().what()); })
+      .def("thread", &BrokenWait::thread)
+      .def("thread_id", &BrokenWait::thread_id)
+      .def("thread_is_alive", [](Self self) { return ::tgkill(::getpid(), self.thread_id(), 0) == 0; })
+      .def("has_reached", &BrokenWait::has_reached)
+      .def("release", &BrokenWait::release)
+      .def("mark_reached", &BrokenWait::mark_reached);
+  module.def("install_interrupts", install);
+  module.def("stop_interrupts", stop);
+  module.def("signal_main_thread", signal_main_thread);
+  module.def("take_signalled_waits", [] {
+    const std::lock_guard lock(interrupter.mutex);
+    return std::exchange(interrupter.for_the_handler, {});
+  });
+  module.def("throw_in", throw_in);
+  module.def("throw_here",
+             [](nb::handle type) { PyThreadState_SetAsyncExc(PyThread_get_thread_ident(), type.ptr()); });
+  module.def("withdraw_throw", withdraw_throw);
+#if PY_VERSION_HEX < 0x030C0000
+  module.def("trace_thread", trace_thread, nb::arg(), nb::arg().none());
+#endif
+}
+
+}  // namespace cuev::python

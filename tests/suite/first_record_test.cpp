@@ -1,0 +1,119 @@
+// Waits for an event that nobody has recorded, or a channel that has had no producer.
+#include "support/text.hpp"
+#include "tests/harness/fixtures.hpp"
+#include "tests/harness/messages.hpp"
+
+namespace cuev::test {
+namespace {
+
+using support::concat;
+
+class FirstRecordTest : public DaemonTest {
+ protected:
+  // It closes the event if `leave` is raised.
+  Child fork_creator(SharedEventOptions options = {}) {
+    return fork_process([&] {
+      const auto event = client.create_counter("event", options);
+      leave.await();
+    });
+  }
+
+  SharedEvent open() { return client.open_event("event", kPatience); }
+
+  Signal leave;
+};
+
+TEST_F(FirstRecordTest, TheCreatorsDeathEndsTheWaitAndANewRecorderCanCarryOn) {
+  auto creator = fork_creator();
+  const std::string pid = concat("pid ", creator.pid());
+  const auto event = open();
+  creator.kill();
+  EXPECT_THAT([&] { event.synchronize(Ticket{1}, kPatience); },
+              fails_with<PeerLost>(pid, "died before the first record"));
+  event.synchronize(event.record(host), 0s);
+}
+
+TEST_F(FirstRecordTest, SoDoesItsClose) {
+  auto creator = fork_creator();
+  const auto event = open();
+  leave.raise();
+  EXPECT_THAT([&] { event.synchronize(Ticket{1}, kPatience); },
+              fails_with<Closed>("closed it before the first record"));
+  creator.expect_success();
+}
+
+TEST_F(FirstRecordTest, SoDoesTheDeathOfAWorkerThatTheWaitersOwnEventWasMeantFor) {
+  const auto event = client.create_counter("event");
+  auto worker = fork_process([&] {
+    const auto same = open();
+    wait_to_be_killed();
+  });
+  wait_until("the worker", [&] { return daemon.holds() == 2; });
+  worker.kill();
+  EXPECT_THROW(event.synchronize(Ticket{1}, kPatience), PeerLost);
+}
+
+TEST_F(FirstRecordTest, TheWaitGoesOnWhileAnotherHolderMayRecord) {
+  auto creator = fork_creator();
+  const auto event = open();
+  const auto meant_to_record = open();
+  creator.kill();
+  wait_until("the daemon to see the death", [&] { return daemon.holds() == 2; });
+  EXPECT_THROW(event.synchronize(Ticket{1}, 300ms), TimeoutError);
+  event.synchronize(meant_to_record.record(host), 0s);
+}
+
+TEST_F(FirstRecordTest, AKeptEventOutlastsItsCreatorsClose) {
+  auto creator = fork_creator({.keep = true});
+  const auto event = open();
+  leave.raise();
+  creator.expect_success();
+  EXPECT_THROW(event.synchronize(Ticket{1}, 300ms), TimeoutError);
+}
+
+TEST_F(FirstRecordTest, AnotherWaitersDeathEndsNothing) {
+  const auto event = client.create_counter("event");
+  auto waiter = fork_process([&] { open().synchronize(Ticket{1}, kPatience); });
+  daemon.await_sleepers(1);
+  waiter.kill();
+  wait_until("the daemon to see the death", [&] { return daemon.holds() == 1; });
+  EXPECT_THROW(event.synchronize(Ticket{1}, 300ms), TimeoutError);
+}
+
+TEST_F(FirstRecordTest, AChannelsCreatorDyingBeforeItProducesEndsTheReceive) {
+  auto creator = fork_process([&] {
+    const auto channel = client.create_channel("channel", 8, host);
+    wait_to_be_killed();
+  });
+  const std::string pid = concat("pid ", creator.pid());
+  const auto consumer = client.open_channel("channel", kPatience).consumer();
+  creator.kill();
+  EXPECT_THAT([&] { return consumer.receive(host, kPatience); }, fails_with<PeerLost>("message 1", pid));
+}
+
+using AbandonTest = DaemonTest;
+
+TEST_F(AbandonTest, AnEventsWaitersGetTheCauseAsText) {
+  auto recorder = client.create_counter("event");
+  const auto waiter = client.open_event("event");
+  recorder.record(host);
+  recorder.abandon("bad\n\x1b[2Jinput");
+  EXPECT_THAT([&] { waiter.synchronize(Ticket{2}, kPatience); },
+              testing::ThrowsMessage<PeerLost>(testing::AllOf(
+                  testing::HasSubstr("failed with bad"), testing::Not(testing::ContainsRegex("[\n\x1b]")))));
+  EXPECT_TRUE(waiter.query(Ticket{1}));
+}
+
+TEST_F(AbandonTest, AChannelsConsumersGetItAfterWhatWasPublished) {
+  const auto channel = client.create_channel("channel", 8, host);
+  const auto consumer = channel.consumer();
+  auto producer = channel.producer();
+  Lane lane(std::nullopt);
+  send(lane, producer, 1);
+  producer.abandon("a full disk");
+  EXPECT_EQ(receive(lane, consumer), 1);
+  EXPECT_THAT([&] { return receive(lane, consumer); }, fails_with<PeerLost>("failed with a full disk"));
+}
+
+}  // namespace
+}  // namespace cuev::test
