@@ -135,7 +135,7 @@ def test_each_failure_has_its_own_exit_code(daemon):
     ctl("break", "missing", code=4)
     ctl("why", 1, code=4)
     ctl("create", "step", code=5)
-    ctl("wait", "step", "--timeout", 0.01, code=6)
+    assert "after 0.25 s" in ctl("wait", "step", "--timeout", 0.25, code=6)
     with subprocess.Popen(["cuevctl", "wait", "step", "--json"], stdout=subprocess.PIPE) as waiter:
         wait_until(lambda: ask("list")["events"][0]["waiters"])
         ctl("break", "step")

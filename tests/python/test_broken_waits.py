@@ -1,0 +1,245 @@
+"""A thread whose stream waits for a producer that dies, in a program that never asks."""
+
+import concurrent.futures
+import ctypes
+import functools
+import io
+import logging
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+
+import pytest
+
+import cuev
+import driver
+from dying import DyingProducer
+from helpers import PATIENCE, run_python, wait_until
+
+pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("daemon")]
+each_source = pytest.mark.parametrize("source", ["event", "channel"])
+reached = [False]  # a line after the blocking call
+
+
+def synchronize(stream):
+    driver.function("cuStreamSynchronize")(ctypes.c_void_p(stream.handle))
+
+
+def synchronize_with_the_gil(stream):
+    address = ctypes.cast(driver.function("cuStreamSynchronize"), ctypes.c_void_p).value
+    ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(address)(stream.handle)
+
+
+def poll(stream):
+    while stream.is_busy():
+        pass
+
+
+def sleep(_stream):
+    time.sleep(10 * PATIENCE)
+
+
+def wait_for_another_event(_stream):
+    cuev.create_counter().synchronize(1)
+
+
+def synchronize_in_a_finalizer(stream):
+    """Python drops what a finalizer raises."""
+
+    class Finalized:
+        def __del__(self):
+            synchronize(stream)
+
+    Finalized()
+
+
+def synchronize_inside_logging(stream):
+    """It catches every exception, as it would while formatting a tensor."""
+    call = functools.partial(driver.function("cuStreamSynchronize"), ctypes.c_void_p(stream.handle))
+    logging.Logger("log").warning("%s", type("Tensor", (), {"__str__": staticmethod(call)})())
+
+
+def synchronize_in_a_condition(stream):
+    """As `if tensor:` does. No call instruction runs, so Python does not look for signals."""
+    for _ in map(driver.function("cuStreamSynchronize"), [ctypes.c_void_p(stream.handle)]):
+        reached[0] = True
+
+
+def expect_peer_lost_once(producer, block):
+    stream = driver.Stream()
+    producer.prepare()
+    with pytest.raises(cuev.PeerLost, match=producer.blame) as raised:
+        producer.wait(stream)
+        producer.die_soon()
+        block(stream)
+        reached[0] = True
+    assert not reached[0]
+    assert type(raised.value) is cuev.PeerLost
+    stream.finish()
+    with pytest.raises(cuev.TimeoutError):  # time for a second one, and a call that would raise it
+        cuev.create_counter().synchronize(1, timeout=0.2)
+    onward = cuev.create_counter()
+    onward.synchronize(onward.record(stream), timeout=PATIENCE)
+
+
+@each_source
+@pytest.mark.parametrize(
+    "block",
+    [
+        synchronize,
+        synchronize_with_the_gil,
+        synchronize_in_a_finalizer,
+        synchronize_inside_logging,
+        synchronize_in_a_condition,
+        poll,
+        sleep,
+        wait_for_another_event,
+    ],
+)
+def test_the_main_thread_gets_peer_lost_once_wherever_it_is(source, block):
+    expect_peer_lost_once(DyingProducer(source), block)
+
+
+@pytest.mark.parametrize("block", [synchronize, synchronize_in_a_condition, poll, wait_for_another_event])
+def test_another_thread_gets_it_and_the_main_one_does_not(block):
+    producer = DyingProducer()
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        pool.submit(expect_peer_lost_once, producer, block).result(PATIENCE)
+
+
+@each_source
+def test_it_needs_no_daemon(daemon, source):
+    producer, stream = DyingProducer(source), driver.Stream()
+    with pytest.raises(cuev.PeerLost, match=producer.blame):
+        producer.wait(stream)
+        os.kill(daemon.pid, signal.SIGKILL)
+        producer.die_soon()
+        synchronize(stream)
+    stream.finish()
+
+
+def test_a_thread_that_asks_gets_it_from_its_call_alone():
+    producer = DyingProducer()
+    expect_peer_lost_once(producer, lambda _: producer.event.synchronize(1, timeout=PATIENCE))
+
+
+def test_a_callback_does_not_keep_it_from_the_thread():
+    producer, errors = DyingProducer(), queue.SimpleQueue()
+    subscription = producer.event.on_broken(errors.put)
+    expect_peer_lost_once(producer, synchronize)
+    assert producer.blame in str(errors.get(timeout=PATIENCE))
+    subscription.cancel()
+
+
+def test_one_death_that_breaks_two_waits_raises_once():
+    first, second, pending = cuev.create_counter(), cuev.create_counter(), driver.Word()
+    if (pid := os.fork()) == 0:
+        stream = driver.Stream()
+        stream.hold()
+        first.record(stream)
+        second.record(stream)
+        pending.value = 1
+        signal.pause()
+    wait_until(lambda: pending.value)
+    stream = driver.Stream()
+    with pytest.raises(cuev.PeerLost):
+        first.wait(stream)
+        second.wait(stream)
+        os.kill(pid, signal.SIGKILL)
+        synchronize(stream)
+    stream.finish()
+    with pytest.raises(cuev.TimeoutError):
+        cuev.create_counter().synchronize(1, timeout=0.2)
+
+
+@pytest.mark.parametrize("helper", ["has ended", "is idle in a pool", "sleeps"])
+def test_the_main_thread_gets_it_for_a_helper_that_cannot(helper):
+    producer, stream, queued, over = DyingProducer(), driver.Stream(), threading.Event(), queue.SimpleQueue()
+
+    def prefetch():
+        driver.use_gpu()
+        producer.wait(stream)
+        queued.set()
+        if helper == "sleeps":
+            with pytest.raises(cuev.PeerLost):
+                for _ in map(over.get, [True]):  # with no call instruction to wake in
+                    reached[0] = True
+            assert not reached[0]
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        if helper == "has ended":
+            threading.Thread(target=prefetch).start()
+        else:
+            task = pool.submit(prefetch)
+        queued.wait(PATIENCE)
+        try:
+            with pytest.raises(cuev.PeerLost, match=producer.blame):
+                producer.die_soon()
+                synchronize(stream)
+        finally:
+            over.put(None)
+        assert helper == "has ended" or task.result(PATIENCE) is None
+
+
+def test_a_tracer_is_left_in_place():
+    tracer = functools.partial(print, file=io.StringIO())  # Python drops one of its own that any exception hits
+    producer = DyingProducer()
+    sys.settrace(tracer)
+    expect_peer_lost_once(producer, synchronize)
+    assert sys.gettrace() is tracer
+
+
+def run_waiter(source, kind, then):
+    return run_python(f"""
+        import ctypes, time, cuev, driver, dying
+        producer, stream = dying.DyingProducer({source!r}, {kind!r}), driver.Stream()
+        print(producer.blame, flush=True)
+        producer.wait(stream)
+        producer.die_soon()
+        {then}
+        print("a wrong number")
+    """)
+
+
+SYNCHRONIZE = 'driver.function("cuStreamSynchronize")(ctypes.c_void_p(stream.handle))'
+
+
+@each_source
+@pytest.mark.parametrize(("kind", "then"), [("counter", SYNCHRONIZE), ("ipc", "time.sleep(600)")])
+def test_uncaught_it_ends_the_program_like_any_exception(source, kind, then):
+    result = run_waiter(source, kind, then)
+    assert result.returncode == 1
+    assert result.stdout.strip() in result.stderr.splitlines()[-1]
+    assert result.stderr.splitlines()[-1].startswith("cuev.PeerLost: ")
+
+
+@each_source
+def test_a_process_that_is_stuck_on_an_ipc_event_is_ended(source):
+    result = run_waiter(source, "ipc", SYNCHRONIZE)
+    assert result.returncode == cuev.PEER_LOST_EXIT_STATUS == 75
+    (message,) = result.stderr.splitlines()
+    assert result.stdout.strip() in message
+
+
+class NeverLoads:
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, _index):
+        signal.pause()
+
+
+@pytest.mark.parametrize("on_main_thread", [True, False])
+def test_the_loader_does_not_take_it_for_a_workers(on_main_thread):
+    loader = pytest.importorskip("cuev.torch", exc_type=ImportError).DataLoader(
+        NeverLoads(), num_workers=1, device="cpu"
+    )
+    producer, batches = DyingProducer(), iter(loader)
+    if on_main_thread:
+        expect_peer_lost_once(producer, lambda _: next(batches))
+    else:
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            pool.submit(expect_peer_lost_once, producer, lambda _: next(batches)).result(PATIENCE)

@@ -1,0 +1,94 @@
+"""PyTorch and CuPy code that never asks whether its producer lives, on a real GPU."""
+
+import concurrent.futures
+import importlib.util
+
+import pytest
+
+import cuev
+from dying import DyingProducer
+from helpers import PATIENCE, run_python
+
+pytestmark = [pytest.mark.frameworks, pytest.mark.usefixtures("daemon")]
+
+# How to start, view memory as words, and use them. The first use is warmed up, and the others load their kernels.
+FRAMEWORKS = {
+    "torch": (
+        "import torch; torch.arange(2, device='cuda').float().mean().item()",
+        "torch.from_dlpack(memory).view(torch.int64)",
+        [
+            "batch.float().mean().item()",
+            "torch.cuda.synchronize()",
+            "1 if batch[1] else 0",
+            "batch.tolist()",
+            "(batch.sum(), torch.cuda.empty_cache(), batch.cpu())",
+        ],
+    ),
+    "cupy": (
+        "import cupy; float(cupy.arange(2).mean())",
+        "cupy.from_dlpack(memory).view(cupy.int64)",
+        [
+            "float(batch.mean())",
+            "cupy.cuda.Device().synchronize()",
+            "batch.get()",
+            "1 if batch[1] else 0",
+            "int(batch.max())",
+        ],
+    ),
+}
+USES = [(framework, use) for framework, (_, _, uses) in FRAMEWORKS.items() for use in uses]
+
+
+def require(framework):
+    if importlib.util.find_spec(framework) is None:
+        pytest.skip(f"{framework} is not installed")
+
+
+def expect_peer_lost(producer, framework, use):
+    begin, view, _ = FRAMEWORKS[framework]
+    names = {}
+    exec(begin, names)
+    producer.prepare()
+    with pytest.raises(cuev.PeerLost, match=producer.blame):
+        names["memory"] = producer.wait()
+        producer.die_soon()
+        exec(f"batch = {view}; result = {use}", names)
+    assert "result" not in names
+    assert eval(f"({view}).tolist()", names) == [1, 0]  # the context works, and this is what it would have used
+    with pytest.raises(cuev.TimeoutError):
+        cuev.create_counter().synchronize(1, timeout=0.2)
+
+
+@pytest.mark.parametrize(("framework", "use"), USES)
+def test_no_result_is_used_and_the_context_lives(framework, use):
+    require(framework)
+    expect_peer_lost(DyingProducer(), framework, use)
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_nor_by_another_thread_that_receives_from_a_channel(framework):
+    require(framework)
+    producer = DyingProducer("channel")
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        pool.submit(expect_peer_lost, producer, framework, FRAMEWORKS[framework][2][0]).result(PATIENCE)
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize("source", ["event", "channel"])
+@pytest.mark.parametrize(("kind", "is_told", "status"), [("counter", False, 1), ("ipc", False, 75), ("ipc", True, 1)])
+def test_the_program_ends_with_the_cause(framework, source, kind, is_told, status):
+    require(framework)
+    begin, view, uses = FRAMEWORKS[framework]
+    result = run_python(f"""
+        import time, dying
+        producer = dying.DyingProducer({source!r}, {kind!r})
+        {begin}
+        print(producer.blame, flush=True)
+        memory = producer.wait()
+        batch = {view}
+        producer.die_soon()
+        print({"time.sleep(600)" if is_told else uses[0]})
+    """)
+    assert result.returncode == status, result.stderr
+    (blame,) = result.stdout.splitlines()
+    assert blame in result.stderr.splitlines()[-1]
