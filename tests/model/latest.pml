@@ -5,6 +5,7 @@
 // FAULT_CONFIRM_BY_STORE        no_overwritten_read   A consumer confirms a claim that has been cancelled.
 // FAULT_WITHDRAW_LAST           no_overwritten_read   The producer looks at the loans, and then withdraws.
 // FAULT_CLAIMS_NOT_CANCELLED    no_overwritten_read   Withdrawing leaves the claims.
+// FAULT_CANCEL_BY_STORE         no_overwritten_read   A consumer cancels a claim that has become a loan.
 // FAULT_ROSTER_NOT_RECHECKED    no_overwritten_read   The producer misses a join during its search.
 // FAULT_PENDING_READS_IGNORED   no_overwritten_read   A release frees the slot before its reads have ended.
 // FAULT_NEWEST_BY_ISSUE         newest_stays          A pending message outdates the newest complete one.

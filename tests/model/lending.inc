@@ -1,7 +1,7 @@
 // The loans of a `latest` channel: proto/loans.cpp, and in client/channel/, lending.cpp, consumer_latest.cpp
 // and `take`. join.pml covers the roster, so here `readers` is those who were alive and had joined at one
 // instant. The other models cover the events, so here a death ends one at once: until then, a dead process is
-// the same as a stopped one.
+// the same as a stopped one. Sharing an older message is the same as being slow to claim it.
 bit ready_ended;
 byte pending[2];  // records of each consumer's `done` event
 
@@ -230,7 +230,20 @@ look:
        }
 #endif
     // Here the second count only chooses between looking again at once and after a nap.
-    :: atomic { else -> end_attempt(); LOAN(me, slot) = 0 }
+    // First it may cancel the other's claim on an older message.
+    :: atomic {
+         else -> end_attempt();
+         do
+         :: i < SLOTS && (i == slot || !IS_CLAIM(1 - me, i) || offer[i] >= newest) -> i++
+         :: else -> break
+         od
+       }
+#ifdef FAULT_CANCEL_BY_STORE
+       atomic { if :: i < SLOTS -> LOAN(1 - me, i) = 0 :: else fi; i = 0 }
+#else
+       atomic { if :: i < SLOTS && IS_CLAIM(1 - me, i) -> LOAN(1 - me, i) = 0 :: else fi; i = 0 }
+#endif
+       LOAN(me, slot) = 0;
        atomic { HAS_ROOM || completed != newest || MAY_REFUSE -> newest = 0; slot = 0; goto look }
     od;
 
