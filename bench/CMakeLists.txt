@@ -6,12 +6,12 @@ endif()
 
 add_executable(cuev-bench
   channel_rate.cpp daemon_costs.cpp event_loops.cpp links.cpp local_costs.cpp main.cpp measure.cpp observation.cpp
-  oversubscription.cpp python_trips.cpp round_trips.cpp rows.cpp table_reporter.cpp waits.cpp)
+  oversubscription.cpp python_scripts.cpp round_trips.cpp rows.cpp table_reporter.cpp waits.cpp)
 target_link_libraries(cuev-bench PRIVATE cuev::cuev cuev_driver benchmark::benchmark)
 add_dependencies(cuev-bench cuevctl)
 
 if(CUEV_BUILD_PYTHON)
   add_dependencies(cuev-bench _native)
   target_compile_definitions(cuev-bench PRIVATE CUEV_PYTHON="${Python_EXECUTABLE}"
-    CUEV_PYTHON_PATH="${PROJECT_BINARY_DIR}/python" CUEV_PYTHON_TRIPS="${CMAKE_CURRENT_SOURCE_DIR}/python_trips.py")
+    CUEV_PYTHON_PATH="${PROJECT_BINARY_DIR}/python" CUEV_SCRIPTS="${CMAKE_CURRENT_SOURCE_DIR}")
 endif()

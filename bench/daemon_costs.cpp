@@ -1,5 +1,6 @@
 #include "bench/daemon_costs.hpp"
 
+#include <cstdio>
 #include <fstream>
 #include <random>
 
@@ -107,6 +108,37 @@ Crowding measure_crowding() {
       many.time_cycles(samples(300));
     }
     return Crowding{{many.stats(), few.stats()}, resident(quiet.pid()), resident(busy.pid())};
+  });
+}
+
+Comparison measure_pause_for_a_look() {
+  const PrivateDaemon daemon;
+  return in_fresh_process([&] {
+    const Holders holders(daemon, 1, samples(60'000));
+    const Client client = daemon.connect();
+    const auto event = client.create_counter("event");
+    const auto longest_open = [&](const std::function<bool()>& go_on) {
+      double longest = 0;
+      while (go_on()) {
+        const auto start = Clock::now();
+        client.open_event("event").close();
+        longest = std::max(longest, microseconds(Clock::now() - start) / 1000);
+      }
+      return longest;
+    };
+    std::vector<double> during;
+    std::vector<double> alone;
+    for (int look = 0; look < samples(10); ++look) {
+      support::ChildProcess onlooker([&]() -> int {
+        if (std::freopen("/dev/null", "w", stdout) == nullptr) return 1;
+        support::exec({support::beside_this_program("cuevctl"), "status", "--socket", client.socket()});
+      });
+      int opens = 0;
+      during.push_back(longest_open([&] { return ++opens == 1 || !onlooker.wait(support::Deadline(0s)); }));
+      require_success(onlooker);
+      alone.push_back(longest_open([&] { return --opens > 0; }));
+    }
+    return Comparison{summarise(during), summarise(alone)};
   });
 }
 

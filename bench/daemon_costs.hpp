@@ -12,6 +12,10 @@ struct Crowding {
 
 Crowding measure_crowding();
 
+// The longest of the opens that are made during one `cuevctl status` with 60,000 counters alive, against the
+// longest of as many made alone, in milliseconds.
+Comparison measure_pause_for_a_look();
+
 // MiB of GPU memory that go when a daemon gets its first event of each kind.
 struct GpuFootprint {
   double counter;

@@ -8,7 +8,7 @@
 #include "bench/local_costs.hpp"
 #include "bench/observation.hpp"
 #include "bench/oversubscription.hpp"
-#include "bench/python_trips.hpp"
+#include "bench/python_scripts.hpp"
 #include "bench/round_trips.hpp"
 #include "bench/waits.hpp"
 #include "support/text.hpp"
@@ -105,6 +105,7 @@ std::vector<Row> host_rows() {
        {"query/counter", "atomic-load", "ns", {}, [] { return measure_query(false); }},
        {"kill-until-told/host", "", "ms", at_most(100), [] { return measure_kill(false); }},
        {"create-open-close/60000", "100-alive", "us", within(1.5), [=] { return crowding.get().cycle; }},
+       {"longest-pause/look-at-60000", "nobody-looking", "ms", {}, measure_pause_for_a_look},
        {"daemon/resident/100", "", "MiB", at_most(40), [=] { return single(crowding.get().few_resident); }},
        {"daemon/resident/60000", "", "MiB", at_most(40),
         [=] { return single(crowding.get().many_resident); }}});
@@ -184,14 +185,19 @@ std::vector<Row> local_rows() {
 }
 
 std::vector<Row> python_rows() {
-  const auto trips = once(measure_python_trips);
+  const auto trips = once([] { return measure_in_python("python_trips.py", 300); });
   const auto row = [=](const std::string& name, Goal goal) {
     return Row{"python/" + name, "torch+pipe", "us", goal, [=] {
                  return trips.get().empty() ? Comparison{}
                                             : Comparison{trips.get().at(name), trips.get().at("torch+pipe")};
                }};
   };
-  return {row("counter", faster(15)), row("counter-current-stream", faster(15)), row("ipc", within(1))};
+  return {row("counter", faster(15)),
+          row("counter-current-stream", faster(15)),
+          row("ipc", within(1)),
+          {"python/kill-until-raised", "", "ms", at_most(100), [] {
+             return Comparison{measure_in_python("python_kill.py", 10)["kill"], {}};
+           }}};
 }
 
 }  // namespace cuev::bench

@@ -1,4 +1,4 @@
-#include "bench/python_trips.hpp"
+#include "bench/python_scripts.hpp"
 
 #include <fstream>
 
@@ -6,7 +6,8 @@
 
 namespace cuev::bench {
 
-std::map<std::string, Stats> measure_python_trips() {
+std::map<std::string, Stats> measure_in_python([[maybe_unused]] const std::string& script,
+                                               [[maybe_unused]] int count) {
   std::map<std::string, Stats> results;
 #ifdef CUEV_PYTHON
   const PrivateDaemon daemon;
@@ -16,7 +17,8 @@ std::map<std::string, Stats> measure_python_trips() {
     ::setenv("CUEV_SOCKET", socket.c_str(), 1);
     ::setenv("PYTHONPATH", support::concat(CUEV_PYTHON_PATH, ':', support::environment("PYTHONPATH")).c_str(),
              1);
-    support::exec({CUEV_PYTHON, CUEV_PYTHON_TRIPS, folder / "figures", std::to_string(samples(300))});
+    support::exec({CUEV_PYTHON, support::concat(CUEV_SCRIPTS, '/', script), folder / "figures",
+                   std::to_string(samples(count))});
   });
   require_success(python);
   std::ifstream figures(folder / "figures");
