@@ -16,7 +16,7 @@ def anchors_of(page):
 def test_every_link_in_the_docs_leads_somewhere_and_the_readme_lists_every_page():
     pages = sorted((ROOT / "docs").glob("*.md"))
     broken = []
-    for page in [ROOT / "README.md", *pages]:
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *pages]:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page)):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors_of(target)):
