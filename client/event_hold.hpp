@@ -147,6 +147,7 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   // An `ipc` event ends with the daemon that exported it. A counter carries on.
   [[nodiscard]] bool is_cut_off() const { return is_ipc() && session().lost(); }
   std::uint64_t queue_record(CUstream stream, Pacer& pacer);
+  void have_waits_monitored();
   bool queue_wait(CUstream stream, std::uint64_t wanted, Pacer& pacer);
   bool queue_gated_wait(CUstream stream, ContextView& view, CUevent event, std::uint64_t ticket,
                         std::uint64_t completed);

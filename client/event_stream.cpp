@@ -226,6 +226,12 @@ void EventHold::order_after(CUstream stream, std::uint64_t ticket) {
   span.succeed();
 }
 
+void EventHold::have_waits_monitored() {
+  if (is_monitored_) return;
+  Process::get().wait_monitor().watch(shared_from_this());
+  is_monitored_ = true;
+}
+
 // Returns false if there was nothing left to wait for.
 bool EventHold::queue_wait(CUstream stream, std::uint64_t wanted, Pacer& pacer) {
   require_daemon_if_ipc();
@@ -234,6 +240,7 @@ bool EventHold::queue_wait(CUstream stream, std::uint64_t wanted, Pacer& pacer) 
   // The completed word gives the same order.
   CUevent event = is_ipc() && scope.is_home_of(granted().gpu) ? imported_event(scope) : nullptr;
 
+  have_waits_monitored();  // now, so that no later call allocates
   const std::uint64_t completed = wait(wanted, Stage::issued, pacer);
   if (completed >= wanted) return false;
   require_daemon_if_ipc();
@@ -251,10 +258,7 @@ bool EventHold::queue_gated_wait(CUstream stream, ContextView& view, CUevent eve
         concat("the daemon at ", support::quote(session().socket()),
                " is too old to hold work back when a recorder dies; upgrade it, and restart it"));
   }
-  if (!is_monitored_) {
-    Process::get().wait_monitor().watch(shared_from_this());
-    is_monitored_ = true;
-  }
+  have_waits_monitored();
   const GateWait gate{seat(), stream_waits_.note(ticket, completed, view)};
   if (state_.broken() && look(ticket, Stage::completed)) return false;
   if (event == nullptr) {

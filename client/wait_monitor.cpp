@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdio>
+#include <cstdlib>
 #include <cuev/exit.hpp>
 #include <span>
 
@@ -28,6 +30,7 @@ constexpr nanoseconds kInterruptAfter = 15ms;
 constexpr nanoseconds kRaiseElsewhereAfter = 1s;
 constexpr nanoseconds kEndAfter = 4s;
 constexpr nanoseconds kStalledAfter = 2s;
+constexpr std::chrono::seconds kLongestExit = 10s;
 
 proto::Culprit as_upstream(proto::Culprit who) {
   who.is_upstream = true;
@@ -103,6 +106,7 @@ std::vector<binding::BrokenWait> WaitMonitor::look(nanoseconds elapsed) {
     if (is_due && !std::exchange(state->interrupted, true)) due.emplace_back(state);
   }
   break_stalled_records(elapsed);
+  end_overdue_exit(elapsed);
   std::erase_if(states_, [](const auto& state) { return is_over(*state); });
   broken_count = states_.size();
   return due;
@@ -129,7 +133,12 @@ void WaitMonitor::collect() {
 
 void WaitMonitor::add(const std::shared_ptr<EventHold>& hold, StreamWaits::Entry wait) {
   const std::uint64_t first_bad = hold->state().observe().completed + 1;
-  if (hold->is_ipc()) wait.first_order = 0;  // a wait for a good ticket may be stuck too
+  if (hold->is_ipc()) {
+    wait.first_order = 0;  // a wait for a good ticket may be stuck too
+    // Being the newest handler, it runs before the program's own.
+    [[maybe_unused]] static const int installed = ::on_exit(
+        [](int status, void* /*argument*/) { Process::get().wait_monitor().limit_exit(status); }, nullptr);
+  }
   EventEnded error = hold->broken_wait_error(std::max(wait.ticket, first_bad));
   error.is_for_earlier_wait = true;
   states_.push_back(
@@ -147,12 +156,33 @@ void WaitMonitor::open_gate_if_released(EventHold& hold) const {
   if (std::ranges::none_of(states_, holds_back)) hold.stream_waits().open_gate();
 }
 
+const BrokenWaitState* WaitMonitor::find_stuck() const {
+  const auto stuck =
+      std::ranges::find_if(states_, [](const auto& state) { return state->hold->has_stuck_a_stream(); });
+  return stuck != states_.end() ? stuck->get() : nullptr;
+}
+
+bool WaitMonitor::limit_exit(int status) {
+  const std::lock_guard lock(mutex_);
+  exit_status_ = status;
+  return find_stuck() != nullptr;
+}
+
+void WaitMonitor::end_overdue_exit(nanoseconds elapsed) {
+  if (!exit_status_ || find_stuck() == nullptr) return;
+  exiting_for_ += elapsed;
+  if (exiting_for_ < kLongestExit) return;
+  warn(concat("cutting the exit of pid ", ::getpid(), " short after ", kLongestExit.count(),
+              " s, since a stream is stuck on a broken ipc event, and freeing GPU memory waits for it"));
+  static_cast<void>(std::fflush(nullptr));
+  ::_exit(*exit_status_);
+}
+
 // The driver never lets a stream past a dead process's record on an `ipc` event, and any later work may be
 // queued behind that stream.
 void WaitMonitor::break_stalled_records(nanoseconds elapsed) {
-  const auto stuck =
-      std::ranges::find_if(states_, [](const auto& state) { return state->hold->has_stuck_a_stream(); });
-  if (stuck == states_.end()) return;
+  const State* stuck = find_stuck();
+  if (stuck == nullptr) return;
   since_stall_check_ += elapsed;
   if (since_stall_check_ < kStalledAfter) return;
   since_stall_check_ = {};
@@ -160,7 +190,7 @@ void WaitMonitor::break_stalled_records(nanoseconds elapsed) {
   Process::get().for_each_event([&](EventHold& hold) {
     if (!hold.has_pending_record()) return;
     const std::uint64_t next = pending[hold.event_id()] = hold.state().observe().completed + 1;
-    if (pending_before_[hold.event_id()] == next) hold.break_for(as_upstream((*stuck)->culprit));
+    if (pending_before_[hold.event_id()] == next) hold.break_for(as_upstream(stuck->culprit));
   });
   pending_before_ = std::move(pending);
 }

@@ -61,6 +61,10 @@ class WaitMonitor {
   void release(BrokenWaitState& state);
   void mark_reached(BrokenWaitState& state, pid_t thread_id);
 
+  // The process is exiting. Destructors that wait for the GPU would hang behind a stuck stream, so if there
+  // is one, the exit gets a time limit. Returns whether there is.
+  bool limit_exit(int status);
+
  private:
   using State = BrokenWaitState;
 
@@ -80,6 +84,8 @@ class WaitMonitor {
   void tell(State& state, pid_t thread_id);
   void release_locked(State& state);
   void open_gate_if_released(EventHold& hold) const;
+  [[nodiscard]] const State* find_stuck() const;
+  void end_overdue_exit(std::chrono::nanoseconds elapsed);
   void break_stalled_records(std::chrono::nanoseconds elapsed);
 
   static inline std::atomic<std::size_t> broken_count{0};
@@ -91,6 +97,8 @@ class WaitMonitor {
   boost::circular_buffer<Telling> tellings_{64};
   std::map<EventId, std::uint64_t> pending_before_;  // tickets, beside a stream that is stuck for good
   std::chrono::nanoseconds since_stall_check_{};
+  std::optional<int> exit_status_;
+  std::chrono::nanoseconds exiting_for_{};
 };
 
 void note_raised(const EventEnded& error);

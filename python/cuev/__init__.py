@@ -3,7 +3,7 @@
 Importing needs neither PyTorch nor a GPU, and starts neither CUDA nor the daemon.
 """
 
-from . import _errors, _exit, _failure, _interrupt, _native
+from . import _errors, _exit, _failure, _interrupt, _native, _teardown
 from ._broken import Subscription
 from ._channel import Channel, create_channel, open_channel
 from ._channel_ends import Consumer, Message, Producer, Slot
@@ -87,3 +87,4 @@ for _error in vars(_errors).values():
 _exit.install()
 _failure.install()
 _interrupt.install()
+_teardown.install()

@@ -216,6 +216,25 @@ def test_uncaught_it_ends_the_program_like_any_exception(source, kind, then):
     assert result.stderr.splitlines()[-1].startswith("cuev.PeerLost: ")
 
 
+@pytest.mark.parametrize(("owner", "status"), [("cupy", 3), ("the program", cuev.PEER_LOST_EXIT_STATUS)])
+def test_an_exit_does_not_hang_on_an_object_whose_end_waits_for_a_stuck_stream(tmp_path, owner, status):
+    result = run_python(f"""
+        import sys, time, cuev, driver, dying
+        producer, stream = dying.DyingProducer(kind="ipc"), driver.Stream()
+        memory = type("Memory", (), {{"__del__": driver.function("cuCtxSynchronize"), "__module__": {owner!r}}})()
+        log = open({str(tmp_path / "log")!r}, "w")
+        try:
+            producer.wait(stream)
+            producer.die_soon()
+            time.sleep(600)
+        except cuev.PeerLost:
+            log.write("never flushed")
+            sys.exit(3)
+    """)
+    assert result.returncode == status
+    assert owner != "cupy" or (tmp_path / "log").read_text() == "never flushed"
+
+
 @each_source
 def test_a_process_that_is_stuck_on_an_ipc_event_is_ended(source):
     result = run_waiter(source, "ipc", SYNCHRONIZE)

@@ -392,6 +392,23 @@ TEST_P(DeadConsumerTest, CostsAProducerWhoseStreamWaitsForItsReleaseNothing) {
   EXPECT_EQ(metadata_of(bystander.receive(host, kPatience)), 2);
 }
 
+TEST_F(CudaBrokenWaitTest, AnExitThatWaitsForAStuckStreamEndsWithItsOwnStatus) {
+  const auto ipc = client.create_event({}, Device::ordinal(0));
+  const Signal never;
+  const Signal queued;
+  auto recorder = fork_gated_recorder(ipc, never);
+  auto waiter = fork_process([&] {
+    lasting_lane().block(ipc, Ticket{1});
+    EXPECT_EQ(std::atexit([] { driver::cuda().ctx_synchronize.unchecked(); }), 0);  // as a `cudaFree` would
+    queued.raise();
+    await_break(ipc);
+    std::exit(3);
+  });
+  queued.await();
+  recorder.kill();
+  EXPECT_EQ(waiter.wait(support::Deadline(kPatience)), 3);
+}
+
 using SimulatedStuckStreamTest = CudaTest;
 
 TEST_F(SimulatedStuckStreamTest, StopsNoUnmappingOnOtherGpusOrOnTheHost) {
