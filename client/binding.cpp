@@ -30,7 +30,9 @@ bool is_for_earlier_wait(const Error& error) {
 
 void set_program_name(std::string_view name) { Process::set_program_name(name); }
 
-bool limit_exit() { return Process::get().wait_monitor().limit_exit(peer_lost_exit_status); }
+bool has_stuck_stream() { return Process::get().wait_monitor().has_stuck_stream(); }
+
+void limit_exit() { Process::get().wait_monitor().limit_exit(peer_lost_exit_status); }
 
 void report_failure(std::string_view cause) { Process::get().report_failure(cause); }
 

@@ -162,10 +162,14 @@ const BrokenWaitState* WaitMonitor::find_stuck() const {
   return stuck != states_.end() ? stuck->get() : nullptr;
 }
 
-bool WaitMonitor::limit_exit(int status) {
+bool WaitMonitor::has_stuck_stream() {
+  const std::lock_guard lock(mutex_);
+  return find_stuck() != nullptr;
+}
+
+void WaitMonitor::limit_exit(int status) {
   const std::lock_guard lock(mutex_);
   exit_status_ = status;
-  return find_stuck() != nullptr;
 }
 
 void WaitMonitor::end_overdue_exit(nanoseconds elapsed) {

@@ -62,8 +62,9 @@ class WaitMonitor {
   void mark_reached(BrokenWaitState& state, pid_t thread_id);
 
   // The process is exiting. Destructors that wait for the GPU would hang behind a stuck stream, so if there
-  // is one, the exit gets a time limit. Returns whether there is.
-  bool limit_exit(int status);
+  // is one, the exit gets a time limit.
+  void limit_exit(int status);
+  [[nodiscard]] bool has_stuck_stream();
 
  private:
   using State = BrokenWaitState;

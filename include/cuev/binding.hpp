@@ -61,9 +61,11 @@ struct Forwarder {
 /// What errors, traces and `cuevctl` call this process, such as its script. Call it before connecting.
 CUEV_API void set_program_name(std::string_view name);
 
-/// Call it as the interpreter starts to destroy its objects. Returns whether a stream is stuck on a broken
-/// `ipc` event, so that freeing GPU memory or modules would hang. The exit is then cut short after 10 s.
-CUEV_API bool limit_exit();
+/// Whether a stream is stuck on a broken `ipc` event, so that freeing GPU memory or modules would hang.
+CUEV_API bool has_stuck_stream();
+
+/// Call it as the interpreter starts to destroy its objects. With a stuck stream, the process then has 10 s.
+CUEV_API void limit_exit();
 
 /// Makes the process's end count as a death for all that it has open. Waiters' errors include `cause`.
 CUEV_API void report_failure(std::string_view cause);

@@ -6,6 +6,7 @@ and all others are destroyed as usual.
 
 import atexit
 import gc
+import threading
 
 from . import _native
 
@@ -13,6 +14,8 @@ _FRAMEWORKS = ("cuda", "cupy", "cupy_backends", "cupyx", "torch")
 
 
 def _keep_gpu_objects_for_good() -> None:
+    if not _native.has_stuck_stream():
+        return
     import ctypes  # some builds of Python lack it
 
     tracked = gc.get_objects()
@@ -25,9 +28,10 @@ class _AfterExitHandlers:
     """`atexit` drops its arguments once the last handler has run."""
 
     def __del__(self) -> None:
-        if _native.limit_exit():
-            _keep_gpu_objects_for_good()
+        _native.limit_exit()
 
 
 def install() -> None:
+    # Registered last, it runs before CuPy's handler, which unloads kernels.
+    threading._register_atexit(atexit.register, _keep_gpu_objects_for_good)  # type: ignore[attr-defined]
     atexit.register(id, _AfterExitHandlers())

@@ -32,6 +32,7 @@ NB_MODULE(_native, module) {
   module.def("process_has_context", [] { return driver::started() && driver::gpu_in_use().has_value(); });
   module.def("set_program_name", [](const nb::bytes& name) { binding::set_program_name(text_of(name)); });
   module.def("report_failure", [](const nb::bytes& cause) { binding::report_failure(text_of(cause)); });
+  module.def("has_stuck_stream", binding::has_stuck_stream);
   module.def("limit_exit", binding::limit_exit);
   module.def("prepare_for_exit", [] {
     const GilReleased released;

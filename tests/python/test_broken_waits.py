@@ -219,9 +219,11 @@ def test_uncaught_it_ends_the_program_like_any_exception(source, kind, then):
 @pytest.mark.parametrize(("owner", "status"), [("cupy", 3), ("the program", cuev.PEER_LOST_EXIT_STATUS)])
 def test_an_exit_does_not_hang_on_an_object_whose_end_waits_for_a_stuck_stream(tmp_path, owner, status):
     result = run_python(f"""
-        import sys, time, cuev, driver, dying
+        import atexit, sys, time, cuev, driver, dying
         producer, stream = dying.DyingProducer(kind="ipc"), driver.Stream()
         memory = type("Memory", (), {{"__del__": driver.function("cuCtxSynchronize"), "__module__": {owner!r}}})()
+        if {owner!r} == "cupy":
+            atexit.register([globals().pop("memory")].clear)  # as it does for its kernels
         log = open({str(tmp_path / "log")!r}, "w")
         try:
             producer.wait(stream)
