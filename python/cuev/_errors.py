@@ -6,6 +6,9 @@ import builtins
 class Error(Exception):
     """The base of every error that cuev raises, apart from `TypeError` and `BufferError`."""
 
+    # The `PeerLost` of a broken stream wait can come from any call, and cuev's own handlers must let it through.
+    _is_for_earlier_wait = False
+
 
 class TimeoutError(Error, builtins.TimeoutError):
     """The timeout passed first. Nothing changed, so the call can be repeated."""
@@ -13,8 +16,6 @@ class TimeoutError(Error, builtins.TimeoutError):
 
 class PeerLost(Error, RuntimeError):
     """A recorder died before the ticket completed, or a channel lost its producer or its last consumer."""
-
-    _is_for_earlier_wait = False
 
 
 class Closed(Error, RuntimeError):
@@ -69,9 +70,3 @@ class CudaError(Error, RuntimeError):
     """The CUDA driver is missing, lacks a capability, or failed. `code` is its `CUresult`."""
 
     code: int
-
-
-def raise_if_unrelated(error: BaseException) -> None:
-    """For handlers of `PeerLost`: that of a broken stream wait can come from any call, and is the program's."""
-    if isinstance(error, PeerLost) and error._is_for_earlier_wait:
-        raise error

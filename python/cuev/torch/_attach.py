@@ -16,17 +16,7 @@ from .._arguments import seconds
 from .._channel import open_channel
 from .._channel_ends import ON_HOST
 from .._client import connect
-from .._errors import (
-    AlreadyExists,
-    Closed,
-    EndOfStream,
-    Error,
-    Evicted,
-    LimitExceeded,
-    NotFound,
-    PeerLost,
-    raise_if_unrelated,
-)
+from .._errors import AlreadyExists, Closed, EndOfStream, Error, Evicted, LimitExceeded, NotFound, PeerLost
 from .._shared_buffer import wrap
 from . import _delivery
 from ._notices import SEATS, Listener, Notice, Speaker, Status, seat_name
@@ -190,7 +180,8 @@ class SharedLoader:
         except EndOfStream:
             return None
         except PeerLost as error:
-            raise_if_unrelated(error)
+            if error._is_for_earlier_wait:
+                raise
             self._fail(error)
 
     def _wait_until(self, condition: Callable[[Notice], bool]) -> None:

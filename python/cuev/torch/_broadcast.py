@@ -16,7 +16,7 @@ import torch
 from .. import _devices
 from .._channel import create_channel
 from .._channel_ends import Producer, Slot
-from .._errors import AlreadyExists, Closed, InvalidArgument, NotFound, PeerLost, TimeoutError, raise_if_unrelated
+from .._errors import AlreadyExists, Closed, InvalidArgument, NotFound, PeerLost, TimeoutError
 from .._shared_buffer import SharedBuffer
 from .._streams import HOST
 from . import _wire
@@ -138,7 +138,8 @@ class Broadcast:
             try:
                 return outlet.producer.acquire(stream, timeout=self._trainers.evict_after)
             except (Closed, PeerLost) as error:
-                raise_if_unrelated(error)
+                if error._is_for_earlier_wait:
+                    raise
                 outlet.close(finished=False)
             except TimeoutError:
                 if late := [each for each in self._trainers.readers() if each.state.released <= self._sent - _SLOTS]:

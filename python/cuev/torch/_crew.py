@@ -10,7 +10,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._errors import PeerLost, raise_if_unrelated
+from .._errors import PeerLost
 from . import _keep_on_cpu, _wire
 from ._delivery import Staged, ToCpu
 from ._stats import Stats
@@ -149,7 +149,8 @@ class Crew:
             try:
                 self._poll()
             except RuntimeError as error:
-                raise_if_unrelated(error)
+                if getattr(error, "_is_for_earlier_wait", False):
+                    raise
 
     def _poll(self) -> _Task | None:
         candidates = (self._tasks[0],) if self._settings.in_order else self._tasks

@@ -15,7 +15,7 @@ import json
 from typing import Any, Final, Generic, TypeVar
 
 from .._channel import Channel, create_channel
-from .._errors import EndOfStream, InvalidArgument, PeerLost, TimeoutError, raise_if_unrelated
+from .._errors import EndOfStream, InvalidArgument, PeerLost, TimeoutError
 from .._streams import HOST
 
 SEATS: Final = 64
@@ -95,7 +95,8 @@ class Listener(Generic[_State]):
         except TimeoutError:
             return False
         except (EndOfStream, PeerLost) as error:
-            raise_if_unrelated(error)
+            if error._is_for_earlier_wait:
+                raise
             self.ending, self.cause = type(error), str(error)
             return False
         if message is None:

@@ -17,17 +17,7 @@ import torch
 from .. import _native
 from .._channel_ends import ON_HOST
 from .._client import connect
-from .._errors import (
-    AlreadyExists,
-    Closed,
-    DaemonLost,
-    EndOfStream,
-    InvalidArgument,
-    NotFound,
-    PeerLost,
-    TimeoutError,
-    raise_if_unrelated,
-)
+from .._errors import AlreadyExists, Closed, DaemonLost, EndOfStream, InvalidArgument, NotFound, PeerLost, TimeoutError
 from . import _wire, _worker_main
 
 _FIRST_SLOT_BYTES = 4096
@@ -119,7 +109,8 @@ class Worker:
             except TimeoutError:
                 has_ended = False
             except (EndOfStream, PeerLost, NotFound, DaemonLost) as error:
-                raise_if_unrelated(error)
+                if error._is_for_earlier_wait:
+                    raise
                 has_ended = True
             has_died = has_ended and not self.is_alive()  # first, so that all it has said is heard below
             if not self._take_detour(min(patience, _DETOUR_INTERVAL) if has_ended else 0.0):
