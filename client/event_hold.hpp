@@ -58,9 +58,9 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
 
   [[nodiscard]] std::uint64_t issued() const;
   [[nodiscard]] std::uint64_t completed() const { return observe().completed; }
-  [[nodiscard]] bool query(std::optional<Ticket> ticket);
+  [[nodiscard]] bool query(std::uint64_t wanted);
   std::uint64_t synchronize(std::uint64_t wanted, Pacer pacer);
-  std::uint64_t record_from_host(Pacer pacer);
+  std::uint64_t record_from_host(Pacer&& pacer);
 
   std::uint64_t record(CUstream stream, Pacer pacer);
   void block(CUstream stream, std::uint64_t wanted, Pacer pacer);

@@ -19,16 +19,16 @@ std::uint64_t EventHold::issued() const {
   return std::max(issued, completed());
 }
 
-bool EventHold::query(std::optional<Ticket> ticket) {
-  const std::uint64_t wanted = resolve(ticket);
-  if (look(wanted, Stage::completed)) return true;
+bool EventHold::query(std::uint64_t wanted) {
+  if (observe().completed >= wanted) return true;
   if (seat_.has_waited.load(std::memory_order_relaxed) == 0) {
     const Call call(*this);
     seat_.has_waited = 1;
   }
-  if (!is_cut_off()) return false;
+  const bool lost = is_cut_off();  // first, so that it hides no ticket that came before it
   if (look(wanted, Stage::completed)) return true;
-  throw_daemon_lost();
+  if (lost) throw_daemon_lost();
+  return false;
 }
 
 bool EventHold::has_answer_for(std::uint64_t ticket) const noexcept {
@@ -153,7 +153,7 @@ void EventHold::wait_for_ownership(Pacer& pacer) {
   }
 }
 
-std::uint64_t EventHold::record_from_host(Pacer pacer) {
+std::uint64_t EventHold::record_from_host(Pacer&& pacer) {
   state_.prepare_to_complete();
   const Call call(*this);
   if (is_ipc()) {

@@ -11,7 +11,7 @@ proto::Stamp::Reading EventHold::stamp_of(std::uint64_t ticket) {
   if (!stamps_) throw TimingDisabled(cannot() + "timing is off; create the event with timing");
   if (ticket == 0 || ticket > issued())
     throw NotRecorded(cannot() + "there is no such record; record it first");
-  if (!query(Ticket{ticket})) throw NotComplete(cannot() + "it has not completed; synchronize first");
+  if (!query(ticket)) throw NotComplete(cannot() + "it has not completed; synchronize first");
   if (const auto reading = stamps_->of(ticket).read(ticket)) return *reading;
   throw TicketTooOld(
       concat(cannot(), "only the newest ", proto::Stamp::kCount, " records keep their times; ask sooner"));

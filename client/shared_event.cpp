@@ -44,7 +44,8 @@ void SharedEvent::synchronize(std::optional<Ticket> ticket, Timeout timeout, Wai
 }
 
 bool SharedEvent::query(std::optional<Ticket> ticket) const {
-  return telling([&] { return Handle::of(handle_).usable().query(ticket); });
+  auto& hold = Handle::of(handle_).usable();
+  return telling([&hold, wanted = hold.resolve(ticket)] { return hold.query(wanted); });
 }
 
 Ticket SharedEvent::wait_next(Ticket after, Timeout timeout, WaitPolicy policy) const {

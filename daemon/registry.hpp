@@ -122,12 +122,12 @@ class Registry {
     Object* object;
     ClientId client;
     std::uint32_t seat;
-    bool holds_name = true;
-    bool set_keep = false;
-    bool used_token = false;
-    bool produces = false;
-    bool created = false;
-    bool consumes = false;  // of a channel: its process has joined as a consumer
+    bool holds_name : 1 = true;
+    bool set_keep : 1 = false;
+    bool used_token : 1 = false;
+    bool produces : 1 = false;
+    bool created : 1 = false;
+    bool consumes : 1 = false;  // of a channel: its process has joined as a consumer
   };
 
   enum class Leaving { closed, gone, cancelled };

@@ -30,7 +30,7 @@ class TicketCondition : public Condition {
     return Need{event_, {ticket_}, true};
   }
   bool query() override {
-    return detail::telling([&] { return event_->query(Ticket{ticket_}); });
+    return detail::telling([&] { return event_->query(ticket_); });
   }
   [[nodiscard]] EventHold& home() const override { return *event_; }
 
