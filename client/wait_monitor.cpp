@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <cstdio>
 #include <cstdlib>
 #include <cuev/exit.hpp>
 #include <span>
@@ -29,8 +28,6 @@ constexpr nanoseconds kLongestInterval = 250ms;
 constexpr nanoseconds kInterruptAfter = 15ms;
 constexpr nanoseconds kRaiseElsewhereAfter = 1s;
 constexpr nanoseconds kEndAfter = 4s;
-constexpr nanoseconds kStalledAfter = 2s;
-constexpr std::chrono::seconds kLongestExit = 10s;
 
 proto::Culprit as_upstream(proto::Culprit who) {
   who.is_upstream = true;
@@ -105,8 +102,10 @@ std::vector<binding::BrokenWait> WaitMonitor::look(nanoseconds elapsed) {
     const bool is_due = interrupt != nullptr && state->age >= kInterruptAfter && !state->released;
     if (is_due && !std::exchange(state->interrupted, true)) due.emplace_back(state);
   }
-  break_stalled_records(elapsed);
-  end_overdue_exit(elapsed);
+  if (const State* stuck = find_stuck()) {
+    stalled_records_.look(elapsed, as_upstream(stuck->culprit));
+    exit_limit_.look(elapsed);
+  }
   std::erase_if(states_, [](const auto& state) { return is_over(*state); });
   broken_count = states_.size();
   return due;
@@ -169,34 +168,7 @@ bool WaitMonitor::has_stuck_stream() {
 
 void WaitMonitor::limit_exit(int status) {
   const std::lock_guard lock(mutex_);
-  exit_status_ = status;
-}
-
-void WaitMonitor::end_overdue_exit(nanoseconds elapsed) {
-  if (!exit_status_ || find_stuck() == nullptr) return;
-  exiting_for_ += elapsed;
-  if (exiting_for_ < kLongestExit) return;
-  warn(concat("cutting the exit of pid ", ::getpid(), " short after ", kLongestExit.count(),
-              " s, since a stream is stuck on a broken ipc event, and freeing GPU memory waits for it"));
-  static_cast<void>(std::fflush(nullptr));
-  ::_exit(*exit_status_);
-}
-
-// The driver never lets a stream past a dead process's record on an `ipc` event, and any later work may be
-// queued behind that stream.
-void WaitMonitor::break_stalled_records(nanoseconds elapsed) {
-  const State* stuck = find_stuck();
-  if (stuck == nullptr) return;
-  since_stall_check_ += elapsed;
-  if (since_stall_check_ < kStalledAfter) return;
-  since_stall_check_ = {};
-  std::map<EventId, std::uint64_t> pending;
-  Process::get().for_each_event([&](EventHold& hold) {
-    if (!hold.has_pending_record()) return;
-    const std::uint64_t next = pending[hold.event_id()] = hold.state().observe().completed + 1;
-    if (pending_before_[hold.event_id()] == next) hold.break_for(as_upstream(stuck->culprit));
-  });
-  pending_before_ = std::move(pending);
+  exit_limit_.start(status);
 }
 
 void WaitMonitor::check_record(EventHold& recorded) {

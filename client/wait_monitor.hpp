@@ -5,12 +5,12 @@
 
 #include <boost/circular_buffer.hpp>
 #include <cuev/binding.hpp>
-#include <map>
 #include <memory>
 #include <mutex>
 
 #include "client/event_ended.hpp"
 #include "client/stream_waits.hpp"
+#include "client/stuck_streams.hpp"
 #include "support/deadline.hpp"
 
 namespace cuev::detail {
@@ -61,8 +61,7 @@ class WaitMonitor {
   void release(BrokenWaitState& state);
   void mark_reached(BrokenWaitState& state, pid_t thread_id);
 
-  // The process is exiting. Destructors that wait for the GPU would hang behind a stuck stream, so if there
-  // is one, the exit gets a time limit.
+  // The process is exiting, and gets a time limit for that if a stream is stuck.
   void limit_exit(int status);
   [[nodiscard]] bool has_stuck_stream();
 
@@ -86,8 +85,6 @@ class WaitMonitor {
   void release_locked(State& state);
   void open_gate_if_released(EventHold& hold) const;
   [[nodiscard]] const State* find_stuck() const;
-  void end_overdue_exit(std::chrono::nanoseconds elapsed);
-  void break_stalled_records(std::chrono::nanoseconds elapsed);
 
   static inline std::atomic<std::size_t> broken_count{0};
 
@@ -96,10 +93,8 @@ class WaitMonitor {
   std::vector<std::shared_ptr<EventHold>> holds_;
   std::vector<std::shared_ptr<State>> states_;
   boost::circular_buffer<Telling> tellings_{64};
-  std::map<EventId, std::uint64_t> pending_before_;  // tickets, beside a stream that is stuck for good
-  std::chrono::nanoseconds since_stall_check_{};
-  std::optional<int> exit_status_;
-  std::chrono::nanoseconds exiting_for_{};
+  StalledRecords stalled_records_;
+  ExitLimit exit_limit_;
 };
 
 void note_raised(const EventEnded& error);

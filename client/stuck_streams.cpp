@@ -1,0 +1,43 @@
+#include "client/stuck_streams.hpp"
+
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "client/event_hold.hpp"
+#include "client/warnings.hpp"
+#include "support/text.hpp"
+
+namespace cuev::detail {
+namespace {
+
+constexpr std::chrono::seconds kStalledAfter{2};
+constexpr std::chrono::seconds kLongestExit{10};
+
+}  // namespace
+
+void StalledRecords::look(std::chrono::nanoseconds elapsed, const proto::Culprit& culprit) {
+  since_check_ += elapsed;
+  if (since_check_ < kStalledAfter) return;
+  since_check_ = {};
+  std::map<EventId, std::uint64_t> pending;
+  Process::get().for_each_event([&](EventHold& hold) {
+    if (!hold.has_pending_record()) return;
+    const std::uint64_t next = pending[hold.event_id()] = hold.state().observe().completed + 1;
+    if (pending_before_[hold.event_id()] == next) hold.break_for(culprit);
+  });
+  pending_before_ = std::move(pending);
+}
+
+void ExitLimit::look(std::chrono::nanoseconds elapsed) {
+  if (!status_) return;
+  exiting_for_ += elapsed;
+  if (exiting_for_ < kLongestExit) return;
+  warn(support::concat(
+      "cutting the exit of pid ", ::getpid(), " short after ", kLongestExit.count(),
+      " s, since a stream is stuck on a broken ipc event, and freeing GPU memory waits for it"));
+  static_cast<void>(std::fflush(nullptr));
+  ::_exit(*status_);
+}
+
+}  // namespace cuev::detail
