@@ -41,15 +41,16 @@ std::string EventHold::blame(const char* role) const {
 }
 
 EventEnded EventHold::peer_lost(std::uint64_t ticket, Health health) const {
-  const std::string why =
-      health != Health::lost
-          ? concat("can never complete: ", blame("recorder"), "; the event is broken, so create a new one")
-      : state_.issued() == 0
-          ? concat(
-                "will not come: ", last_recorder(), ' ', how_it_died(),
-                " before the first record, and nobody else is left to make it; a new recorder can carry on")
-          : concat("will not come: its last recorder, ", last_recorder(), ", ", how_it_died(),
-                   "; a new recorder can carry on");
+  std::string why;
+  if (health != Health::lost) {
+    why = concat("can never complete: ", blame("recorder"), "; the event is broken, so create a new one");
+  } else if (state_.issued() == 0) {
+    why = concat("will not come: ", last_recorder(), ' ', how_it_died(),
+                 " before the first record, and nobody else is left to make it; a new recorder can carry on");
+  } else {
+    why = concat("will not come: its last recorder, ", last_recorder(), ", ", how_it_died(),
+                 "; a new recorder can carry on");
+  }
   return {concat("ticket ", ticket, " of ", describe(), ' ', why), event_id(), state_.culprit()};
 }
 

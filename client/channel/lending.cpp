@@ -132,25 +132,28 @@ std::optional<std::uint64_t> Borrower::find_one_to_share(std::uint64_t newest) {
   return best;
 }
 
-Borrower::Attempt Borrower::borrow(std::uint64_t newest, bool holds_any) {
-  Attempt attempt = borrow_exactly(newest, holds_any);
+Borrower::Attempt Borrower::foresee_exactly(std::uint64_t ticket, bool holds_any) {
+  const auto slot = loans_.find(ticket);
+  return slot ? look_for_room(*slot, ticket, holds_any) : Attempt{Result::overtaken};
+}
+
+Borrower::Attempt Borrower::try_newest_or_shared(Try try_exactly, std::uint64_t newest, bool holds_any) {
+  Attempt attempt = (this->*try_exactly)(newest, holds_any);
   if (const auto older = attempt.result == Result::must_wait ? find_one_to_share(newest) : std::nullopt) {
-    if (Attempt shared = borrow_exactly(*older, holds_any); shared.result == Result::lent)
-      attempt = std::move(shared);
+    if (Attempt shared = (this->*try_exactly)(*older, holds_any); shared.result == Result::lent)
+      return shared;
   }
+  return attempt;
+}
+
+Borrower::Attempt Borrower::borrow(std::uint64_t newest, bool holds_any) {
+  Attempt attempt = try_newest_or_shared(&Borrower::borrow_exactly, newest, holds_any);
   if (attempt.result == Result::lent) first_refused_ = 0;
   return attempt;
 }
 
 Borrower::Attempt Borrower::foresee(std::uint64_t newest, bool holds_any) {
-  const auto look = [&](std::uint64_t ticket) {
-    const auto slot = loans_.find(ticket);
-    return slot ? look_for_room(*slot, ticket, holds_any) : Attempt{Result::overtaken};
-  };
-  Attempt attempt = look(newest);
-  const auto older = attempt.result == Result::must_wait ? find_one_to_share(newest) : std::nullopt;
-  if (older && look(*older).result == Result::lent) attempt.result = Result::lent;
-  return attempt;
+  return try_newest_or_shared(&Borrower::foresee_exactly, newest, holds_any);
 }
 
 }  // namespace cuev::detail

@@ -53,9 +53,12 @@ class Borrower {
 
  private:
   struct Census;
+  using Try = Attempt (Borrower::*)(std::uint64_t ticket, bool holds_any);
 
   [[nodiscard]] Census count_beside(std::uint32_t wanted) const;
   Attempt borrow_exactly(std::uint64_t ticket, bool holds_any);
+  Attempt foresee_exactly(std::uint64_t ticket, bool holds_any);
+  Attempt try_newest_or_shared(Try try_exactly, std::uint64_t newest, bool holds_any);
   Attempt look_for_room(std::uint32_t slot, std::uint64_t ticket, bool holds_any);
   [[nodiscard]] bool cancel_claims_before(std::uint64_t ticket) const;
   std::optional<std::uint64_t> find_one_to_share(std::uint64_t newest);
