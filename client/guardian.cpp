@@ -11,8 +11,6 @@ using support::Clock;
 
 constexpr int kRestPerWork = 20;
 
-bool has_closed(const proto::Seat& seat) { return seat.leaving != 0 && seat.failed == 0; }
-
 }  // namespace
 
 Guardian::Guardian(const Session& session) : session_(session), table_(session.table()) {}
@@ -72,7 +70,7 @@ void Guardian::look_after(Ward& ward) {
 void Guardian::see_off(const Ward& ward, std::uint32_t seat) {
   const proto::Culprit who = proto::holder_of(table_, seat);
   if (ward.state.break_if_unfinished(table_, seat, who)) return;
-  const bool closed = has_closed(table_.seat(seat));
+  const bool closed = table_.seat(seat).has_closed();
   if (ward.state.health() != Health::open || (closed && ward.facts->keep != 0)) return ward.state.wake();
   ward.state.blame(who);
   ward.state.end_without_recorder(closed ? Health::closed : Health::lost, [&] { return has_recorder(ward); });
@@ -91,24 +89,25 @@ bool Guardian::has_recorder(const Ward& ward) const {
 }
 
 // Any holder may start to record for another, unless it is itself asleep waiting for a record. Once the
-// likely first recorder has died, as in daemon/registry_unrecorded.cpp, it is enough to have waited at all.
+// likely first recorder has left, as in daemon/registry_unrecorded.cpp, it is enough to have waited at all.
+// Any close counts here, since only the daemon knew who the creator was.
 bool Guardian::may_get_recorder(const Ward& ward) {
   if (ward.facts->in_channel != 0) return false;
   int present = 0;
   bool awake = false;
   bool never_waited = false;
-  bool likely_one_died = false;
+  bool likely_one_left = false;
   for (const std::uint32_t index : ward.seats) {
     const proto::Seat& seat = table_.seat(index);
     if (has_gone(index)) {
-      likely_one_died = likely_one_died || (seat.has_waited == 0 && !has_closed(seat) && seat.left == 0);
+      likely_one_left = likely_one_left || seat.has_waited == 0;
       continue;
     }
     ++present;
     awake = awake || seat.waiting_for == 0 || seat.waiting_in_loop != 0;
     never_waited = never_waited || seat.has_waited == 0;
   }
-  return present > 1 && awake && (never_waited || !likely_one_died || ward.state.issued() != 0);
+  return present > 1 && awake && (never_waited || !likely_one_left || ward.state.issued() != 0);
 }
 
 }  // namespace cuev::detail

@@ -290,9 +290,9 @@ void Registry::release(Hold& hold, Leaving how) {
 }
 
 Health Registry::ending_of(const Hold& hold, Leaving how) const {
-  if (!hold.object->is_event()) return how == Leaving::closed ? Health::closed : Health::lost;
-  const proto::Seat& seat = table_.table().seat(hold.seat);
-  return (how == Leaving::closed || seat.leaving != 0) && seat.failed == 0 ? Health::closed : Health::lost;
+  const bool asked = how == Leaving::closed;
+  const bool closed = hold.object->is_event() ? table_.table().seat(hold.seat).has_closed(asked) : asked;
+  return closed ? Health::closed : Health::lost;
 }
 
 void Registry::leave_event(const Hold& hold, Leaving how) {

@@ -119,6 +119,11 @@ struct alignas(kLine) Seat {
   Flag waiting_in_loop;  // no thread is held up by that wait alone
   Flag failed;           // however the holder leaves, it counts as a death
   Flag has_waited;       // so it is not taken for the event's first recorder
+
+  // Whether a holder that has gone did not die. Only the daemon can know that it asked to close.
+  [[nodiscard]] bool has_closed(bool asked_to_close = false) const {
+    return (asked_to_close || leaving != 0) && failed == 0;
+  }
 };
 
 struct alignas(kLine) Nameplate {

@@ -91,6 +91,41 @@ TEST_F(FirstRecordTest, AChannelsCreatorDyingBeforeItProducesEndsTheReceive) {
   EXPECT_THAT([&] { return consumer.receive(host, kPatience); }, fails_with<PeerLost>("message 1", pid));
 }
 
+class FirstRecordWithNoDaemonTest : public DaemonTest {
+ protected:
+  // This process polls, and opens it twice, so that neither being alone nor being asleep ends the wait.
+  void expect_the_wait_to_end_after(const std::function<void(SharedEvent&)>& departure) {
+    const Signal created;
+    const Signal leave;
+    const auto creator = fork_process([&] {
+      auto event = client.create_counter("event");
+      created.raise();
+      leave.await();
+      departure(event);
+      wait_to_be_killed();
+    });
+    created.await();
+    const std::array events{client.open_event("event"), client.open_event("event")};
+    daemon.kill();
+    for (const auto& event : events) EXPECT_THROW(event.synchronize(Ticket{1}, 200ms), TimeoutError);
+    leave.raise();
+    EXPECT_THAT([&] { wait_until("the error", [&] { return events[0].query(Ticket{1}); }); },
+                fails_with<DaemonLost>("has no recorder"));
+  }
+};
+
+TEST_F(FirstRecordWithNoDaemonTest, TheCreatorsDeathEndsTheWait) {
+  expect_the_wait_to_end_after([](SharedEvent& /*event*/) { ::_exit(0); });
+}
+
+TEST_F(FirstRecordWithNoDaemonTest, SoDoesItsClose) {
+  expect_the_wait_to_end_after([](SharedEvent& event) { event.close(); });
+}
+
+TEST_F(FirstRecordWithNoDaemonTest, SoDoesItsFailure) {
+  expect_the_wait_to_end_after([](SharedEvent& event) { event.abandon("a full disk"); });
+}
+
 using AbandonTest = DaemonTest;
 
 TEST_F(AbandonTest, AnEventsWaitersGetTheCauseAsText) {
