@@ -34,6 +34,10 @@ void queue_both(CUstream stream, std::array<CUstreamBatchMemOpParams, 2> steps) 
   cuda().stream_batch_mem_op(stream, 2, steps.data(), 0);
 }
 
+void note_fault(CUstream /*stream*/, CUresult result, void* has_faulted) {
+  if (driver::is_sticky(result)) *static_cast<std::atomic<bool>*>(has_faulted) = true;
+}
+
 }  // namespace
 
 PinnedMapping::PinnedMapping(support::Mapping& mapping)
@@ -63,12 +67,25 @@ ContextView::ContextView(std::uint64_t context_id, int table_fd, const proto::La
   auto markers = support::map_anonymous(kMarkers * sizeof(proto::Word));
   markers_ = {static_cast<proto::Word*>(markers.get_address()), kMarkers};
   marker_memory_ = std::make_unique<PinnedMapping>(markers);
+  if (is_primary()) return;
+  has_faulted_ = new std::atomic(false);
+  support::keep_for_good(has_faulted_);
 }
 
 driver::Fate ContextView::examine() {
-  const driver::Fate fate = completed_->registration().fate_of_context();
+  const bool has_faulted = has_faulted_ != nullptr && *has_faulted_;
+  const driver::Fate fate =
+      has_faulted ? driver::Fate::faulted : completed_->registration().fate_of_context();
   if (fate != driver::Fate::alive) lost_ = true;
   return fate;
+}
+
+// Unlike a host function, a callback runs after a fault too.
+void ContextView::watch_for_fault(CUstream stream) const noexcept {
+  if (has_faulted_ == nullptr) return;
+  const CUresult queued =
+      driver::loaded_cuda().stream_add_callback.unchecked(stream, note_fault, has_faulted_, 0);
+  note_fault(stream, queued, has_faulted_);
 }
 
 void ContextView::wait_for_word(CUstream stream, std::uint32_t slot, std::uint64_t value,

@@ -54,6 +54,10 @@ class ContextView {
   driver::Fate examine();
   [[nodiscard]] bool is_lost() const { return lost_; }
 
+  // Follows a record. Only a primary context can be asked about a fault from another thread, so any other
+  // must report it.
+  void watch_for_fault(CUstream stream) const noexcept;
+
   // Queues a wait for a slot's completed word, and then for the gate.
   void wait_for_word(CUstream stream, std::uint32_t slot, std::uint64_t value, GateWait gate) const;
 
@@ -81,6 +85,7 @@ class ContextView {
   std::span<proto::Word> markers_;
   std::atomic<std::size_t> next_marker_{0};
   std::atomic<bool> lost_{false};
+  std::atomic<bool>* has_faulted_ = nullptr;  // outlasts the view, as a callback may
   std::mutex loading_;
   std::optional<driver::ClockKernel> clock_kernel_;
   std::unique_ptr<ContextView> older_;

@@ -193,6 +193,7 @@ std::uint64_t EventHold::queue_record(CUstream stream, Pacer& pacer) {
   recorder_.view = &view;
   recorder_.stream_id = stream_id;
   state_.issue(ticket);
+  view.watch_for_fault(stream);
   return ticket;
 }
 

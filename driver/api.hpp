@@ -40,6 +40,7 @@ namespace cuev::driver {
   X(stream_end_capture, cuStreamEndCapture, 10000)                   \
   X(stream_is_capturing, cuStreamIsCapturing, 10000)                 \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, 10010) \
+  X(stream_add_callback, cuStreamAddCallback, 5000)                  \
   X(stream_wait_event, cuStreamWaitEvent, 3020)                      \
   X(stream_wait_value, cuStreamWaitValue64, 11070)                   \
   X(stream_write_value, cuStreamWriteValue64, 11070)                 \

@@ -93,7 +93,11 @@ CUresult event_query(CUevent event) {
 CUresult event_synchronize(CUevent event) {
   SIM_REQUIRE_STARTED();
   SIM_REQUIRE_NO_CAPTURE();
-  for (const Operation wait = wait_for(event); !has_passed(wait);) std::this_thread::yield();
+  for (const Operation wait = wait_for(event); !has_passed(wait);) {
+    if ((event->flags & CU_EVENT_BLOCKING_SYNC) != 0)
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    std::this_thread::yield();
+  }
   return CUDA_SUCCESS;
 }
 

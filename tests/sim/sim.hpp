@@ -23,7 +23,17 @@ struct EventPlace {
 };
 
 struct Operation {
-  enum class Kind { nothing, copy, wait, write, complete, stamp, clock, fault } kind = Kind::nothing;
+  enum class Kind {
+    nothing,
+    copy,
+    wait,
+    write,
+    complete,
+    stamp,
+    clock,
+    fault,
+    callback
+  } kind = Kind::nothing;
   void* target = nullptr;
   const void* source = nullptr;
   std::uint64_t value = 0;

@@ -68,6 +68,10 @@ void CUstream_st::run() {
     lock.unlock();
     if (next.kind == Kind::fault) context->faulted = true;
     if (!context->faulted) execute(next);
+    if (next.kind == Kind::callback) {
+      const CUresult result = context->faulted ? CUDA_ERROR_LAUNCH_FAILED : CUDA_SUCCESS;
+      reinterpret_cast<CUstreamCallback>(next.value)(this, result, next.target);
+    }
     lock.lock();
     ++done_;
     changed_.notify_all();
@@ -188,6 +192,11 @@ CUresult stream_is_capturing(CUstream stream, CUstreamCaptureStatus* status) {
 CUresult exchange_capture_mode(CUstreamCaptureMode* mode) {
   std::swap(capture_mode, *mode);
   return CUDA_SUCCESS;
+}
+
+CUresult stream_add_callback(CUstream stream, CUstreamCallback callback, void* data, unsigned /*flags*/) {
+  return enqueue(
+      stream, {.kind = Kind::callback, .target = data, .value = reinterpret_cast<std::uintptr_t>(callback)});
 }
 
 CUresult stream_wait_value(CUstream stream, CUdeviceptr address, cuuint64_t value, unsigned flags) {

@@ -121,5 +121,49 @@ TEST_P(LostContextTest, TheSlotComesBackWhileTheRecorderStillLives) {
   });
 }
 
+using CudaOwnContextTest = CudaTest;
+
+TEST_F(CudaOwnContextTest, AFaultWithARecordPendingBreaksTheEventThoughTheRecorderMakesNoMoreCalls) {
+  const auto event = client.create_counter("event");
+  const Signal gate;
+  auto recorder = fork_process([&] {
+    driver::start();
+    CUcontext own = nullptr;
+    cuda().ctx_create(&own, nullptr, 0, 0, 0);
+    const Kernel trap("trap");
+    event.synchronize(event.record(nullptr), kPatience);
+    cuda().stream_wait_value(nullptr, Lane::reach(gate), 1, CU_STREAM_WAIT_VALUE_GEQ);
+    trap.launch(Lane(std::nullopt));  // on the default stream
+    event.record(nullptr);
+    wait_to_be_killed();
+  });
+  wait_until("the record", [&] { return event.issued() == Ticket{2}; });
+  EXPECT_THROW(event.synchronize(Ticket{2}, 400ms), TimeoutError);
+  gate.raise();
+  EXPECT_THAT([&] { event.synchronize(Ticket{2}, kPatience); },
+              fails_with<PeerLost>("lost its CUDA context"));
+  EXPECT_TRUE(event.query(Ticket{1}));
+}
+
+TEST_F(CudaOwnContextTest, ARecordThatIsHeldUpDelaysNoneOnAnotherStream) {
+  const auto held_up = client.create_counter("held up");
+  const auto event = client.create_counter("event");
+  in_process([&] {
+    driver::start();
+    CUcontext own = nullptr;
+    cuda().ctx_create(&own, nullptr, 0, 0, 0);
+    std::array<CUstream, 2> streams{};
+    for (CUstream& stream : streams) cuda().stream_create(&stream, CU_STREAM_NON_BLOCKING);
+    const Signal gate;
+    event.synchronize(event.record(streams[1]), kPatience);
+    cuda().stream_wait_value(streams[0], Lane::reach(gate), 1, CU_STREAM_WAIT_VALUE_GEQ);
+    held_up.record(streams[0]);
+    for (int records = 0; records < 3; ++records) event.synchronize(event.record(streams[1]), kPatience);
+    EXPECT_FALSE(held_up.query(Ticket{1}));
+    gate.raise();
+    held_up.synchronize(Ticket{1}, kPatience);
+  });
+}
+
 }  // namespace
 }  // namespace cuev::test
