@@ -6,7 +6,7 @@ out. So the exception is made ready first, in three ways that together raise it 
 - An asynchronous exception, which Python raises as soon as the call that is under way returns.
 - A hook on the program's frame. Python does not look for that exception after `if tensor:`, and a `__del__` or
   a library's `except Exception` may swallow it.
-- For the main thread, a signal. It ends a sleep, and needs no GIL, which a stuck thread may have.
+- A signal. It needs no GIL, which a stuck thread may have, and it ends the main thread's sleep.
 """
 
 from __future__ import annotations
@@ -25,11 +25,12 @@ from types import FrameType
 from . import _frame_hook, _native
 from ._errors import PeerLost
 from ._native import BrokenWait
+from ._teardown import GPU_FRAMEWORKS
 
 _LOOK_AGAIN = 0.002
 # For a thread that sleeps. It must be well short of the 4 s after which the library ends the process.
 _PATIENCE = 3.0
-_LIBRARIES = sys.stdlib_module_names | {"cuev", "cuda", "cupy", "numpy", "torch"}
+_LIBRARIES = sys.stdlib_module_names | GPU_FRAMEWORKS | {"cuev", "numpy"}
 
 
 class _Interruption:
@@ -122,7 +123,7 @@ def _is_at_a_prompt(stack: list[FrameType]) -> bool:
 
 
 def _is_spinning(thread_id: int) -> bool:
-    """As a thread does that waits in the driver."""
+    """As a thread does that waits for the GPU, unless it has asked to sleep."""
     try:
         return Path(f"/proc/self/task/{thread_id}/stat").read_bytes().rpartition(b")")[2].split()[0] == b"R"
     except OSError:
@@ -167,12 +168,17 @@ def _deliver_to_main(wait: BrokenWait) -> None:
 def _deliver_to_its_thread(wait: BrokenWait, interruption: _Interruption) -> None:
     """While the thread sleeps, others could use the results. So the work is held back until it wakes, and if it
     does not, the main thread is told too."""
-    deadline, spinning = time.monotonic() + _PATIENCE, 0
+    start, spinning, next_probe = time.monotonic(), 0, 0.0
     while spinning < 3 and not wait.has_reached(wait.thread()) and interruption.is_under_way():
-        if time.monotonic() > deadline:
+        waited = time.monotonic() - start
+        if waited > _PATIENCE:
             _deliver_to_main(wait)
             break
         spinning = spinning + 1 if _is_spinning(wait.thread_id()) else 0
+        if spinning == 0 and waited >= next_probe:
+            if wait.thread_is_in_driver():
+                break
+            next_probe = 2 * waited  # each one interrupts the thread's system call
         _stop_looking_for_throws()
         time.sleep(_LOOK_AGAIN)
     if interruption.is_under_way():
@@ -198,12 +204,27 @@ def _deliver(wait: BrokenWait) -> None:
         del stack
         if interruption is not None:
             _deliver_to_its_thread(wait, interruption)
+    _see_through(_interruptions.get(thread))  # if the stand-in came first
 
 
 def _on_signal(_number: int, frame: FrameType | None) -> None:
     """Running any Python code raises an asynchronous exception that is ready."""
     if frame is not None:
-        _interrupt(threading.get_ident(), frame, _native.take_signalled_waits())
+        _interrupt(threading.get_ident(), frame, _native.signalled_waits())
+
+
+class _StandInError(PeerLost):
+    """For any other thread that is stuck with the GIL. Making one does the signal handler's work, and gives the
+    real error."""
+
+    def __new__(cls, made: PeerLost | None = None) -> PeerLost:  # type: ignore[misc]
+        if made is not None:
+            return made  # before 3.12, Python may ask again
+        try:
+            _on_signal(0, sys._getframe())
+        except PeerLost as error:
+            return error
+        return PeerLost("a wait has broken")  # in a finalizer, whose caller then gets the real one
 
 
 def _take_a_signal() -> int:
@@ -221,10 +242,11 @@ def _start_afresh() -> None:
     _lock = threading.RLock()
     for interruption in list(_interruptions.values()):
         interruption.end()
+        _stop_looking_for_throws()
 
 
 def install() -> None:
-    _native.install_interrupts(_deliver, _take_a_signal())
+    _native.install_interrupts(_deliver, _StandInError, _take_a_signal())
     os.register_at_fork(after_in_child=_start_afresh)
     atexit.register(_native.stop_interrupts)
 

@@ -10,7 +10,7 @@ import threading
 
 from . import _native
 
-_FRAMEWORKS = ("cuda", "cupy", "cupy_backends", "cupyx", "torch")
+GPU_FRAMEWORKS = frozenset({"cuda", "cupy", "cupy_backends", "cupyx", "torch"})
 
 
 def _keep_gpu_objects_for_good() -> None:
@@ -20,7 +20,7 @@ def _keep_gpu_objects_for_good() -> None:
 
     tracked = gc.get_objects()
     everything = tracked + gc.get_referents(*tracked)
-    kinds = {kind for kind in set(map(type, everything)) if str(kind.__module__).partition(".")[0] in _FRAMEWORKS}
+    kinds = {kind for kind in set(map(type, everything)) if str(kind.__module__).partition(".")[0] in GPU_FRAMEWORKS}
     ctypes.pythonapi.Py_IncRef(ctypes.py_object([each for each in everything if type(each) in kinds]))
 
 

@@ -3,11 +3,13 @@
 
 #include <csignal>
 #include <future>
+#include <list>
 #include <map>
 #include <mutex>
 #include <thread>
 
 #include "python/native/bindings.hpp"
+#include "python/native/thread_probe.hpp"
 #include "support/deadline.hpp"
 
 namespace cuev::python {
@@ -23,13 +25,14 @@ constexpr auto kGilPatience = 25ms;
 // Never destroyed, since its threads may outlast the interpreter.
 struct Interrupter {
   PyObject* deliver = nullptr;
+  PyObject* stand_in_error = nullptr;
   std::atomic<int> signal{0};
   std::atomic<void (*)(int)> handler{nullptr};
   std::atomic<bool> stopped{false};
   std::atomic<int> wanting_gil{0};
 
   std::mutex mutex;
-  std::vector<BrokenWait> for_the_handler;
+  std::list<BrokenWait> signalled;
 
   // Guarded by the GIL.
   std::map<ThreadIdent, std::vector<BrokenWait>> thrown;
@@ -38,17 +41,69 @@ struct Interrupter {
 
 Interrupter& interrupter = *new Interrupter;
 
-// The first call makes sure that the handler runs before the next bytecode, and the second ends a sleep.
-bool signal_main_thread() {
+void on_signal(int number) {
+  const int saved = errno;
+  if (::gettid() == ::getpid()) {
+    interrupter.handler.load()(number);
+  } else {
+    answer_probe();
+  }
+  errno = saved;
+}
+
+// Puts `on_signal` in front of Python's handler. Returns 0 if the program has taken the signal over.
+int prepare_signal() {
   struct sigaction action {};
   const int number = interrupter.signal;
-  if (number == 0 || interrupter.stopped || ::sigaction(number, nullptr, &action) != 0 ||
-      action.sa_handler != interrupter.handler) {
-    return false;
-  }
+  if (number == 0 || interrupter.stopped || ::sigaction(number, nullptr, &action) != 0) return 0;
+  if (action.sa_handler != interrupter.handler && action.sa_handler != on_signal) return 0;
+  action.sa_handler = on_signal;
+  return ::sigaction(number, &action, nullptr) == 0 ? number : 0;
+}
+
+// The first call makes sure that the handler runs before the next bytecode, and the second ends a sleep.
+bool signal_main_thread() {
+  const int number = prepare_signal();
+  if (number == 0) return false;
   PyErr_SetInterruptEx(number);
   ::tgkill(::getpid(), ::getpid(), number);
   return true;
+}
+
+// PyGILState_Check always says yes once there has been a subinterpreter.
+bool this_thread_has_gil() {
+  const PyThreadState* holder = _PyThreadState_UncheckedGet();
+  return holder != nullptr && holder == PyGILState_GetThisThreadState();
+}
+
+// Python runs no handler on another thread, so that one is given an exception that stands in for it. That is
+// safe while the thread is inside the driver with the GIL, since no Python can be running.
+bool signal_other_thread(const BrokenWait& wait, const std::future<void>& gil) {
+  const auto throw_stand_in = [&] {
+    return this_thread_has_gil() && !wait.has_reached(wait.thread()) &&
+           PyThreadState_SetAsyncExc(wait.thread(), interrupter.stand_in_error) == 1;
+  };
+  do {
+    const int number = prepare_signal();
+    if (number == 0) return false;
+    if (run_if_in_driver(wait.thread_id(), number, throw_stand_in)) return true;
+  } while (gil.wait_for(kGilPatience) != std::future_status::ready && !wait.has_reached(wait.thread()));
+  return false;
+}
+
+bool thread_is_in_driver(const BrokenWait& wait) {
+  const GilReleased released;
+  const int number = prepare_signal();
+  return number != 0 && run_if_in_driver(wait.thread_id(), number, [] { return true; });
+}
+
+// Those of the calling thread.
+std::vector<BrokenWait> signalled_waits() {
+  const std::lock_guard lock(interrupter.mutex);
+  std::vector<BrokenWait> waits;
+  std::ranges::copy_if(interrupter.signalled, std::back_inserter(waits),
+                       [](const BrokenWait& wait) { return wait.thread_id() == ::gettid(); });
+  return waits;
 }
 
 void call_deliver(const BrokenWait& wait, std::promise<void> has_gil) {
@@ -74,12 +129,15 @@ void call_deliver(const BrokenWait& wait, std::promise<void> has_gil) {
 void start_delivery(const BrokenWait& wait) {
   std::promise<void> has_gil;
   const std::future<void> gil = has_gil.get_future();
-  std::thread(call_deliver, wait, std::move(has_gil)).detach();
-  if (wait.thread_id() != ::getpid() || gil.wait_for(kGilPatience) == std::future_status::ready) return;
+  std::jthread delivery(call_deliver, wait, std::move(has_gil));
+  if (gil.wait_for(kGilPatience) == std::future_status::ready) return;
   std::unique_lock lock(interrupter.mutex);
-  interrupter.for_the_handler.push_back(wait);
+  const auto entry = interrupter.signalled.insert(interrupter.signalled.end(), wait);
   lock.unlock();
-  if (signal_main_thread()) wait.release();
+  if (wait.thread_id() == ::getpid() ? signal_main_thread() : signal_other_thread(wait, gil)) wait.release();
+  delivery.join();
+  lock.lock();
+  interrupter.signalled.erase(entry);
 }
 
 template <class Start>
@@ -96,10 +154,11 @@ void interrupt(const BrokenWait& wait) {
       [&] { std::thread([wait] { if_threads_can_be_had([&] { start_delivery(wait); }); }).detach(); });
 }
 
-void install(nb::handle deliver, int signal) {
+void install(nb::handle deliver, nb::handle stand_in_error, int signal) {
   struct sigaction action {};
   if (signal != 0) ::sigaction(signal, nullptr, &action);
   interrupter.deliver = deliver.inc_ref().ptr();
+  interrupter.stand_in_error = stand_in_error.inc_ref().ptr();
   interrupter.handler = action.sa_handler;
   interrupter.signal = signal;
   binding::interrupt_with(interrupt);
@@ -125,8 +184,17 @@ void throw_in(ThreadIdent thread, nb::handle type, std::vector<BrokenWait> waits
   PyThreadState_SetAsyncExc(thread, type.ptr());
 }
 
+PyThreadState* state_of(ThreadIdent thread) {
+  PyThreadState* state = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
+  while (state != nullptr && state->thread_id != thread) state = PyThreadState_Next(state);
+  return state;
+}
+
+// Withdrawing one that has been taken would set the interpreter looking for it again.
 void withdraw_throw(ThreadIdent thread) {
-  if (interrupter.thrown.erase(thread) != 0) PyThreadState_SetAsyncExc(thread, nullptr);
+  if (interrupter.thrown.erase(thread) == 0) return;
+  const PyThreadState* state = state_of(thread);
+  if (state != nullptr && state->async_exc != nullptr) PyThreadState_SetAsyncExc(thread, nullptr);
 }
 
 #if PY_VERSION_HEX < 0x030C0000
@@ -141,8 +209,7 @@ int on_trace(PyObject* callback, PyFrameObject* frame, int what, PyObject* /*arg
 
 // As sys.settrace, but for another thread. None puts its own tracer back.
 void trace_thread(ThreadIdent thread, nb::handle callback) {
-  PyThreadState* state = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
-  while (state != nullptr && state->thread_id != thread) state = PyThreadState_Next(state);
+  PyThreadState* state = state_of(thread);
   if (const auto displaced = interrupter.displaced_tracers.extract(thread)) {
     const auto [function, object] = displaced.mapped();
     if (state != nullptr && state->c_tracefunc == on_trace) _PyEval_SetTrace(state, function, object);
@@ -169,16 +236,14 @@ void bind_broken_waits(nb::module_& module) {
       .def("thread", &BrokenWait::thread)
       .def("thread_id", &BrokenWait::thread_id)
       .def("thread_is_alive", [](Self self) { return ::tgkill(::getpid(), self.thread_id(), 0) == 0; })
+      .def("thread_is_in_driver", thread_is_in_driver)
       .def("has_reached", &BrokenWait::has_reached)
       .def("release", &BrokenWait::release)
       .def("mark_reached", &BrokenWait::mark_reached);
   module.def("install_interrupts", install);
   module.def("stop_interrupts", stop);
   module.def("signal_main_thread", signal_main_thread);
-  module.def("take_signalled_waits", [] {
-    const std::lock_guard lock(interrupter.mutex);
-    return std::exchange(interrupter.for_the_handler, {});
-  });
+  module.def("signalled_waits", signalled_waits);
   module.def("throw_in", throw_in);
   module.def("throw_here",
              [](nb::handle type) { PyThreadState_SetAsyncExc(PyThread_get_thread_ident(), type.ptr()); });

@@ -7,17 +7,20 @@ import io
 import logging
 import os
 import queue
+import re
 import signal
+import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
 import cuev
 import driver
 from dying import DyingProducer
-from helpers import PATIENCE, run_python, wait_until
+from helpers import PATIENCE, finish, is_asleep, run_python, start, wait_until
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("daemon")]
 each_source = pytest.mark.parametrize("source", ["event", "channel"])
@@ -31,6 +34,14 @@ def synchronize(stream):
 def synchronize_with_the_gil(stream):
     address = ctypes.cast(driver.function("cuStreamSynchronize"), ctypes.c_void_p).value
     ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(address)(stream.handle)
+
+
+def synchronize_asleep(stream):
+    """As with `torch.cuda.Event(blocking=True)`."""
+    event = ctypes.c_void_p()
+    driver.call("cuEventCreate", ctypes.byref(event), 1)
+    driver.call("cuEventRecord", event, ctypes.c_void_p(stream.handle))
+    driver.function("cuEventSynchronize")(event)
 
 
 def poll(stream):
@@ -62,6 +73,17 @@ def synchronize_inside_logging(stream):
     logging.Logger("log").warning("%s", type("Tensor", (), {"__str__": staticmethod(call)})())
 
 
+def synchronize_inside(package):
+    """Its code swallows the error."""
+
+    def block(stream):
+        names = {"__name__": package, "call": driver.function("cuStreamSynchronize")}
+        exec("def use(stream):\n try: call(stream)\n except Exception: pass", names)
+        names["use"](ctypes.c_void_p(stream.handle))
+
+    return block
+
+
 def synchronize_in_a_condition(stream):
     """As `if tensor:` does. No call instruction runs, so Python does not look for signals."""
     for _ in map(driver.function("cuStreamSynchronize"), [ctypes.c_void_p(stream.handle)]):
@@ -90,6 +112,7 @@ def expect_peer_lost_once(producer, block):
     "block",
     [
         synchronize,
+        synchronize_asleep,
         synchronize_with_the_gil,
         synchronize_in_a_finalizer,
         synchronize_inside_logging,
@@ -103,11 +126,65 @@ def test_the_main_thread_gets_peer_lost_once_wherever_it_is(source, block):
     expect_peer_lost_once(DyingProducer(source), block)
 
 
-@pytest.mark.parametrize("block", [synchronize, synchronize_in_a_condition, poll, wait_for_another_event])
-def test_another_thread_gets_it_and_the_main_one_does_not(block):
+@pytest.mark.parametrize("package", ["torch.nn", "cupy", "cupyx.scipy", "cupy_backends.cuda", "numpy"])
+def test_a_framework_that_swallows_it_does_not_keep_it_from_the_program(package):
+    expect_peer_lost_once(DyingProducer(), synchronize_inside(package))
+
+
+def expect_it_once_on_another_thread(block):
     producer = DyingProducer()
     with concurrent.futures.ThreadPoolExecutor() as pool:
         pool.submit(expect_peer_lost_once, producer, block).result(PATIENCE)
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        synchronize,
+        synchronize_asleep,
+        synchronize_with_the_gil,
+        synchronize_in_a_condition,
+        poll,
+        wait_for_another_event,
+    ],
+)
+def test_another_thread_gets_it_and_the_main_one_does_not(block):
+    expect_it_once_on_another_thread(block)
+
+
+def synchronize_with_the_gil_while_cleaning_up(stream):
+    try:
+        raise ValueError
+    except ValueError:
+        with io.StringIO():
+            synchronize_with_the_gil(stream)
+
+
+@pytest.mark.parametrize("block", [synchronize_with_the_gil, synchronize_with_the_gil_while_cleaning_up])
+def test_one_that_is_stuck_with_the_gil_gets_it_even_if_it_then_keeps_the_gil(block):
+    sys.setswitchinterval(PATIENCE)  # so no other thread asks for it
+    expect_it_once_on_another_thread(block)
+    wait_until(lambda: not cuev._interrupt._interruptions)
+
+
+def test_an_idle_prompt_prints_it_and_carries_on():
+    command = [sys.executable, "-B", "-q", "-i"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, cwd=Path(__file__).parent, text=True, **pipes) as prompt:
+
+        def enter(line):
+            print(line, file=prompt.stdin, flush=True)
+            return prompt.stdout.readline().strip()
+
+        enter("import driver, dying; producer, stream = dying.DyingProducer(), driver.Stream(); print()")
+        pid = int(enter("_ = producer.wait(stream); producer.process.pid"))
+        wait_until(lambda: is_asleep(prompt.pid, prompt.pid))
+        os.kill(pid, signal.SIGKILL)
+        message = prompt.stderr.readline()
+        assert re.search(f"cuev.PeerLost: .*pid {pid} ", message)
+        assert enter("stream.finish(); 6 * 7") == "42"
+        assert "Traceback" not in prompt.communicate(timeout=PATIENCE)[1]
+    assert prompt.returncode == 0
 
 
 @each_source
@@ -134,25 +211,40 @@ def test_a_callback_does_not_keep_it_from_the_thread():
     subscription.cancel()
 
 
-def test_one_death_that_breaks_two_waits_raises_once():
-    first, second, pending = cuev.create_counter(), cuev.create_counter(), driver.Word()
+def expect_one_error_for_many_waits(block):
+    events, pending = [cuev.create_counter() for _ in range(8)], driver.Word()
     if (pid := os.fork()) == 0:
         stream = driver.Stream()
         stream.hold()
-        first.record(stream)
-        second.record(stream)
+        for event in events:
+            event.record(stream)
         pending.value = 1
         signal.pause()
     wait_until(lambda: pending.value)
     stream = driver.Stream()
     with pytest.raises(cuev.PeerLost):
-        first.wait(stream)
-        second.wait(stream)
+        for event in events:
+            event.wait(stream)
         os.kill(pid, signal.SIGKILL)
-        synchronize(stream)
-    stream.finish()
+        block(stream)
+    gate = stream.hold()
+    if os.fork() == 0:
+        time.sleep(0.2)  # time for a second one, while the thread is in the driver again
+        gate.open()
+        os._exit(0)
+    block(stream)
     with pytest.raises(cuev.TimeoutError):
         cuev.create_counter().synchronize(1, timeout=0.2)
+
+
+@pytest.mark.parametrize("block", [synchronize, synchronize_with_the_gil])
+@pytest.mark.parametrize("on_main_thread", [True, False])
+def test_one_death_that_breaks_many_waits_raises_once(on_main_thread, block):
+    if on_main_thread:
+        expect_one_error_for_many_waits(block)
+    else:
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            pool.submit(expect_one_error_for_many_waits, block).result(PATIENCE)
 
 
 @pytest.mark.parametrize("helper", ["has ended", "is idle in a pool", "sleeps"])
@@ -182,6 +274,19 @@ def test_the_main_thread_gets_it_for_a_helper_that_cannot(helper):
         finally:
             over.put(None)
         assert helper == "has ended" or task.result(PATIENCE) is None
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_a_process_that_is_forked_straight_after_the_error_runs(monkeypatch, is_traced):
+    producer, stream = DyingProducer(), driver.Stream()
+    monkeypatch.setattr(cuev._interrupt, "_LOOK_AGAIN", 0.5)  # so the fork comes before the clean-up
+    if is_traced:
+        sys.settrace(functools.partial(print, file=io.StringIO()))
+    with pytest.raises(cuev.PeerLost):
+        producer.wait(stream)
+        producer.die_soon()
+        synchronize(stream)
+    finish(start(lambda: None))
 
 
 def test_a_tracer_is_left_in_place():

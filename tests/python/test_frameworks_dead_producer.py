@@ -21,6 +21,7 @@ FRAMEWORKS = {
             "torch.cuda.synchronize()",
             "1 if batch[1] else 0",
             "batch.tolist()",
+            "((event := torch.cuda.Event(blocking=True)).record(), event.synchronize())",
             "(batch.sum(), torch.cuda.empty_cache(), batch.cpu())",
         ],
     ),
@@ -31,6 +32,7 @@ FRAMEWORKS = {
             "float(batch.mean())",
             "cupy.cuda.Device().synchronize()",
             "batch.get()",
+            "((event := cupy.cuda.Event(block=True)).record(), event.synchronize())",
             "1 if batch[1] else 0",
             "int(batch.max())",
         ],
@@ -65,12 +67,12 @@ def test_no_result_is_used_and_the_context_lives(framework, use):
     expect_peer_lost(DyingProducer(), framework, use)
 
 
-@pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_nor_by_another_thread_that_receives_from_a_channel(framework):
+@pytest.mark.parametrize(("framework", "use"), USES)
+def test_nor_by_another_thread_that_receives_from_a_channel(framework, use):
     require(framework)
     producer = DyingProducer("channel")
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        pool.submit(expect_peer_lost, producer, framework, FRAMEWORKS[framework][2][0]).result(PATIENCE)
+        pool.submit(expect_peer_lost, producer, framework, use).result(PATIENCE)
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
