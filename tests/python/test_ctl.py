@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import cuev
+import driver
 from helpers import PATIENCE, ask, ctl, finish, is_listening, start, wait_until
 
 AWKWARD = 'a"b\\x\u202eé{}'
@@ -150,6 +151,16 @@ def test_each_failure_has_its_own_exit_code(daemon):
         assert f"pid {daemon.pid}, did not answer" in ctl("status", "--timeout", 1, code=6)
     finally:
         os.kill(daemon.pid, signal.SIGCONT)
+
+
+@pytest.mark.cuda
+def test_a_record_behind_a_pending_one_reports_the_timeout_that_it_was_given(daemon):
+    event, stream = cuev.create_counter("step"), driver.Stream()
+    gate = stream.hold()
+    event.record(stream)
+    assert "after 0.25 s" in ctl("record", "step", "--timeout", 0.25, code=6)
+    gate.open()
+    stream.finish()
 
 
 def test_break_reaches_an_event_whose_name_has_gone(daemon):

@@ -2,6 +2,7 @@
 #include <future>
 
 #include "tests/harness/fixtures.hpp"
+#include "tests/harness/messages.hpp"
 
 namespace cuev::test {
 namespace {
@@ -66,6 +67,38 @@ TEST_F(CudaBreakTest, WhyShowsAStreamThatWaitsForTheGpuAndBreakReleasesIt) {
   waiter.expect_success();
   gate.raise();
   recorder.expect_success();
+}
+
+TEST_F(CudaBreakTest, AProducersStreamDoesNotWriteOverASlotThatIsStillBeingRead) {
+  const auto channel = client.create_channel("channel", 8, Device::ordinal(0), {.slots = 1});
+  const Signal queued;
+  const Signal may_read;
+  auto reader = fork_process([&] {
+    Lane lane(0);
+    const auto consumer = channel.consumer();
+    channel.synchronize(Ticket{1}, kPatience);
+    Message message = consumer.receive(lane.where(), kPatience);
+    lane.hold_until(may_read);
+    const std::uint64_t& value = lane.load(message.data());
+    message.release(lane.where());
+    lane.finish();
+    EXPECT_EQ(value, 1);
+  });
+  auto writer = fork_process([&] {
+    Lane lane(0);
+    const auto producer = channel.producer();
+    send(lane, producer, 1);
+    send(lane, producer, 2);
+    queued.raise();
+    EXPECT_THROW(channel.synchronize(Ticket{2}, kPatience), PeerLost);
+    EXPECT_TRUE(lane.is_held_up());
+    may_read.raise();
+    lane.finish();
+  });
+  queued.await();
+  run_ctl(daemon, {"break", "channel"});
+  writer.expect_success();
+  reader.expect_success();
 }
 
 using InspectionTest = DaemonTest;

@@ -1,4 +1,6 @@
 // Channels in `latest` mode.
+#include <sched.h>
+
 #include <csignal>
 #include <thread>
 
@@ -220,6 +222,51 @@ TEST_F(HostLatestTest, AConsumerThatFoundNoRoomIsNotStarvedByAGreedyOne) {
   EXPECT_EQ(receive(lane, other), 2);
 }
 
+proto::Ring map_ring(const Daemon& daemon) {
+  RawClient raw(daemon.socket());
+  raw.greet();
+  raw.send(proto::encode(
+      proto::Request{.id = 2, .op = proto::Op::open, .name = "channel", .kind = proto::Kind::channel}));
+  const proto::RingShape shape = raw.receive().value_or(proto::Reply{}).shape;
+  return {raw.take_fd().get(), shape};
+}
+
+TEST_F(HostLatestTest, BothEndsKeepToTheirTimeoutsWhileConsumersNeverStopJoining) {
+  cpu_set_t cores;
+  ASSERT_EQ(::sched_getaffinity(0, sizeof cores, &cores), 0);
+  if (CPU_COUNT(&cores) < 2) GTEST_SKIP() << "this needs two cores";
+  const auto channel = create(3);
+  const auto producer = channel.producer();
+  const auto consumer = channel.consumer();
+  const auto expect_to_give_up = [&](const std::function<void()>& prepare,
+                                     const std::function<void()>& call) {
+    const auto gives_up = [&] {
+      prepare();
+      try {
+        call();
+        return false;
+      } catch (const TimeoutError& error) {
+        return std::string_view(error.what()).find("kept changing it") != std::string_view::npos;
+      }
+    };
+    wait_until("a call that loses every try", gives_up);
+  };
+  const auto joiner = fork_process([&] {
+    const proto::Ring ring = map_ring(daemon);
+    for (;;) ++ring.header().joins;
+  });
+  expect_to_give_up([] {}, [&] { static_cast<void>(producer.acquire(host, 0s)); });
+  const auto send_alone = [&] {
+    joiner.signal(SIGSTOP);
+    send(lane, producer, 1);
+    joiner.signal(SIGCONT);
+    const proto::Ring ring = map_ring(daemon);
+    wait_until("more joins",
+               [&, before = ring.header().joins.load()] { return ring.header().joins != before; });
+  };
+  expect_to_give_up(send_alone, [&] { static_cast<void>(consumer.receive(host, 0s)); });
+}
+
 TEST_F(HostLatestTest, AConsumerThatIsStoppedInsideReceiveHoldsNoOtherUp) {
   const auto channel = create(3);
   const auto producer = channel.producer();
@@ -227,12 +274,7 @@ TEST_F(HostLatestTest, AConsumerThatIsStoppedInsideReceiveHoldsNoOtherUp) {
   const auto other = channel.consumer();
   send(lane, producer, 1);
   in_process([&] {  // leaves the claim that it would have
-    RawClient raw(daemon.socket());
-    raw.greet();
-    raw.send(proto::encode(
-        proto::Request{.id = 2, .op = proto::Op::open, .name = "channel", .kind = proto::Kind::channel}));
-    const proto::RingShape shape = raw.receive().value_or(proto::Reply{}).shape;
-    const proto::Ring ring(raw.take_fd().get(), shape);
+    const proto::Ring ring = map_ring(daemon);
     EXPECT_TRUE(proto::Loans(ring).claim(0, 0, 1));
   });
   send(lane, producer, 2);

@@ -208,5 +208,25 @@ TEST_F(NewerDaemonTest, ThatNeedsANewerClientSaysSo) {
               fails_with<InvalidArgument>("needs version 7", "upgrade the client"));
 }
 
+using SimulatedOlderDaemonTest = NewerDaemonTest;
+
+TEST_F(SimulatedOlderDaemonTest, RefusesOnlyTheStreamWaitsThatItCannotProtect) {
+  const auto daemon =
+      answer_with({R"({"v":1,"id":1,"has_fd":true,"table":5,"client":1,"events":1,"seats":1,"clients":1})",
+                   R"({"v":1,"id":2,"object":1,"kind":"counter","name":"event"})"});
+  in_process([&] {
+    const auto event = Client::connect({.socket = socket}).create_counter("event");
+    const Signal gate;
+    Lane lane(0);
+    lane.hold_until(gate);
+    const Ticket ticket = lane.record(event);
+    EXPECT_THAT([&] { lane.block(event, ticket); }, fails_with<InvalidArgument>("too old", "upgrade it"));
+    gate.raise();
+    event.synchronize(ticket, kPatience);
+    lane.block(event, ticket);
+    lane.finish();
+  });
+}
+
 }  // namespace
 }  // namespace cuev::test
