@@ -52,7 +52,7 @@ class Framework:
 
     def __init__(self, name):
         self._module = importlib.import_module(name)
-        scratch = cuev.create_buffer(None, 16, 0)
+        scratch = self._scratch = cuev.create_buffer(None, 16, 0)
         self.fill(scratch, 1)
         self.copy(scratch, scratch)
         self.read(scratch)
