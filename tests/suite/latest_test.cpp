@@ -2,6 +2,7 @@
 #include <sched.h>
 
 #include <csignal>
+#include <future>
 #include <thread>
 
 #include "proto/loans.hpp"
@@ -222,6 +223,7 @@ TEST_F(HostLatestTest, AConsumerThatFoundNoRoomIsNotStarvedByAGreedyOne) {
   EXPECT_EQ(receive(lane, other), 2);
 }
 
+// Only for a process that has not connected yet, since closing the table drops its liveness lock.
 proto::Ring map_ring(const Daemon& daemon) {
   RawClient raw(daemon.socket());
   raw.greet();
@@ -231,40 +233,49 @@ proto::Ring map_ring(const Daemon& daemon) {
   return {raw.take_fd().get(), shape};
 }
 
-TEST_F(HostLatestTest, BothEndsKeepToTheirTimeoutsWhileConsumersNeverStopJoining) {
+// Moves this thread to one of the cores that it may use. False if it has too few.
+bool pin_to_core(int index) {
   cpu_set_t cores;
-  ASSERT_EQ(::sched_getaffinity(0, sizeof cores, &cores), 0);
-  if (CPU_COUNT(&cores) < 2) GTEST_SKIP() << "this needs two cores";
+  EXPECT_EQ(::sched_getaffinity(0, sizeof cores, &cores), 0);
+  for (std::size_t core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &cores) && index-- != 0) CPU_CLR(core, &cores);
+  }
+  return ::sched_setaffinity(0, sizeof cores, &cores) == 0;
+}
+
+bool loses_every_try(const std::function<void()>& call) {
+  try {
+    call();
+    return false;
+  } catch (const TimeoutError& error) {
+    return std::string_view(error.what()).find("kept changing it") != std::string_view::npos;
+  }
+}
+
+// A call loses every try only while the joiner runs beside it, so each has a core, and calls are repeated.
+TEST_F(HostLatestTest, BothEndsKeepToTheirTimeoutsWhileConsumersNeverStopJoining) {
+  if (!std::async(std::launch::async, pin_to_core, 1).get()) GTEST_SKIP() << "this needs two cores";
   const auto channel = create(3);
-  const auto producer = channel.producer();
-  const auto consumer = channel.consumer();
-  const auto expect_to_give_up = [&](const std::function<void()>& prepare,
-                                     const std::function<void()>& call) {
-    const auto gives_up = [&] {
-      prepare();
-      try {
-        call();
-        return false;
-      } catch (const TimeoutError& error) {
-        return std::string_view(error.what()).find("kept changing it") != std::string_view::npos;
-      }
-    };
-    wait_until("a call that loses every try", gives_up);
-  };
   const auto joiner = fork_process([&] {
+    pin_to_core(1);
     const proto::Ring ring = map_ring(daemon);
     for (;;) ++ring.header().joins;
   });
-  expect_to_give_up([] {}, [&] { static_cast<void>(producer.acquire(host, 0s)); });
-  const auto send_alone = [&] {
-    joiner.signal(SIGSTOP);
-    send(lane, producer, 1);
-    joiner.signal(SIGCONT);
+  in_process([&] {
+    pin_to_core(0);
     const proto::Ring ring = map_ring(daemon);
-    wait_until("more joins",
-               [&, before = ring.header().joins.load()] { return ring.header().joins != before; });
-  };
-  expect_to_give_up(send_alone, [&] { static_cast<void>(consumer.receive(host, 0s)); });
+    const auto producer = channel.producer();
+    const auto consumer = channel.consumer();
+    wait_until("the producer to give up",
+               [&] { return loses_every_try([&] { static_cast<void>(producer.acquire(host, 0s)); }); });
+    wait_until("the consumer to give up", [&] {
+      joiner.signal(SIGSTOP);
+      send(lane, producer, 1);
+      joiner.signal(SIGCONT);
+      for (const auto before = ring.header().joins.load(); ring.header().joins == before;) continue;
+      return loses_every_try([&] { static_cast<void>(consumer.receive(host, 0s)); });
+    });
+  });
 }
 
 TEST_F(HostLatestTest, AConsumerThatIsStoppedInsideReceiveHoldsNoOtherUp) {
