@@ -1,3 +1,5 @@
+import concurrent.futures
+import importlib.util
 import json
 import multiprocessing
 import socket
@@ -33,6 +35,19 @@ def start(function, *arguments, method="fork"):
 def finish(process):
     process.join(PATIENCE)
     assert process.exitcode == 0
+
+
+def call_on_another_thread(function, *arguments):
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        pool.submit(function, *arguments).result(PATIENCE)
+
+
+def require(package):
+    """Skips the test if it is missing. Importing it here could start threads before the test has forked."""
+    import pytest  # the scripts that tests run import this module too, and have no use for it
+
+    if importlib.util.find_spec(package) is None:
+        pytest.skip(f"{package} is not installed")
 
 
 def run_python(source):

@@ -20,7 +20,7 @@ import pytest
 import cuev
 import driver
 from dying import DyingProducer
-from helpers import PATIENCE, finish, is_asleep, run_python, start, wait_until
+from helpers import PATIENCE, call_on_another_thread, finish, is_asleep, run_python, start, wait_until
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("daemon")]
 each_source = pytest.mark.parametrize("source", ["event", "channel"])
@@ -131,12 +131,6 @@ def test_a_framework_that_swallows_it_does_not_keep_it_from_the_program(package)
     expect_peer_lost_once(DyingProducer(), synchronize_inside(package))
 
 
-def expect_it_once_on_another_thread(block):
-    producer = DyingProducer()
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        pool.submit(expect_peer_lost_once, producer, block).result(PATIENCE)
-
-
 @pytest.mark.parametrize(
     "block",
     [
@@ -149,7 +143,7 @@ def expect_it_once_on_another_thread(block):
     ],
 )
 def test_another_thread_gets_it_and_the_main_one_does_not(block):
-    expect_it_once_on_another_thread(block)
+    call_on_another_thread(expect_peer_lost_once, DyingProducer(), block)
 
 
 def synchronize_with_the_gil_while_cleaning_up(stream):
@@ -163,7 +157,7 @@ def synchronize_with_the_gil_while_cleaning_up(stream):
 @pytest.mark.parametrize("block", [synchronize_with_the_gil, synchronize_with_the_gil_while_cleaning_up])
 def test_one_that_is_stuck_with_the_gil_gets_it_even_if_it_then_keeps_the_gil(block):
     sys.setswitchinterval(PATIENCE)  # so no other thread asks for it
-    expect_it_once_on_another_thread(block)
+    call_on_another_thread(expect_peer_lost_once, DyingProducer(), block)
     wait_until(lambda: not cuev._interrupt._interruptions)
 
 
@@ -243,8 +237,7 @@ def test_one_death_that_breaks_many_waits_raises_once(on_main_thread, block):
     if on_main_thread:
         expect_one_error_for_many_waits(block)
     else:
-        with concurrent.futures.ThreadPoolExecutor() as pool:
-            pool.submit(expect_one_error_for_many_waits, block).result(PATIENCE)
+        call_on_another_thread(expect_one_error_for_many_waits, block)
 
 
 @pytest.mark.parametrize("helper", ["has ended", "is idle in a pool", "sleeps"])
@@ -367,5 +360,4 @@ def test_the_loader_does_not_take_it_for_a_workers(on_main_thread):
     if on_main_thread:
         expect_peer_lost_once(producer, lambda _: next(batches))
     else:
-        with concurrent.futures.ThreadPoolExecutor() as pool:
-            pool.submit(expect_peer_lost_once, producer, lambda _: next(batches)).result(PATIENCE)
+        call_on_another_thread(expect_peer_lost_once, producer, lambda _: next(batches))

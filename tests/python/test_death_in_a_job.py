@@ -5,7 +5,6 @@ Each test runs with PyTorch and CuPy on a real GPU, and with the bare driver, wh
 
 import ctypes
 import importlib
-import importlib.util
 import os
 import signal
 
@@ -14,7 +13,7 @@ import pytest
 import cuev
 import driver
 from dying import DyingProducer
-from helpers import PATIENCE, finish, start, wait_until
+from helpers import PATIENCE, finish, require, start, wait_until
 
 pytestmark = pytest.mark.usefixtures("daemon")
 each_daemon_fate = pytest.mark.parametrize("daemon_dies", [False, True])
@@ -80,8 +79,7 @@ class Framework:
 def start_gpu(request):
     if request.param == "driver":
         return BareDriver
-    if importlib.util.find_spec(request.param) is None:
-        pytest.skip(f"{request.param} is not installed")
+    require(request.param)
     return lambda: Framework(request.param)
 
 

@@ -1,13 +1,10 @@
 """PyTorch and CuPy code that never asks whether its producer lives, on a real GPU."""
 
-import concurrent.futures
-import importlib.util
-
 import pytest
 
 import cuev
 from dying import DyingProducer
-from helpers import PATIENCE, run_python
+from helpers import call_on_another_thread, require, run_python
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.usefixtures("daemon")]
 
@@ -41,11 +38,6 @@ FRAMEWORKS = {
 USES = [(framework, use) for framework, (_, _, uses) in FRAMEWORKS.items() for use in uses]
 
 
-def require(framework):
-    if importlib.util.find_spec(framework) is None:
-        pytest.skip(f"{framework} is not installed")
-
-
 def expect_peer_lost(producer, framework, use):
     begin, view, _ = FRAMEWORKS[framework]
     names = {}
@@ -71,8 +63,7 @@ def test_no_result_is_used_and_the_context_lives(framework, use):
 def test_nor_by_another_thread_that_receives_from_a_channel(framework, use):
     require(framework)
     producer = DyingProducer("channel")
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        pool.submit(expect_peer_lost, producer, framework, use).result(PATIENCE)
+    call_on_another_thread(expect_peer_lost, producer, framework, use)
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
