@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <array>
 #include <cmath>
 #include <iostream>
@@ -38,7 +39,7 @@ void run_row(benchmark::State& state, const Row& row) {
     label = "SKIPPED: it needs the Python package, and PyTorch with CUDA";
   } else if (row.goal.type != Goal::Type::none && !quick) {
     state.counters["goal_met"] = row.goal.met_by(result) ? 1 : 0;
-    label += support::concat("; ", row.goal.text(), row.goal.met_by(result) ? ": met" : ": MISSED");
+    label += fmt::format("; {}{}", row.goal.text(), row.goal.met_by(result) ? ": met" : ": MISSED");
   }
   state.SetLabel(label);
 }
@@ -63,7 +64,7 @@ int run(const std::vector<std::string_view>& arguments) {
   bool json = false;
   for (const auto argument : arguments) {
     if (argument != "--json" && argument != "--quick") {
-      throw InvalidArgument(support::concat("unknown argument ", support::quote(argument), "; see --help"));
+      throw InvalidArgument(fmt::format("unknown argument {}; see --help", support::quote(argument)));
     }
     (argument == "--json" ? json : quick) = true;
   }

@@ -1,5 +1,6 @@
 #include "bench/python_scripts.hpp"
 
+#include <fmt/format.h>
 #include <fstream>
 
 #include "support/text.hpp"
@@ -15,9 +16,9 @@ std::map<std::string, Stats> measure_in_python([[maybe_unused]] const std::strin
   const std::string socket = daemon.connect().socket();
   support::ChildProcess python([&]() -> int {
     ::setenv("CUEV_SOCKET", socket.c_str(), 1);
-    ::setenv("PYTHONPATH", support::concat(CUEV_PYTHON_PATH, ':', support::environment("PYTHONPATH")).c_str(),
+    ::setenv("PYTHONPATH", fmt::format("{}:{}", CUEV_PYTHON_PATH, support::environment("PYTHONPATH")).c_str(),
              1);
-    support::exec({CUEV_PYTHON, support::concat(CUEV_SCRIPTS, '/', script), folder / "figures",
+    support::exec({CUEV_PYTHON, fmt::format("{}/{}", CUEV_SCRIPTS, script), folder / "figures",
                    std::to_string(samples(count))});
   });
   require_success(python);

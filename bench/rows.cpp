@@ -1,5 +1,6 @@
 #include "bench/rows.hpp"
 
+#include <fmt/format.h>
 #include <future>
 
 #include "bench/channel_rate.hpp"
@@ -11,12 +12,9 @@
 #include "bench/python_scripts.hpp"
 #include "bench/round_trips.hpp"
 #include "bench/waits.hpp"
-#include "support/text.hpp"
 
 namespace cuev::bench {
 namespace {
-
-using support::concat;
 
 Goal faster(double times) { return {Goal::Type::times_faster, times}; }
 Goal within(double times) { return {Goal::Type::within_times, times}; }
@@ -72,7 +70,7 @@ void add_round_trips(std::vector<Row>& rows, const std::string& name, Work work,
   const auto results = once(measure_round_trips, scenario);
   for (const Match& match : matches) {
     rows.push_back(
-        {concat("trip/", name, '/', name_of(match.ours)), name_of(match.theirs), "us", match.goal, [=] {
+        {fmt::format("trip/{}/{}", name, name_of(match.ours)), name_of(match.theirs), "us", match.goal, [=] {
            return Comparison{results.get().at(match.ours), results.get().at(match.theirs)};
          }});
   }
@@ -87,8 +85,9 @@ bool Goal::met_by(const Comparison& result) const {
 }
 
 std::string Goal::text() const {
-  if (type == Type::times_faster) return concat(figure, "x faster");
-  return type == Type::within_times ? concat("within ", figure, "x") : concat("at most ", figure);
+  if (type == Type::times_faster) return fmt::format("{:g}x faster", figure);
+  return type == Type::within_times ? fmt::format("within {:g}x", figure)
+                                    : fmt::format("at most {:g}", figure);
 }
 
 std::vector<Row> host_rows() {

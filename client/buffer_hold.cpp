@@ -1,7 +1,7 @@
 #include "client/buffer_hold.hpp"
 
+#include <fmt/format.h>
 #include "driver/gpus.hpp"
-#include "support/text.hpp"
 
 namespace cuev::detail {
 namespace {
@@ -78,7 +78,7 @@ bool BufferHold::is_pinned() const {
 
 void BufferHold::pin() {
   if (!granted().gpu.empty()) {
-    throw InvalidArgument(support::concat(describe(), " is on a GPU; only host buffers need pinning"));
+    throw InvalidArgument(fmt::format("{} is on a GPU; only host buffers need pinning", describe()));
   }
   const std::lock_guard lock(mapping_);
   map_locked();

@@ -2,6 +2,7 @@
 
 #include <exception>
 
+#include <fmt/format.h>
 #include "client/warnings.hpp"
 #include "support/text.hpp"
 
@@ -13,9 +14,9 @@ void call_contained(const char* which, const Callback& callback, const Arguments
   try {
     callback(arguments...);
   } catch (const std::exception& thrown) {
-    warn(support::concat(which, " callback threw: ", support::printable(thrown.what())));
+    warn(fmt::format("{} callback threw: {}", which, support::printable(thrown.what())));
   } catch (...) {
-    warn(support::concat(which, " callback threw"));
+    warn(fmt::format("{} callback threw", which));
   }
 }
 

@@ -1,12 +1,13 @@
 #include <cuev/client.hpp>
 
+#include <fmt/format.h>
 #include "client/access.hpp"
 #include "client/buffer_hold.hpp"
 #include "client/channel/channel_hold.hpp"
 #include "client/creation.hpp"
 #include "client/handle.hpp"
 #include "client/warnings.hpp"
-#include "proto/rendezvous.hpp"
+#include "proto/socket_path.hpp"
 #include "support/text.hpp"
 
 namespace cuev {
@@ -18,18 +19,17 @@ using detail::EventHold;
 using proto::Kind;
 using proto::Op;
 using proto::Request;
-using support::concat;
 using EndpointPtr = std::shared_ptr<const detail::Endpoint>;
 
 constexpr int kAttempts = 5;
 // The caller's time is up by then, so a daemon that is slow to suggest names is not waited for.
-constexpr std::chrono::milliseconds kSuggestionPatience{250};
+constexpr std::chrono::milliseconds kSuggestionTimeout{250};
 
 std::string describe(const Request& request) {
   const char* verb = request.op == Op::create ? "create" : request.op == Op::open ? "open" : "remove";
-  const std::string what = request.op == Op::remove ? "" : concat(' ', noun(request.kind));
+  const std::string what = request.op == Op::remove ? "" : fmt::format(" {}", noun(request.kind));
   const char* unnamed = request.op == Op::open ? "by token" : "with no name";
-  return concat("cannot ", verb, what, ' ', request.name ? support::quote(*request.name) : unnamed);
+  return fmt::format("cannot {}{} {}", verb, what, request.name ? support::quote(*request.name) : unnamed);
 }
 
 // Runs `action` with a session. What a daemon that has gone was asked has gone with it, so a new one is
@@ -65,7 +65,7 @@ std::optional<detail::Response> wait_for_name(detail::Session& session, Request 
   return session.try_call(request, deadline, [&, warned = false](std::chrono::nanoseconds waited) mutable {
     if (!detail::is_overdue(waited) || std::exchange(warned, true)) return;
     detail::warn_of_long_wait(
-        concat(noun(request.kind), ' ', support::quote(*request.name), " to be created"));
+        fmt::format("{} {} to be created", noun(request.kind), support::quote(*request.name)));
   });
 }
 
@@ -83,16 +83,17 @@ detail::Response await_name(detail::Session& session, Request request, support::
     if (auto response = wait_for_name(session, request, deadline)) return std::move(*response);
     request.suggest = true;
     try {
-      if (auto response = session.try_call(request, support::Deadline(kSuggestionPatience)))
+      if (auto response = session.try_call(request, support::Deadline(kSuggestionTimeout)))
         return std::move(*response);
     } catch (const NotFound& error) {
       answer = error.what();
     }
   }
   const std::size_t suggestion = answer.find(';');
-  throw NotFound(concat("the name did not appear in time at ", support::quote(session.socket()),
-                        "; check that its creator is running, still holds it, and uses the same socket",
-                        suggestion != std::string::npos ? answer.substr(suggestion) : ""));
+  throw NotFound(fmt::format(
+      "the name did not appear in time at {}; check that its creator is running, still holds it, and uses "
+      "the same socket{}",
+      support::quote(session.socket()), suggestion != std::string::npos ? answer.substr(suggestion) : ""));
 }
 
 template <class Hold>

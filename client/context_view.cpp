@@ -100,7 +100,7 @@ void ContextView::watch_for_fault(CUstream stream) const noexcept {
 void ContextView::wait_for_word(CUstream stream, std::uint32_t slot, std::uint64_t value,
                                 GateWait gate) const {
   queue_both(stream,
-             {waiting_for(completed_word(slot), value), waiting_for(gate_word(gate.seat), gate.value)});
+             {waiting_for(completed_word(slot), value), waiting_for(gate_word(gate.holder), gate.value)});
 }
 
 bool ContextView::wait_for_event(CUstream stream, CUevent event, std::uint64_t hold, GateWait gate) {
@@ -110,7 +110,7 @@ bool ContextView::wait_for_event(CUstream stream, CUevent event, std::uint64_t h
     if (!markers_[index].compare_exchange_strong(free, hold)) continue;
     try {
       cuda().stream_wait_event(stream, event, 0);
-      queue_both(stream, {waiting_for(gate_word(gate.seat), gate.value),
+      queue_both(stream, {waiting_for(gate_word(gate.holder), gate.value),
                           clearing(marker_memory_->device_address() + index * sizeof(proto::Word))});
     } catch (const CudaError&) {
       markers_[index] = 0;

@@ -36,7 +36,7 @@ class PinnedMapping {
 };
 
 struct GateWait {
-  std::uint32_t seat;
+  std::uint32_t holder;
   std::uint64_t value;
 };
 
@@ -78,8 +78,8 @@ class ContextView {
  private:
   friend class ContextViews;
 
-  [[nodiscard]] CUdeviceptr gate_word(std::uint32_t seat) const {
-    return gates_->device_address() + seat * sizeof(proto::Word);
+  [[nodiscard]] CUdeviceptr gate_word(std::uint32_t holder) const {
+    return gates_->device_address() + holder * sizeof(proto::Word);
   }
 
   CUcontext context_ = driver::current_context();

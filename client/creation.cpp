@@ -1,16 +1,14 @@
 #include "client/creation.hpp"
 
+#include <fmt/format.h>
 #include <cuev/device.hpp>
 
 #include "client/launcher.hpp"
 #include "driver/gpus.hpp"
 #include "driver/memory.hpp"
-#include "support/text.hpp"
 
 namespace cuev::detail {
 namespace {
-
-using support::concat;
 
 // A helper can be leaving just as it is asked.
 constexpr int kAttempts = 4;
@@ -27,13 +25,13 @@ void start_helper(const std::string& socket, const std::string& gpu, support::De
   for (const auto& changes : ways_to_show(gpu)) {
     DaemonRun run({"--detach", "--socket", socket, "--log-level", "off", "--help-with", gpu}, changes);
     if (!run.await_readiness(deadline)) {
-      throw TimeoutError(
-          concat("the NVIDIA driver did not start on ", gpu, " in time; check nvidia-smi, or allow longer"));
+      throw TimeoutError(fmt::format(
+          "the NVIDIA driver did not start on {} in time; check nvidia-smi, or allow longer", gpu));
     }
     if (!run.failure()) return;
     if (!first_failure) first_failure = run.failure();
   }
-  throw CudaError(concat("the daemon cannot use ", gpu, ", and nor can a helper: ", *first_failure),
+  throw CudaError(fmt::format("the daemon cannot use {}, and nor can a helper: {}", gpu, *first_failure),
                   CUDA_ERROR_NO_DEVICE);
 }
 
@@ -54,9 +52,10 @@ Response call_with_help(Session& session, proto::Request request, Timeout timeou
       return session.call(request, deadline.left());
     } catch (const proto::Referral& referral) {
       if (!Device::from_uuid(request.gpu).visible_ordinal()) {
-        throw InvalidArgument(concat(request.gpu,
-                                     " is not visible to this process, and the daemon cannot use it; check "
-                                     "CUDA_VISIBLE_DEVICES against `nvidia-smi -L`"));
+        throw InvalidArgument(
+            fmt::format("{} is not visible to this process, and the daemon cannot use it; check "
+                        "CUDA_VISIBLE_DEVICES against `nvidia-smi -L`",
+                        request.gpu));
       }
       if (referral.maker() == proto::Maker::client) return make_here(session, std::move(request), deadline);
       if (attempt == kAttempts) throw InvalidArgument(referral.what());

@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <algorithm>
 #include <atomic>
 #include <cuev/device.hpp>
@@ -14,15 +15,14 @@ namespace {
 
 using namespace std::chrono_literals;
 using driver::is_uuid;
-using support::concat;
 using support::quote;
 
-constexpr auto kHelperPatience = 120s;
+constexpr auto kHelperTimeout = 120s;
 
 // Asking CUDA here would start it, and then this process could no longer fork CUDA children.
 std::vector<std::string> ask_helper() {
   detail::DaemonRun run({"--list-gpus"}, {});
-  const support::Deadline deadline(kHelperPatience);
+  const support::Deadline deadline(kHelperTimeout);
   try {
     while (!run.read_output(100ms)) {
       if (deadline.passed())
@@ -35,11 +35,12 @@ std::vector<std::string> ask_helper() {
   }
   if (const int signal = run.finish()) {
     throw CudaError(
-        concat("cannot list the GPUs: signal ", signal, " ended the helper; check nvidia-smi, and try again"),
+        fmt::format("cannot list the GPUs: signal {} ended the helper; check nvidia-smi, and try again",
+                    signal),
         CUDA_ERROR_UNKNOWN);
   }
   if (const auto failure = run.failure())
-    throw CudaError(concat("cannot list the GPUs: ", *failure, "; check nvidia-smi"), CUDA_ERROR_UNKNOWN);
+    throw CudaError(fmt::format("cannot list the GPUs: {}; check nvidia-smi", *failure), CUDA_ERROR_UNKNOWN);
   auto lines = run.lines();
   std::erase_if(lines, [](const auto& line) { return !is_uuid(line); });
   return lines;
@@ -48,7 +49,7 @@ std::vector<std::string> ask_helper() {
 // Tells an unset variable from an empty one, which hides every GPU.
 std::string setting(const char* variable) {
   const char* value = std::getenv(variable);
-  return value != nullptr ? concat(variable, '=', value, '\n') : "";
+  return value != nullptr ? fmt::format("{}={}\n", variable, value) : "";
 }
 
 const std::vector<std::string>& visible_gpus() {
@@ -77,9 +78,9 @@ Device Device::ordinal(int ordinal) {
   const auto& gpus = visible_gpus();
   if (ordinal < 0 || static_cast<std::size_t>(ordinal) >= gpus.size()) {
     throw InvalidArgument(
-        concat("there is no GPU ", ordinal, ": this process can see ", gpus.size(),
-               "; check the NVIDIA driver and CUDA_VISIBLE_DEVICES, or use a counter and host "
-               "buffers"));
+        fmt::format("there is no GPU {}: this process can see {}; check the NVIDIA driver and "
+                    "CUDA_VISIBLE_DEVICES, or use a counter and host buffers",
+                    ordinal, gpus.size()));
   }
   return Device(gpus[static_cast<std::size_t>(ordinal)]);
 }
@@ -91,8 +92,9 @@ Device Device::current() {
 
 Device Device::from_uuid(std::string_view uuid) {
   // The driver gives a MIG instance's UUID as it gives a GPU's, and every release sends it as one.
-  std::string name = uuid.starts_with("MIG-") ? concat("GPU-", uuid.substr(4)) : std::string(uuid);
-  if (!is_uuid(name)) throw InvalidArgument(concat(quote(uuid), " is not a GPU's UUID; see `nvidia-smi -L`"));
+  std::string name = uuid.starts_with("MIG-") ? fmt::format("GPU-{}", uuid.substr(4)) : std::string(uuid);
+  if (!is_uuid(name))
+    throw InvalidArgument(fmt::format("{} is not a GPU's UUID; see `nvidia-smi -L`", quote(uuid)));
   return Device(std::move(name));
 }
 

@@ -1,18 +1,18 @@
 #include "client/dial.hpp"
 
+#include <fmt/format.h>
 #include <thread>
 
 #include "client/interrupts.hpp"
 #include "client/launcher.hpp"
-#include "proto/rendezvous.hpp"
+#include "proto/socket_path.hpp"
 #include "support/text.hpp"
 
 namespace cuev::detail {
 namespace {
 
 using namespace std::chrono_literals;
-using proto::try_dial;
-using support::concat;
+using proto::try_connect;
 using support::quote;
 using support::UniqueFd;
 
@@ -33,11 +33,11 @@ UniqueFd start_daemon(const std::string& path, support::Deadline deadline) {
   // The pipe alone would not do: a child forked by another thread may be holding it open.
   for (bool ended = false; !ended && !deadline.passed();) {
     ended = run.read_output(20ms);
-    if (UniqueFd socket = try_dial(path)) return socket;
+    if (UniqueFd socket = try_connect(path)) return socket;
     Interrupts::check();
   }
   if (const auto lines = run.lines(); !lines.empty()) {
-    throw DaemonLost(concat("cannot start a daemon on ", quote(path), ": ", lines.back()));
+    throw DaemonLost(fmt::format("cannot start a daemon on {}: {}", quote(path), lines.back()));
   }
   return {};
 }
@@ -47,13 +47,13 @@ UniqueFd start_daemon(const std::string& path, support::Deadline deadline) {
 UniqueFd dial(const std::string& path, support::Deadline deadline) {
   const bool autostart = may_start_daemons();
   for (auto pause = 2ms;; pause = std::min(2 * pause, 100ms)) {
-    UniqueFd socket = try_dial(path);
+    UniqueFd socket = try_connect(path);
     if (!socket && autostart) socket = start_daemon(path, deadline);
     if (socket) return socket;
     if (deadline.passed()) {
-      throw DaemonLost(concat("no daemon listens on ", quote(path),
-                              autostart ? ", and none started in time; run cuevd by hand to see why"
-                                        : "; start cuevd, or unset CUEV_AUTOSTART"));
+      throw DaemonLost(fmt::format("no daemon listens on {}{}", quote(path),
+                                   autostart ? ", and none started in time; run cuevd by hand to see why"
+                                             : "; start cuevd, or unset CUEV_AUTOSTART"));
     }
     std::this_thread::sleep_for(deadline.left(pause));
     Interrupts::check();

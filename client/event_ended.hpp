@@ -17,7 +17,7 @@ struct EventId {
 // A `PeerLost` that says what it is about, so that it can count as telling the program.
 class EventEnded : public PeerLost {
  public:
-  EventEnded(const std::string& message, EventId its_event, const proto::Culprit& who)
+  EventEnded(const std::string& message, EventId its_event, const proto::ProcessInfo& who)
       : PeerLost(message), event(its_event), culprit_pid(who.pid), is_upstream(who.is_upstream) {}
 
   EventId event;

@@ -1,16 +1,15 @@
 #include "client/event_hold.hpp"
 
+#include <fmt/format.h>
 #include "support/for_good.hpp"
-#include "support/text.hpp"
 
 namespace cuev::detail {
 
 using proto::Health;
-using support::concat;
 
 namespace {
 
-proto::Seat nobodys_seat;
+proto::HolderEntry nobodys_seat;
 
 struct Subscriber {
   std::shared_ptr<EventHold> hold;
@@ -36,7 +35,7 @@ std::shared_ptr<EventHold> EventHold::make(const Grant& grant) {
     grant.session->cancel(grant.response.reply.id);
     throw;
   }
-  grant.session->watcher().add(hold, hold->seat() != kNoSeat);
+  grant.session->watcher().add(hold, hold->holder() != kNoHolderEntry);
   hold->trace(TraceAction::create);
   return hold;
 }
@@ -69,15 +68,15 @@ std::shared_ptr<EventHold> EventHold::make_seatless(Grant grant) {
   if (reply.slot == table.layout().events) throw NotFound("the event has gone");
   reply.kind = proto::Kind::counter;
   reply.base = table.issue(reply.slot).base;
-  reply.seat = kNoSeat;
+  reply.holder = kNoHolderEntry;
   return make(grant);
 }
 
 EventHold::EventHold(const Grant& grant)
     : Hold(grant),
       state_(session().table(), ref()),
-      seat_(seat() == kNoSeat ? nobodys_seat : session().table().seat(seat())),
-      stream_waits_(session().table(), state_, seat()),
+      holder_(holder() == kNoHolderEntry ? nobodys_seat : session().table().holder(holder())),
+      stream_waits_(session().table(), state_, holder()),
       handle_(is_ipc() ? session().table().handle(granted().slot) : IpcHandle{}),
       stamps_(has_timing() ? std::make_unique<StampBook>(grant.response.fd.get()) : nullptr),
       audience_(table_id(), object(), name()) {}
@@ -85,26 +84,28 @@ EventHold::EventHold(const Grant& grant)
 IpcHandle EventHold::ipc_handle() {
   const Call call(*this);
   if (!is_ipc()) {
-    throw InvalidArgument(concat(describe(), " is a counter, which has no CUDA handle; use create_event"));
+    throw InvalidArgument(
+        fmt::format("{} is a counter, which has no CUDA handle; use create_event", describe()));
   }
   if (session().lost()) throw_daemon_lost();
   if (!state_.give_out_handle()) {
-    throw InvalidArgument(concat(describe(),
-                                 " has no CUDA handle, because the process that exported it has ended or its "
-                                 "GPU is in exclusive-process mode; use record and block, which still work"));
+    throw InvalidArgument(
+        fmt::format("{} has no CUDA handle, because the process that exported it has ended or its GPU is in "
+                    "exclusive-process mode; use record and block, which still work",
+                    describe()));
   }
   return handle_;
 }
 
 std::shared_ptr<void> EventHold::subscribe(BrokenCallback callback) const {
   require_open();
-  if (!callback) throw InvalidArgument(concat("on_broken of ", describe(), " needs a callback"));
+  if (!callback) throw InvalidArgument(fmt::format("on_broken of {} needs a callback", describe()));
   const std::shared_ptr<Subscriber> subscriber(new Subscriber, end_subscription);
   subscriber->callback = std::make_shared<BrokenCallback>(std::move(callback));
   const auto hold = subscriber->hold = open_to_wait(connection(), object(), name(), Timeout{});
   // It must not keep the name, or pass for a recorder to come.
-  hold->seat_.has_waited = 1;
-  if (hold->seat() != kNoSeat) session().send_close(hold->id(), true);
+  hold->holder_.has_waited = 1;
+  if (hold->holder() != kNoHolderEntry) session().send_close(hold->id(), true);
   session().watcher().subscribe(hold, subscriber->callback);
   return subscriber;
 }
@@ -131,20 +132,20 @@ void EventHold::abandon(std::string_view cause) noexcept {
 
 // A waiter's failure is nothing to the others.
 void EventHold::mark_failed(std::string_view cause) const {
-  if (seat() == kNoSeat || !session().table().layout().has_gates || seat_.failed != 0) return;
-  if (seat_.recorder != 0 || (seat_.has_waited == 0 && state_.issued() == 0))
-    state_.note_failure(proto::holder_of(session().table(), seat()).pid, cause);
-  seat_.failed = 1;
+  if (holder() == kNoHolderEntry || !session().table().layout().has_gates || holder_.failed != 0) return;
+  if (holder_.recorder != 0 || (holder_.has_waited == 0 && state_.issued() == 0))
+    state_.note_failure(proto::holder_of(session().table(), holder()).pid, cause);
+  holder_.failed = 1;
 }
 
-void EventHold::break_for(proto::Mishap mishap) {
-  proto::Culprit who = proto::holder_of(session().table(), seat());
-  who.mishap = mishap;
+void EventHold::break_for(proto::BreakReason reason) {
+  proto::ProcessInfo who = proto::holder_of(session().table(), holder());
+  who.reason = reason;
   break_for(who);
 }
 
 // Whoever broke it first may have stopped before closing the gates.
-void EventHold::break_for(const proto::Culprit& who) {
+void EventHold::break_for(const proto::ProcessInfo& who) {
   if (state_.broken()) return state_.release_streams();
   state_.break_for_good(who);
   session().send_broken(id());
@@ -156,15 +157,15 @@ void EventHold::wake_callers() const {
 
 bool EventHold::has_pending_record() const {
   const proto::Progress progress = state_.observe();
-  return progress.health != Health::broken && seat_.last_ticket > progress.completed;
+  return progress.health != Health::broken && holder_.last_ticket > progress.completed;
 }
 
 bool EventHold::may_have_record_after(std::uint64_t order) const {
-  return deferred_ > 0 || (seat_.last_ticket > state_.observe().completed && last_record_order_ >= order);
+  return deferred_ > 0 || (holder_.last_ticket > state_.observe().completed && last_record_order_ >= order);
 }
 
-// Nothing in the table says when streams have passed a broken event, so the janitor waits for them all. An
-// `ipc` event's may be stuck for good.
+// Nothing in the table says when streams have passed a broken event, so the deferred deleter waits for them
+// all. An `ipc` event's may be stuck for good.
 bool EventHold::has_left_the_streams() {
   if (is_ipc()) return true;
   if (!drained_) {
@@ -180,7 +181,7 @@ bool EventHold::retired() {
   if (calls_ > 0) return false;
   const proto::Progress progress = state_.observe();
   if (stream_waits_.holds_work_back(progress.completed)) return false;
-  if (std::max(seat_.last_ticket.load(), highest_queued_wait_.load()) > progress.completed &&
+  if (std::max(holder_.last_ticket.load(), highest_queued_wait_.load()) > progress.completed &&
       (progress.health != Health::broken || !has_left_the_streams())) {
     return false;
   }

@@ -22,7 +22,7 @@ struct Wish {
 };
 
 // Such as `pid 12 (train.py)`.
-std::string describe(const proto::Culprit& who);
+std::string describe(const proto::ProcessInfo& who);
 
 // One opening of an event by this process. event_hold.cpp has its life, event_errors.cpp its errors,
 // event_host.cpp what threads do with it, event_stream.cpp what streams do, and event_timing.cpp the times of
@@ -35,7 +35,8 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   static std::shared_ptr<EventHold> open(const Grant& beside, std::uint64_t id, Timeout timeout);
 
   // The same, but once the daemon has gone it opens a counter straight from the table, where no slot is
-  // reused any more. With no seat, the hold can only wait. Throws `NotFound` if the event is not there.
+  // reused any more. With no holder entry, the hold can only wait. Throws `NotFound` if the event is not
+  // there.
   static std::shared_ptr<EventHold> open_to_wait(const Grant& beside, std::uint64_t id,
                                                  const std::string& name, Timeout timeout);
 
@@ -96,7 +97,7 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
     description_ = std::move(description);
   }
   [[nodiscard]] std::string described_wait() const { return description_ ? description_->awaited() : ""; }
-  void mark_left_writing() const { seat_.left_writing = 1; }
+  void mark_left_writing() const { holder_.left_writing = 1; }
   [[nodiscard]] bool has_lost_daemon() const { return session().lost(); }
   void require_daemon_if_ipc() const {
     if (is_cut_off()) throw_daemon_lost();
@@ -118,17 +119,17 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   [[nodiscard]] Poller& poller() const { return session().poller(); }
   void after_streams(std::function<void(Drained)> then) const { session().after_streams(std::move(then)); }
 
-  // For the watcher.
+  // For the event monitor.
   [[nodiscard]] proto::EventRef ref() const { return {granted().slot, granted().object, granted().base}; }
-  [[nodiscard]] std::uint32_t seat() const { return granted().seat; }
-  [[nodiscard]] bool is_inside_record() const { return state_.is_owned_by(granted().seat); }
+  [[nodiscard]] std::uint32_t holder() const { return granted().holder; }
+  [[nodiscard]] bool is_inside_record() const { return state_.is_owned_by(granted().holder); }
   [[nodiscard]] bool has_pending_record() const;
   [[nodiscard]] bool has_stuck_a_stream() const;
   [[nodiscard]] bool retired();
   [[nodiscard]] std::optional<EventEnded> broken_error() const;
   void release_gpu_resources();
-  void mark_leaving() const { seat_.leaving = 1; }
-  void mark_left() const { seat_.left = 1; }
+  void mark_leaving() const { holder_.leaving = 1; }
+  void mark_left() const { holder_.left = 1; }
   void wake_callers() const;
 
   // For the wait monitor.
@@ -137,16 +138,16 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   [[nodiscard]] bool carries_data() const { return carries_data_; }
   [[nodiscard]] bool may_have_record_after(std::uint64_t order) const;
   [[nodiscard]] EventEnded broken_wait_error(std::uint64_t ticket) const;
-  void break_for(const proto::Culprit& who);
+  void break_for(const proto::ProcessInfo& who);
   void mark_failed(std::string_view cause) const;
 
-  // For the sentry.
+  // For the context-loss monitor.
   [[nodiscard]] const proto::EventState& state() const { return state_; }
-  void break_for(proto::Mishap mishap);
-  void disclaim_late_writes() const { seat_.last_ticket = 0; }
+  void break_for(proto::BreakReason reason);
+  void disclaim_late_writes() const { holder_.last_ticket = 0; }
 
  private:
-  static constexpr std::uint32_t kNoSeat = std::uint32_t{1} << 31;
+  static constexpr std::uint32_t kNoHolderEntry = std::uint32_t{1} << 31;
 
   class Call;
   class Note;
@@ -179,7 +180,7 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   [[nodiscard]] bool try_own() const;
   void take_ownership(Pacer& pacer);
   void wait_for_ownership(Pacer& pacer);
-  [[nodiscard]] proto::Stamp::Reading stamp_of(std::uint64_t ticket);
+  [[nodiscard]] proto::Timestamp::Reading stamp_of(std::uint64_t ticket);
   void require_home(const StreamScope& scope) const;
   // Null if the event does without its handle.
   CUevent imported_event(const StreamScope& scope);
@@ -196,7 +197,7 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   [[noreturn]] void throw_timeout(std::uint64_t ticket, const Pacer& pacer) const;
 
   proto::EventState state_;
-  proto::Seat& seat_;
+  proto::HolderEntry& holder_;
   StreamWaits stream_waits_;
   IpcHandle handle_;
   std::unique_ptr<StampBook> stamps_;
@@ -211,7 +212,7 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   std::atomic<std::uint32_t> deferred_{0};
   std::atomic<bool> carries_data_{true};
   std::atomic<bool> is_monitored_{false};
-  std::shared_ptr<std::atomic<Drained>> drained_;  // the watcher's
+  std::shared_ptr<std::atomic<Drained>> drained_;  // the event monitor's
 
   // Of the last wait that showed in the table.
   struct {
@@ -235,7 +236,7 @@ class EventHold : public Hold, public std::enable_shared_from_this<EventHold> {
   std::atomic<const ContextView*> waits_queued_in_{nullptr};
 };
 
-// Keeps the slot and the seat from being given back while a call may write to them.
+// Keeps the slot and the holder entry from being given back while a call may write to them.
 class EventHold::Call {
  public:
   explicit Call(EventHold& hold) : counted_(hold.calls_) { hold.require_open(); }

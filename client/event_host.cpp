@@ -1,8 +1,8 @@
 // What threads do with an event: look, wait and record. None of it needs CUDA.
+#include <fmt/format.h>
 #include "client/exit_gate.hpp"
 #include "client/interrupts.hpp"
 #include "client/wait_note.hpp"
-#include "support/text.hpp"
 
 namespace cuev::detail {
 namespace {
@@ -21,9 +21,9 @@ std::uint64_t EventHold::issued() const {
 
 bool EventHold::query(std::uint64_t wanted) {
   if (observe().completed >= wanted) return true;
-  if (seat_.has_waited.load(std::memory_order_relaxed) == 0) {
+  if (holder_.has_waited.load(std::memory_order_relaxed) == 0) {
     const Call call(*this);
-    seat_.has_waited = 1;
+    holder_.has_waited = 1;
   }
   const bool lost = is_cut_off();  // first, so that it hides no ticket that came before it
   if (look(wanted, Stage::completed)) return true;
@@ -125,7 +125,7 @@ void EventHold::require_recordable() const {
 
 // The second look closes the race: either an exiting thread sees the owner word, or this sees the gate.
 bool EventHold::try_own() const {
-  if (exit_gate.holds_this_thread() || !state_.try_own(granted().seat)) return false;
+  if (exit_gate.holds_this_thread() || !state_.try_own(granted().holder)) return false;
   if (!exit_gate.holds_this_thread()) return true;
   state_.disown();
   return false;
@@ -134,7 +134,7 @@ bool EventHold::try_own() const {
 void EventHold::take_ownership(Pacer& pacer) {
   require_recordable();
   if (!try_own()) wait_for_ownership(pacer);
-  if (!std::exchange(recorder_.joined, true)) state_.join(seat_);
+  if (!std::exchange(recorder_.joined, true)) state_.join(holder_);
 }
 
 // An owner that dies never lets go, but its death breaks the event.
@@ -144,9 +144,10 @@ void EventHold::wait_for_ownership(Pacer& pacer) {
     require_open();
     require_daemon_if_ipc();
     if (!pacer.advance()) {
-      throw TimeoutError(support::concat("timed out recording ", describe(),
-                                         ": another thread or process is inside record; check that it is not "
-                                         "stopped, or allow longer"));
+      throw TimeoutError(
+          fmt::format("timed out recording {}: another thread or process is inside record; check that it is "
+                      "not stopped, or allow longer",
+                      describe()));
     }
     if (pacer.waited() > kLongSpin) note.keep_up(pacer);
     pacer.nap();
@@ -158,9 +159,9 @@ std::uint64_t EventHold::record_from_host(Pacer&& pacer) {
   state_.prepare_to_complete();
   const Call call(*this);
   if (is_ipc()) {
-    throw InvalidArgument(support::concat(
-        describe(),
-        " is an ipc event, which only a stream can record; use create_counter to record from the host"));
+    throw InvalidArgument(fmt::format(
+        "{} is an ipc event, which only a stream can record; use create_counter to record from the host",
+        describe()));
   }
   // The long wait comes before owning the event, which would hold up other recorders and make this process's
   // death break it. The second wait is only for records that slipped in between.

@@ -1,6 +1,7 @@
 // What streams do with an event: record and block.
 #include <bit>
 
+#include <fmt/format.h>
 #include "client/event_hold.hpp"
 #include "driver/gpus.hpp"
 #include "support/text.hpp"
@@ -8,7 +9,6 @@
 namespace cuev::detail {
 
 using driver::cuda;
-using support::concat;
 
 namespace {
 
@@ -107,10 +107,11 @@ CUevent EventHold::imported_event(const StreamScope& scope) {
       import_ = std::make_shared<Import>(scope, handle_);
     } catch (const CudaError& error) {
       if (is_losing_its_handle()) return nullptr;
-      throw CudaError(concat("cannot reopen the handle of ", describe(), ": ", error.what(),
-                             "; an ipc event needs the /dev/shm of the cuevd that made it, so share that "
-                             "with this container (docker run --ipc=host), or use a counter"),
-                      error.code());
+      throw CudaError(
+          fmt::format("cannot reopen the handle of {}: {}; an ipc event needs the /dev/shm of the cuevd that "
+                      "made it, so share that with this container (docker run --ipc=host), or use a counter",
+                      describe(), error.what()),
+          error.code());
     }
   }
   return import_->event();
@@ -129,9 +130,9 @@ void EventHold::release_gpu_resources() {
 void EventHold::require_home(const StreamScope& scope) const {
   if (!is_ipc() || scope.is_home_of(granted().gpu)) return;
   const std::string& gpu = scope.view().gpu();
-  throw InvalidArgument(concat(describe(), " is on ", granted().gpu, ", but the stream is ",
-                               gpu == granted().gpu ? "not of the primary context of " : "on ", gpu,
-                               "; record on a stream of the event's GPU, or use a counter"));
+  throw InvalidArgument(fmt::format(
+      "{} is on {}, but the stream is {}{}; record on a stream of the event's GPU, or use a counter",
+      describe(), granted().gpu, gpu == granted().gpu ? "not of the primary context of " : "on ", gpu));
 }
 
 void EventHold::check_stream(CUstream stream) const { const StreamScope scope(*this, stream); }
@@ -157,7 +158,7 @@ std::uint64_t EventHold::record(CUstream stream, Pacer pacer) {
   try {
     return span.succeed(queue_record(stream, pacer));
   } catch (const CudaError& error) {
-    if (driver::is_sticky(error.code()) && seat_.recorder != 0) break_for(proto::Mishap::lost_context);
+    if (driver::is_sticky(error.code()) && holder_.recorder != 0) break_for(proto::BreakReason::lost_context);
     throw;
   }
 }
@@ -180,11 +181,11 @@ std::uint64_t EventHold::queue_record(CUstream stream, Pacer& pacer) {
   }
   const std::uint64_t previous = state_.issued();
   const std::uint64_t ticket = previous + 1;
-  const std::uint64_t own_previous = seat_.last_ticket.load(std::memory_order_relaxed);
+  const std::uint64_t own_previous = holder_.last_ticket.load(std::memory_order_relaxed);
   const bool follows_on_same_stream = own_previous == previous && recorder_.view == &view &&
                                       recorder_.stream_id == stream_id && stream != CU_STREAM_PER_THREAD;
   last_record_order_.store(UINT64_MAX, std::memory_order_relaxed);
-  seat_.last_ticket = ticket;
+  holder_.last_ticket = ticket;
   try {
     check_not_tainted();
     const std::uint64_t completed = follows_on_same_stream ? previous : state_.observe().completed;
@@ -198,7 +199,7 @@ std::uint64_t EventHold::queue_record(CUstream stream, Pacer& pacer) {
     if (event != nullptr) cuda().event_record(event, stream);
     cuda().stream_write_value(stream, word, state_.word_for(ticket), CU_STREAM_WRITE_VALUE_DEFAULT);
   } catch (const Error&) {
-    seat_.last_ticket = own_previous;
+    holder_.last_ticket = own_previous;
     rethrow_with("cannot record " + describe());
   }
   last_record_order_.store(wait_order.load(), std::memory_order_release);
@@ -216,9 +217,9 @@ void EventHold::defer_record() {
 }
 
 void EventHold::note_blocked_on(std::uint64_t ticket) const {
-  if (ticket <= seat_.blocked_on.load(std::memory_order_relaxed)) return;
-  seat_.blocked_since.store(proto::moment(support::Clock::now()), std::memory_order_relaxed);
-  seat_.blocked_on.store(ticket, std::memory_order_release);
+  if (ticket <= holder_.blocked_on.load(std::memory_order_relaxed)) return;
+  holder_.blocked_since.store(proto::moment(support::Clock::now()), std::memory_order_relaxed);
+  holder_.blocked_on.store(ticket, std::memory_order_release);
 }
 
 void EventHold::block(CUstream stream, std::uint64_t wanted, Pacer pacer) {
@@ -269,12 +270,12 @@ bool EventHold::queue_wait(CUstream stream, std::uint64_t wanted, Pacer& pacer) 
 bool EventHold::queue_gated_wait(CUstream stream, ContextView& view, CUevent event, std::uint64_t ticket,
                                  std::uint64_t completed) {
   if (!session().table().layout().has_gates) {
-    throw InvalidArgument(
-        concat("the daemon at ", support::quote(session().socket()),
-               " is too old to hold work back when a recorder dies; upgrade it, and restart it"));
+    throw InvalidArgument(fmt::format(
+        "the daemon at {} is too old to hold work back when a recorder dies; upgrade it, and restart it",
+        support::quote(session().socket())));
   }
   have_waits_monitored();
-  const GateWait gate{seat(), stream_waits_.note(ticket, completed, view)};
+  const GateWait gate{holder(), stream_waits_.note(ticket, completed, view)};
   if (state_.broken() && look(ticket, Stage::completed)) return false;
   if (event == nullptr) {
     view.wait_for_word(stream, granted().slot, state_.word_for(ticket), gate);

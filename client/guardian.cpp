@@ -40,21 +40,21 @@ void Guardian::follow(const EventHolds& holds) {
     }
   }
   std::erase_if(wards_, [&](const auto& entry) { return entry.second.round != round_; });
-  for (std::uint32_t index = 0; !fresh.empty() && index < table_.seats_used(); ++index) {
-    const proto::Seat& seat = table_.seat(index);
-    const auto ward = fresh.find(seat.generation);
-    if (ward != fresh.end() && seat.client != 0) ward->second.seats.push_back(index);
+  for (std::uint32_t index = 0; !fresh.empty() && index < table_.holders_used(); ++index) {
+    const proto::HolderEntry& holder = table_.holder(index);
+    const auto ward = fresh.find(holder.generation);
+    if (ward != fresh.end() && holder.client != 0) ward->second.holders.push_back(index);
   }
   wards_.merge(fresh);
 }
 
 void Guardian::look_after(Ward& ward) {
-  for (std::size_t i = ward.seats.size(); i-- > 0;) {
-    const std::uint32_t seat = ward.seats[i];
-    const bool records = table_.seat(seat).recorder != 0 || ward.state.is_owned_by(seat);
-    if (!records || !has_gone(seat)) continue;
-    ward.seats.erase(ward.seats.begin() + static_cast<std::ptrdiff_t>(i));
-    see_off(ward, seat);
+  for (std::size_t i = ward.holders.size(); i-- > 0;) {
+    const std::uint32_t holder = ward.holders[i];
+    const bool records = table_.holder(holder).recorder != 0 || ward.state.is_owned_by(holder);
+    if (!records || !has_gone(holder)) continue;
+    ward.holders.erase(ward.holders.begin() + static_cast<std::ptrdiff_t>(i));
+    see_off(ward, holder);
   }
   if (ward.state.health() == Health::open && !has_recorder(ward) && !may_get_recorder(ward)) {
     // Another holder may have just said how the last recorder left.
@@ -67,25 +67,25 @@ void Guardian::look_after(Ward& ward) {
   if (std::exchange(ward.announced, health) != health) ward.state.wake();
 }
 
-void Guardian::see_off(const Ward& ward, std::uint32_t seat) {
-  const proto::Culprit who = proto::holder_of(table_, seat);
-  if (ward.state.break_if_unfinished(table_, seat, who)) return;
-  const bool closed = table_.seat(seat).has_closed();
+void Guardian::see_off(const Ward& ward, std::uint32_t holder) {
+  const proto::ProcessInfo who = proto::holder_of(table_, holder);
+  if (ward.state.break_if_unfinished(table_, holder, who)) return;
+  const bool closed = table_.holder(holder).has_closed();
   if (ward.state.health() != Health::open || (closed && ward.facts->keep != 0)) return ward.state.wake();
   ward.state.blame(who);
   ward.state.end_without_recorder(closed ? Health::closed : Health::lost, [&] { return has_recorder(ward); });
 }
 
-bool Guardian::has_gone(std::uint32_t seat) {
-  if (table_.seat(seat).left != 0) return true;
-  const auto [entry, unknown] = alive_.try_emplace(table_.seat(seat).client);
+bool Guardian::has_gone(std::uint32_t holder) {
+  if (table_.holder(holder).left != 0) return true;
+  const auto [entry, unknown] = alive_.try_emplace(table_.holder(holder).client);
   if (unknown) entry->second = proto::process_is_alive(session_.table_fd(), entry->first);
   return !entry->second;
 }
 
 bool Guardian::has_recorder(const Ward& ward) const {
-  return std::any_of(ward.seats.begin(), ward.seats.end(),
-                     [&](std::uint32_t seat) { return table_.seat(seat).recorder != 0; });
+  return std::any_of(ward.holders.begin(), ward.holders.end(),
+                     [&](std::uint32_t holder) { return table_.holder(holder).recorder != 0; });
 }
 
 // Any holder may start to record for another, unless it is itself asleep waiting for a record. Once the
@@ -97,15 +97,15 @@ bool Guardian::may_get_recorder(const Ward& ward) {
   bool awake = false;
   bool never_waited = false;
   bool likely_one_left = false;
-  for (const std::uint32_t index : ward.seats) {
-    const proto::Seat& seat = table_.seat(index);
+  for (const std::uint32_t index : ward.holders) {
+    const proto::HolderEntry& holder = table_.holder(index);
     if (has_gone(index)) {
-      likely_one_left = likely_one_left || seat.has_waited == 0;
+      likely_one_left = likely_one_left || holder.has_waited == 0;
       continue;
     }
     ++present;
-    awake = awake || seat.waiting_for == 0 || seat.waiting_in_loop != 0;
-    never_waited = never_waited || seat.has_waited == 0;
+    awake = awake || holder.waiting_for == 0 || holder.waiting_in_loop != 0;
+    never_waited = never_waited || holder.has_waited == 0;
   }
   return present > 1 && awake && (never_waited || !likely_one_left || ward.state.issued() != 0);
 }

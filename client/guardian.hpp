@@ -19,8 +19,8 @@ using EventHolds = std::unordered_set<std::shared_ptr<EventHold>>;
 // rules.
 //
 // Every holder has one, and any of them may die or stop half way. So none counts on another's work: each
-// keeps its own list of an event's seats, and handles every departure itself. No seat or slot is given out
-// any more, which makes a repeat harmless.
+// keeps its own list of an event's holder entries, and handles every departure itself. No holder entry or
+// slot is given out any more, which makes a repeat harmless.
 class Guardian {
  public:
   explicit Guardian(const Session& session);
@@ -32,15 +32,15 @@ class Guardian {
   struct Ward {
     proto::EventState state;
     const proto::IssueLine* facts;
-    std::vector<std::uint32_t> seats = {};
+    std::vector<std::uint32_t> holders = {};
     proto::Health announced = proto::Health::open;
     std::uint64_t round = 0;  // the latest in which this process held it
   };
 
   void follow(const EventHolds& holds);
   void look_after(Ward& ward);
-  void see_off(const Ward& ward, std::uint32_t seat);
-  bool has_gone(std::uint32_t seat);
+  void see_off(const Ward& ward, std::uint32_t holder);
+  bool has_gone(std::uint32_t holder);
   [[nodiscard]] bool has_recorder(const Ward& ward) const;
   bool may_get_recorder(const Ward& ward);
 

@@ -1,13 +1,12 @@
 #include "client/hold.hpp"
 
+#include <fmt/format.h>
 #include <charconv>
 
 #include "support/text.hpp"
 
 namespace cuev::detail {
 namespace {
-
-using support::concat;
 
 constexpr std::string_view kTokenPrefix = "cuev1";
 
@@ -29,7 +28,8 @@ void refer_to(const Token& token, proto::Request& request) {
       return;
     }
   }
-  throw InvalidArgument(concat(support::quote(token.text()), " is not a token; pass the text from share()"));
+  throw InvalidArgument(
+      fmt::format("{} is not a token; pass the text from share()", support::quote(token.text())));
 }
 
 void rethrow_with(const std::string& context) {
@@ -39,7 +39,8 @@ void rethrow_with(const std::string& context) {
     throw;  // it says all there is to say, and must keep what it is about
   } catch (Error& error) {
     // Only the message is replaced, so the error keeps its type and its members, whatever they are.
-    static_cast<std::runtime_error&>(error) = std::runtime_error(concat(context, ": ", error.what()));
+    static_cast<std::runtime_error&>(error) =
+        std::runtime_error(fmt::format("{}: {}", context, error.what()));
     throw;
   }
 }
@@ -55,8 +56,8 @@ Token Hold::share() const {
   require_open();
   try {
     const auto response = session_->call({.op = proto::Op::share, .hold = id()}, endpoint_->timeout);
-    return Token(
-        concat(kTokenPrefix, ':', session_->table_id(), ':', granted_.object, ':', response.reply.token));
+    return Token(fmt::format("{}:{}:{}:{}", kTokenPrefix, session_->table_id(), granted_.object,
+                             response.reply.token));
   } catch (const Error&) {
     rethrow_with("cannot share " + describe());
   }
@@ -78,15 +79,18 @@ Grant Hold::reopen(Timeout timeout) const {
                       dynamic_cast<const DaemonLost*>(&error) != nullptr;
     if (!gone) rethrow_with("cannot reopen " + describe() + " after a fork");
   }
-  throw Closed(concat(describe(),
-                      " came through a fork, and was gone before this process first used it; keep it "
-                      "open in the parent until then, or pass a token from share()"));
+  throw Closed(
+      fmt::format("{} came through a fork, and was gone before this process first used it; keep it open in "
+                  "the parent until then, or pass a token from share()",
+                  describe()));
 }
 
-std::string Hold::describe() const { return concat(noun(granted_.kind), ' ', support::quote(name())); }
+std::string Hold::describe() const {
+  return fmt::format("{} {}", noun(granted_.kind), support::quote(name()));
+}
 
 void Hold::throw_closed() const {
-  throw Closed(concat(describe(), " is closed in this process; open it again"));
+  throw Closed(fmt::format("{} is closed in this process; open it again", describe()));
 }
 
 }  // namespace cuev::detail

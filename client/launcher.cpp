@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -94,9 +95,8 @@ DaemonRun::DaemonRun(std::vector<std::string> arguments, std::vector<std::string
   if (const int error = spawn(pid_, pointers, environment_with(changes), write_end.get()); error != 0) {
     errno = error;
     if (error == EMFILE || error == ENFILE || error == ENOMEM) support::throw_errno("run cuevd");
-    throw DaemonLost(support::concat("cannot run ", support::quote(arguments[0]), ": ",
-                                     std::generic_category().message(error),
-                                     "; install cuevd with the library, or put it on the PATH"));
+    throw DaemonLost(fmt::format("cannot run {}: {}; install cuevd with the library, or put it on the PATH",
+                                 support::quote(arguments[0]), std::generic_category().message(error)));
   }
 }
 

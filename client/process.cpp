@@ -7,7 +7,7 @@
 
 #include "client/event_hold.hpp"
 #include "client/exit_gate.hpp"
-#include "proto/rendezvous.hpp"
+#include "proto/socket_path.hpp"
 #include "support/for_good.hpp"
 
 namespace cuev::detail {
@@ -105,7 +105,7 @@ std::shared_ptr<Session> Process::session(const Endpoint& endpoint) {
 
 std::shared_ptr<Session> Process::existing_session(const Endpoint& endpoint) {
   if (auto known = find(endpoint.socket)) return known;
-  auto socket = proto::try_dial(endpoint.socket);
+  auto socket = proto::try_connect(endpoint.socket);
   if (!socket) return nullptr;
   return greet(endpoint, std::move(socket), support::Deadline(endpoint.timeout.duration()));
 }

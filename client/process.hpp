@@ -40,7 +40,7 @@ class Process {
   Janitor& janitor() { return janitor_; }
   WaitMonitor& wait_monitor() { return wait_monitor_; }
 
-  // Of every session. Each keeps its seat during the visit, which must neither open nor close any.
+  // Of every session. Each keeps its holder entry during the visit, which must neither open nor close any.
   void for_each_event(const std::function<void(EventHold&)>& visit);
   void report_failure(std::string_view cause);
 

@@ -68,7 +68,7 @@ void Sentry::report_loss(const ContextView& view, bool faulted) {
     if (use == uses.end() || use->second.last_ticket == 0) continue;
     const bool pending = use->second.last_ticket > hold->state().observe().completed;
     if (!pending && (!faulted || hold->closed())) continue;
-    hold->break_for(proto::Mishap::lost_context);
+    hold->break_for(proto::BreakReason::lost_context);
     const auto is_lost = [](const auto& other) { return other.first->is_lost(); };
     if (std::all_of(uses.begin(), uses.end(), is_lost)) hold->disclaim_late_writes();
   }

@@ -15,8 +15,8 @@ class EventHold;
 class Session;
 
 // Notices when a context that events are used in is lost while the process lives on, which the daemon cannot
-// see. It has a thread of its own, because the watcher must never be held up by the driver. That thread asks
-// the driver only while somebody depends on the answer.
+// see. It has a thread of its own, because the event monitor must never be held up by the driver. That thread
+// asks the driver only while somebody depends on the answer.
 class Sentry {
  public:
   // The newest ticket that one hold has recorded in one context.

@@ -1,5 +1,6 @@
 #include "client/session.hpp"
 
+#include <fmt/format.h>
 #include <cerrno>
 
 #include "client/thread.hpp"
@@ -11,11 +12,10 @@ namespace cuev::detail {
 namespace {
 
 [[noreturn]] void throw_no_answer(const std::string& path, const std::string& gpu = {}) {
-  using support::concat;
-  throw TimeoutError(concat(
-      "the daemon at ", support::quote(path), " did not answer in time; check that it is not stopped, ",
-      gpu.empty() ? "" : concat("and with nvidia-smi that the driver is not stuck on ", gpu, ", "),
-      "or allow longer"));
+  throw TimeoutError(fmt::format(
+      "the daemon at {} did not answer in time; check that it is not stopped, {}or allow longer",
+      support::quote(path),
+      gpu.empty() ? "" : fmt::format("and with nvidia-smi that the driver is not stuck on {}, ", gpu)));
 }
 
 }  // namespace
@@ -28,7 +28,7 @@ std::shared_ptr<Session> Session::greet(const std::string& path, support::Unique
   if (!hello) throw_no_answer(path);
   if (!hello->fd)
     throw InvalidArgument(
-        support::concat("what listens on ", support::quote(path), " is not cuevd; choose another socket"));
+        fmt::format("what listens on {} is not cuevd; choose another socket", support::quote(path)));
   const bool wants_standby = hello->reply.wants_standby;
   auto session = std::make_shared<Session>(path, std::move(link), std::move(*hello));
   if (wants_standby) start_standby(path, deadline);
@@ -42,7 +42,8 @@ Session::Session(std::string path, std::unique_ptr<Link> link, Response hello)
       client_id_(hello.reply.client),
       table_fd_(hello.fd.get()),
       table_files_(Process::get().keep_table_file(table_id_, std::move(hello.fd))),
-      table_(table_fd_, {hello.reply.events, hello.reply.seats, hello.reply.clients, hello.reply.has_gates}),
+      table_(table_fd_,
+             {hello.reply.events, hello.reply.holders, hello.reply.clients, hello.reply.has_gates}),
       views_(table_fd_, table_.layout()),
       watcher_(*this),
       sentry_(*this),

@@ -50,8 +50,8 @@ class Session : public std::enable_shared_from_this<Session> {
   // For a request that has no reply.
   void post(const proto::Request& request);
 
-  // Has the janitor wait for the GPU work that is queued now, and then call `then`. With none to wait for,
-  // this thread may call it.
+  // Has the deferred deleter wait for the GPU work that is queued now, and then call `then`. With none to
+  // wait for, this thread may call it.
   void after_streams(std::function<void(Drained)> then);
 
   void start_watching();

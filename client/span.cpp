@@ -1,5 +1,6 @@
 #include "client/span.hpp"
 
+#include <fmt/format.h>
 #include <nvtx3/nvToolsExt.h>
 #include <unistd.h>
 
@@ -43,7 +44,7 @@ void Span::begin(const char* action, std::uint64_t ticket) {
                      .action = action});
   }
   if (!audience_.has_profiler || kind_ == Kind::record) return;
-  const std::string text = support::concat(action, ' ', support::printable(audience_.name));
+  const std::string text = fmt::format("{} {}", action, support::printable(audience_.name));
   nvtxEventAttributes_t range{};
   range.version = NVTX_VERSION;
   range.size = sizeof range;

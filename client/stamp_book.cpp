@@ -9,7 +9,7 @@ namespace cuev::detail {
 
 StampBook::StampBook(int fd) : fd_(::fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)) {
   if (!fd_) support::throw_errno("keep the event's stamps");
-  mapping_ = support::map_shared(fd, 0, sizeof(proto::Stamps));
+  mapping_ = support::map_shared(fd, 0, sizeof(proto::TimestampRing));
 }
 
 // Each context registers a mapping of its own, as it does of the table.
@@ -17,21 +17,21 @@ const StampBook::Pen& StampBook::pen_for(ContextView& view) {
   const std::lock_guard lock(mutex_);
   if (const auto known = pens_.find(&view); known != pens_.end()) return known->second;
   const driver::ClockKernel& kernel = view.clock_kernel();
-  auto mapping = support::map_shared(fd_.get(), 0, sizeof(proto::Stamps));
+  auto mapping = support::map_shared(fd_.get(), 0, sizeof(proto::TimestampRing));
   return pens_
       .emplace(&view, Pen{kernel, proto::clock_of(view.gpu()), std::make_shared<PinnedMapping>(mapping)})
       .first->second;
 }
 
 void StampBook::stamp_on_host(std::uint64_t ticket) const {
-  of(ticket).begin(ticket, proto::Stamp::kHostClock);
+  of(ticket).begin(ticket, proto::Timestamp::kHostClock);
   of(ticket).nanoseconds = static_cast<std::uint64_t>(support::Clock::now().time_since_epoch().count());
 }
 
 void StampBook::stamp_on(CUstream stream, const Pen& pen, std::uint64_t ticket) const {
   of(ticket).begin(ticket, pen.clock);
   const std::size_t offset =
-      ticket % proto::Stamp::kCount * sizeof(proto::Stamp) + offsetof(proto::Stamp, nanoseconds);
+      ticket % proto::Timestamp::kCount * sizeof(proto::Timestamp) + offsetof(proto::Timestamp, nanoseconds);
   pen.kernel.launch(stream, pen.memory->device_address() + offset);
 }
 

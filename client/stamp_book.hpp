@@ -3,7 +3,7 @@
 #include <map>
 
 #include "client/context_view.hpp"
-#include "proto/stamps.hpp"
+#include "proto/timestamps.hpp"
 
 namespace cuev::detail {
 
@@ -19,8 +19,8 @@ class StampBook {
 
   explicit StampBook(int fd);
 
-  [[nodiscard]] proto::Stamp& of(std::uint64_t ticket) const {
-    return (*static_cast<proto::Stamps*>(mapping_.get_address()))[ticket % proto::Stamp::kCount];
+  [[nodiscard]] proto::Timestamp& of(std::uint64_t ticket) const {
+    return (*static_cast<proto::TimestampRing*>(mapping_.get_address()))[ticket % proto::Timestamp::kCount];
   }
 
   // The first use in a context is slow, so this comes before owning the event. The context must be current.

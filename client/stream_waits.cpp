@@ -28,7 +28,7 @@ std::uint64_t StreamWaits::note(std::uint64_t ticket, std::uint64_t completed, c
   entry->ticket = std::max(entry->ticket, ticket);
   entry->view = &view;
   highest_ = std::max(highest_, ticket);
-  if (!base_) base_ = state_.arm_gate(seat_);
+  if (!base_) base_ = state_.arm_gate(holder_);
   return *base_ + ticket;
 }
 
@@ -51,7 +51,7 @@ bool StreamWaits::holds_work_back(std::uint64_t last_good) {
 
 void StreamWaits::open_gate() {
   const std::lock_guard lock(mutex_);
-  if (base_ && !std::exchange(opened_, true)) proto::Gate(table_.gate(seat_)).open(*base_ + highest_);
+  if (base_ && !std::exchange(opened_, true)) proto::Gate(table_.gate(holder_)).open(*base_ + highest_);
 }
 
 void StreamWaits::retire() {

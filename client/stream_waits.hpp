@@ -33,8 +33,8 @@ class StreamWaits {
     const ContextView* view = nullptr;
   };
 
-  StreamWaits(const proto::Table& table, const proto::EventState& state, std::uint32_t seat)
-      : table_(table), state_(state), seat_(seat) {}
+  StreamWaits(const proto::Table& table, const proto::EventState& state, std::uint32_t holder)
+      : table_(table), state_(state), holder_(holder) {}
 
   // Comes before the last look at the event, so that a break is either seen by that look or sees this.
   // Returns the value to wait for at the gate.
@@ -48,14 +48,14 @@ class StreamWaits {
 
   void open_gate();
 
-  // Nothing touches the seat after this.
+  // Nothing touches the holder entry after this.
   void retire();
   [[nodiscard]] bool is_retired() const { return retired_; }
 
  private:
   const proto::Table& table_;
   const proto::EventState& state_;
-  std::uint32_t seat_;
+  std::uint32_t holder_;
   SpinLock mutex_;
   boost::container::small_vector<Entry, 1> entries_;
   std::optional<std::uint64_t> base_;  // once the gate is armed

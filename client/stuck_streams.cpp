@@ -1,12 +1,12 @@
 #include "client/stuck_streams.hpp"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <cstdio>
 
 #include "client/event_hold.hpp"
 #include "client/warnings.hpp"
-#include "support/text.hpp"
 
 namespace cuev::detail {
 namespace {
@@ -16,7 +16,7 @@ constexpr std::chrono::seconds kLongestExit{10};
 
 }  // namespace
 
-void StalledRecords::look(std::chrono::nanoseconds elapsed, const proto::Culprit& culprit) {
+void StalledRecords::look(std::chrono::nanoseconds elapsed, const proto::ProcessInfo& culprit) {
   since_check_ += elapsed;
   if (since_check_ < kStalledAfter) return;
   since_check_ = {};
@@ -33,9 +33,10 @@ void ExitLimit::look(std::chrono::nanoseconds elapsed) {
   if (!status_) return;
   exiting_for_ += elapsed;
   if (exiting_for_ < kLongestExit) return;
-  warn(support::concat(
-      "cutting the exit of pid ", ::getpid(), " short after ", kLongestExit.count(),
-      " s, since a stream is stuck on a broken ipc event, and freeing GPU memory waits for it"));
+  warn(
+      fmt::format("cutting the exit of pid {} short after {} s, since a stream is stuck on a broken ipc "
+                  "event, and freeing GPU memory waits for it",
+                  ::getpid(), kLongestExit.count()));
   static_cast<void>(std::fflush(nullptr));
   ::_exit(*status_);
 }

@@ -13,7 +13,7 @@ namespace cuev::detail {
 // Any later work may be queued behind the stream, so a record that stands still is taken to be.
 class StalledRecords {
  public:
-  void look(std::chrono::nanoseconds elapsed, const proto::Culprit& culprit);
+  void look(std::chrono::nanoseconds elapsed, const proto::ProcessInfo& culprit);
 
  private:
   std::map<EventId, std::uint64_t> pending_before_;  // tickets

@@ -2,12 +2,11 @@
 
 #include <pthread.h>
 
+#include <fmt/format.h>
 #include <csignal>
 #include <cuev/errors.hpp>
 #include <thread>
 #include <utility>
-
-#include "support/text.hpp"
 
 namespace cuev::detail {
 
@@ -31,7 +30,7 @@ void start_background_thread(const char* name, Body body) {
     }).detach();
   } catch (const std::system_error& error) {
     throw LimitExceeded(
-        support::concat("cannot start a thread: ", error.what(), "; end some, or raise `ulimit -u`"));
+        fmt::format("cannot start a thread: {}; end some, or raise `ulimit -u`", error.what()));
   }
 }
 

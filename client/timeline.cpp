@@ -1,5 +1,6 @@
 #include "client/timeline.hpp"
 
+#include <fmt/format.h>
 #include <cerrno>
 #include <filesystem>
 
@@ -10,7 +11,6 @@
 
 namespace cuev::detail {
 
-using support::concat;
 using support::quote;
 
 std::unique_ptr<Timeline> Timeline::start() {
@@ -20,13 +20,13 @@ std::unique_ptr<Timeline> Timeline::start() {
   std::filesystem::create_directories(folder, error);
   // A pid alone is not unique among containers, or across an exec.
   std::string path =
-      concat(folder, '/', proto::kTimelinePrefix, ::getpid(), "-XXXXXX", proto::kTimelineSuffix);
+      fmt::format("{}/{}{}-XXXXXX{}", folder, proto::kTimelinePrefix, ::getpid(), proto::kTimelineSuffix);
   const support::StandardFdsFilled filled;
   support::UniqueFd file(
       ::mkostemps(path.data(), static_cast<int>(proto::kTimelineSuffix.size()), O_CLOEXEC | O_APPEND));
   if (!file) {
     if (!error) error = {errno, std::generic_category()};
-    warn(concat("cannot write a trace in ", quote(folder), ": ", error.message(), "; check CUEV_TRACE"));
+    warn(fmt::format("cannot write a trace in {}: {}; check CUEV_TRACE", quote(folder), error.message()));
     return nullptr;
   }
   auto timeline = std::make_unique<Timeline>(std::move(path), std::move(file));
@@ -42,8 +42,8 @@ void Timeline::write(const proto::TimelineLine& line) {
   const std::string text = proto::encode(line);
   const ssize_t written = ::write(file_.get(), text.data(), text.size());
   if (written == std::ssize(text) || failed_.exchange(true)) return;
-  warn(concat("the trace in ", quote(path_),
-              " ends here: ", std::generic_category().message(written < 0 ? errno : ENOSPC)));
+  warn(fmt::format("the trace in {} ends here: {}", quote(path_),
+                   std::generic_category().message(written < 0 ? errno : ENOSPC)));
 }
 
 }  // namespace cuev::detail

@@ -1,5 +1,6 @@
 #include "client/wait_monitor.hpp"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -10,7 +11,6 @@
 #include "client/event_hold.hpp"
 #include "client/thread.hpp"
 #include "client/warnings.hpp"
-#include "support/text.hpp"
 
 namespace cuev::detail {
 namespace {
@@ -18,7 +18,6 @@ namespace {
 using namespace std::chrono_literals;
 using std::chrono::nanoseconds;
 using support::Clock;
-using support::concat;
 
 constexpr nanoseconds kQuietInterval = 20ms;
 constexpr nanoseconds kBusyInterval = 5ms;
@@ -29,7 +28,7 @@ constexpr nanoseconds kInterruptAfter = 15ms;
 constexpr nanoseconds kRaiseElsewhereAfter = 1s;
 constexpr nanoseconds kEndAfter = 4s;
 
-proto::Culprit as_upstream(proto::Culprit who) {
+proto::ProcessInfo as_upstream(proto::ProcessInfo who) {
   who.is_upstream = true;
   return who;
 }
@@ -43,11 +42,12 @@ void break_records_behind(const BrokenWaitState& state) {
 }
 
 [[noreturn]] void end_process(const BrokenWaitState& state) {
-  warn(concat("ending pid ", ::getpid(), " with status ", peer_lost_exit_status,
-              ", because its GPU work is behind a broken wait and it could not be told: ", state.error.what(),
-              ". To handle this, call synchronize for the ticket before waiting for the GPU, and catch "
-              "PeerLost; or subscribe with on_broken"));
-  Process::get().report_failure(concat("PeerLost for ", describe(state.culprit)));
+  warn(
+      fmt::format("ending pid {} with status {}, because its GPU work is behind a broken wait and it could "
+                  "not be told: {}. To handle this, call synchronize for the ticket before waiting for the "
+                  "GPU, and catch PeerLost; or subscribe with on_broken",
+                  ::getpid(), peer_lost_exit_status, state.error.what()));
+  Process::get().report_failure(fmt::format("PeerLost for {}", describe(state.culprit)));
   ::_exit(peer_lost_exit_status);
 }
 

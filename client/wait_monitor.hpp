@@ -21,7 +21,7 @@ struct BrokenWaitState {
   std::shared_ptr<EventHold> hold;
   StreamWaits::Entry wait;
   EventEnded error;
-  proto::Culprit culprit;
+  proto::ProcessInfo culprit;
   bool is_for_good_ticket;  // but the driver waits for an `ipc` event's newest record
 
   std::atomic<bool> told{false};    // the process has been
@@ -45,8 +45,8 @@ class WaitMonitor {
   void watch(std::shared_ptr<EventHold> hold);
 
   // If this thread's work has run on bad data without its knowing, breaks `recorded` and throws. A record on
-  // a stream must have its ticket in the seat by now: then either this sees the release, or that sees the
-  // ticket.
+  // a stream must have its ticket in the holder entry by now: then either this sees the release, or that sees
+  // the ticket.
   void check_record(EventHold& recorded);
 
   // For a thread that is in a long wait for something else, and so would not ask in time.

@@ -1,5 +1,6 @@
 #include "client/wait_note.hpp"
 
+#include <fmt/format.h>
 #include "client/warnings.hpp"
 #include "support/text.hpp"
 
@@ -7,7 +8,6 @@ namespace cuev::detail {
 namespace {
 
 using proto::Subject;
-using support::concat;
 
 // A caller that times out and asks for the same again within this is still in one wait.
 constexpr proto::Centiseconds kLongestBreak{10};
@@ -15,22 +15,22 @@ constexpr proto::Centiseconds kLongestBreak{10};
 }  // namespace
 
 void EventHold::Note::show(support::Clock::time_point started) {
-  proto::Seat& seat = hold_.seat_;
+  proto::HolderEntry& holder = hold_.holder_;
   if (!since_) {
     const auto& last = hold_.last_note_;
     const std::uint32_t start = proto::moment(started);
     const bool resumes = last.ticket == wish_.ticket && start - last.until <= kLongestBreak.count();
     since_ = resumes ? last.since.load() : start;
   }
-  if (seat.waiting_for.load(std::memory_order_relaxed) != 0 &&
-      std::pair(seat.waiting_in_loop != 0, seat.waiting_since.load()) <= std::pair(in_loop_, *since_)) {
+  if (holder.waiting_for.load(std::memory_order_relaxed) != 0 &&
+      std::pair(holder.waiting_in_loop != 0, holder.waiting_since.load()) <= std::pair(in_loop_, *since_)) {
     return;
   }
   shown_ = true;
-  seat.waiting_since.store(*since_, std::memory_order_relaxed);
-  seat.waiting_subject.store(wish_.subject, std::memory_order_relaxed);
-  seat.waiting_in_loop.store(in_loop_ ? 1 : 0, std::memory_order_relaxed);
-  seat.waiting_for = wish_.ticket;
+  holder.waiting_since.store(*since_, std::memory_order_relaxed);
+  holder.waiting_subject.store(wish_.subject, std::memory_order_relaxed);
+  holder.waiting_in_loop.store(in_loop_ ? 1 : 0, std::memory_order_relaxed);
+  holder.waiting_for = wish_.ticket;
 }
 
 void EventHold::Note::keep_up(Pacer& pacer) {
@@ -46,7 +46,7 @@ void EventHold::Note::keep_up(Pacer& pacer) {
 
 void EventHold::Note::take_down() {
   std::uint64_t shown = wish_.ticket;
-  if (shown_) hold_.seat_.waiting_for.compare_exchange_strong(shown, 0);
+  if (shown_) hold_.holder_.waiting_for.compare_exchange_strong(shown, 0);
   auto& last = hold_.last_note_;
   last.since.store(*since_, std::memory_order_relaxed);
   last.until.store(proto::moment(support::Clock::now()), std::memory_order_relaxed);
@@ -85,15 +85,16 @@ std::string EventHold::explain(Wish wish) const {
   const bool pending = state_.issued() >= wish.ticket;
   const char* why = pending ? ", which its stream has not reached" : ", which nobody has recorded";
   if (wish.subject == Subject::turn)
-    return concat("its turn to record ", describe(), ", while another thread or process is inside record");
-  if (!is_in_channel()) return concat("ticket ", wish.ticket, " of ", describe(), why);
+    return fmt::format("its turn to record {}, while another thread or process is inside record", describe());
+  if (!is_in_channel()) return fmt::format("ticket {} of {}{}", wish.ticket, describe(), why);
 
   const std::string channel = describe_channel();
-  if (wish.subject == Subject::consumers) return concat(channel, " to have ", wish.ticket, " consumer(s)");
+  if (wish.subject == Subject::consumers)
+    return fmt::format("{} to have {} consumer(s)", channel, wish.ticket);
   if (wish.subject == Subject::own_slot)
-    return concat("a slot of ", channel, ", which the producer itself holds");
-  if (!name().ends_with("#ready")) return concat("a slot of ", channel, ", which a consumer holds");
-  return concat("message ", wish.ticket, " of ", channel, pending ? why : ", which is not published");
+    return fmt::format("a slot of {}, which the producer itself holds", channel);
+  if (!name().ends_with("#ready")) return fmt::format("a slot of {}, which a consumer holds", channel);
+  return fmt::format("message {} of {}{}", wish.ticket, channel, pending ? why : ", which is not published");
 }
 
 }  // namespace cuev::detail

@@ -11,7 +11,7 @@ namespace cuev::detail {
 class EventHold::Note {
  public:
   Note(EventHold& hold, Wish wish, bool in_loop = false) : hold_(hold), wish_(wish), in_loop_(in_loop) {
-    hold.seat_.has_waited.store(1, std::memory_order_relaxed);
+    hold.holder_.has_waited.store(1, std::memory_order_relaxed);
   }
   Note(const Note&) = delete;
   Note& operator=(const Note&) = delete;
@@ -55,7 +55,7 @@ class EventHold::Vigil {
 
   [[nodiscard]] const Need& need() const { return need_; }
 
-  // Whether the hold was open, so that its slot and seat stay its own.
+  // Whether the hold was open, so that its slot and holder entry stay its own.
   [[nodiscard]] bool is_kept() const { return note_.has_value(); }
 
   void show(support::Clock::time_point started);

@@ -1,5 +1,6 @@
 #include "client/warnings.hpp"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -15,20 +16,20 @@ namespace {
 
 using namespace std::chrono_literals;
 using std::chrono::nanoseconds;
-using support::concat;
 
-constexpr nanoseconds kUsualPatience = 60s;
+constexpr nanoseconds kDefaultThreshold = 60s;
 
 nanoseconds read_patience() {
   const std::string text = support::environment("CUEV_WARN_AFTER");
-  if (text.empty()) return kUsualPatience;
+  if (text.empty()) return kDefaultThreshold;
   double seconds = -1;
   const char* end = text.data() + text.size();
   if (std::from_chars(text.data(), end, seconds).ptr == end && seconds >= 0) {
     return seconds == 0 ? nanoseconds::max() : Timeout(std::chrono::duration<double>(seconds)).duration();
   }
-  warn(concat("CUEV_WARN_AFTER is ", support::quote(text), ", and is ignored; give seconds, or 0 for never"));
-  return kUsualPatience;
+  warn(fmt::format("CUEV_WARN_AFTER is {}, and is ignored; give seconds, or 0 for never",
+                   support::quote(text)));
+  return kDefaultThreshold;
 }
 
 // Not a guarded static, which a fork could copy half way.
@@ -40,13 +41,13 @@ nanoseconds patience() {
 
 }  // namespace
 
-void warn(const std::string& text) { std::cerr << concat("cuev: ", text, '\n'); }
+void warn(const std::string& text) { std::cerr << fmt::format("cuev: {}\n", text); }
 
 bool is_overdue(nanoseconds waited) { return waited >= patience(); }
 
 void warn_of_long_wait(const std::string& awaited) {
-  warn(concat("pid ", ::getpid(), " has waited ", support::seconds(patience()), " s for ", awaited,
-              "; see `cuevctl why ", ::getpid(), "`, or set CUEV_WARN_AFTER=0"));
+  warn(fmt::format("pid {} has waited {:g} s for {}; see `cuevctl why {}`, or set CUEV_WARN_AFTER=0",
+                   ::getpid(), support::seconds(patience()), awaited, ::getpid()));
 }
 
 }  // namespace cuev::detail

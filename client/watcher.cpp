@@ -78,12 +78,12 @@ void Watcher::prepare_for_exit(support::Deadline deadline) {
 // The daemon went before its answer, or a cancel, arrived.
 void Watcher::give_up_unanswered_seats() const {
   std::unordered_set<std::uint32_t> held;
-  for (const auto& hold : holds_) held.insert(hold->seat());
-  for (std::uint32_t index = 0; index < session_.table().seats_used(); ++index) {
-    proto::Seat& seat = session_.table().seat(index);
-    if (seat.client != session_.client_id() || seat.left != 0 || held.contains(index)) continue;
-    seat.recorder = 0;
-    seat.left = 1;
+  for (const auto& hold : holds_) held.insert(hold->holder());
+  for (std::uint32_t index = 0; index < session_.table().holders_used(); ++index) {
+    proto::HolderEntry& holder = session_.table().holder(index);
+    if (holder.client != session_.client_id() || holder.left != 0 || held.contains(index)) continue;
+    holder.recorder = 0;
+    holder.left = 1;
   }
 }
 

@@ -22,7 +22,7 @@ class Watcher {
  public:
   explicit Watcher(Session& session);
 
-  // Throws `DaemonLost` if the session has ended, since the seat may have been given up.
+  // Throws `DaemonLost` if the session has ended, since the holder entry may have been given up.
   void add(std::shared_ptr<EventHold> hold, bool has_seat);
 
   // Gives the hold back to the daemon: now, or once its calls have returned and its GPU work has retired.

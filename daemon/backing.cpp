@@ -1,11 +1,11 @@
 #include "daemon/backing.hpp"
 
+#include <fmt/format.h>
 #include <sys/sysinfo.h>
 
 #include <cuev/errors.hpp>
 
-#include "proto/stamps.hpp"
-#include "support/text.hpp"
+#include "proto/timestamps.hpp"
 
 namespace cuev::daemon {
 
@@ -15,7 +15,7 @@ BackingPtr allocate_host_buffer(std::uint64_t bytes) {
   const std::uint64_t installed = std::uint64_t{machine.totalram} * machine.mem_unit;
   if (bytes > installed) {
     throw LimitExceeded(
-        support::concat(bytes, " bytes is more than this machine's ", installed, " of memory; ask for less"));
+        fmt::format("{} bytes is more than this machine's {} of memory; ask for less", bytes, installed));
   }
   auto backing = std::make_shared<Backing>();
   backing->bytes = bytes;
@@ -25,7 +25,7 @@ BackingPtr allocate_host_buffer(std::uint64_t bytes) {
 
 BackingPtr with_stamps(const BackingPtr& event) {
   auto backing = std::make_shared<Backing>();
-  backing->memory = support::create_sealed_memory("cuev-stamps", sizeof(proto::Stamps));
+  backing->memory = support::create_sealed_memory("cuev-stamps", sizeof(proto::TimestampRing));
   if (event) {
     backing->gpu = event->gpu;
     backing->handle = event->handle;

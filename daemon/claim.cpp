@@ -1,20 +1,20 @@
 #include "daemon/claim.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/socket.h>
 
-#include "proto/rendezvous.hpp"
+#include "proto/socket_path.hpp"
 #include "support/system_error.hpp"
 
 namespace cuev::daemon {
 
-using support::concat;
 using support::quote;
 using support::throw_errno;
 
 AlreadyRunning::AlreadyRunning(const std::string& socket)
-    : Error(concat("another daemon is already running on ", quote(socket),
-                   "; stop it, or choose another --socket")) {}
+    : Error(fmt::format("another daemon is already running on {}; stop it, or choose another --socket",
+                        quote(socket))) {}
 
 bool is_at(const char* path, const struct stat& file) {
   struct stat found {};
@@ -31,13 +31,13 @@ bool SocketClaim::renew() {
   for (int attempt = 0; attempt < 10; ++attempt) {
     if (try_lock()) return true;
   }
-  throw_errno("lock ", quote(path_.native()));
+  throw_errno("lock {}", quote(path_.native()));
 }
 
 bool SocketClaim::try_lock() {
   const auto folder = path_.parent_path();
   if (::mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST)
-    throw_errno("create the folder ", quote(folder.native()));
+    throw_errno("create the folder {}", quote(folder.native()));
   proto::check_default_folder(socket_);
 
   locked_ = false;
@@ -65,7 +65,8 @@ void SocketClaim::clear_socket() const {
   struct stat status {};
   if (::lstat(socket_.c_str(), &status) != 0) return;
   if (!S_ISSOCK(status.st_mode)) {
-    throw InvalidArgument(concat(quote(socket_), " exists and is not a socket; choose another --socket"));
+    throw InvalidArgument(
+        fmt::format("{} exists and is not a socket; choose another --socket", quote(socket_)));
   }
   // systemd or a standby may be listening for a daemon that has yet to start.
   const sockaddr_un address = proto::socket_address(socket_);
@@ -75,7 +76,7 @@ void SocketClaim::clear_socket() const {
     throw AlreadyRunning(socket_);
   }
   if (errno != ECONNREFUSED || ::unlink(socket_.c_str()) != 0)
-    throw_errno("replace the socket ", quote(socket_));
+    throw_errno("replace the socket {}", quote(socket_));
 }
 
 SocketClaim::~SocketClaim() {

@@ -55,7 +55,7 @@ void Connection::handle_lines() {
       on_request_(proto::decode_request(*line));
     }
   } catch (const Error& error) {
-    log::warn("hanging up on a client: ", error.what());
+    log::warn("hanging up on a client: {}", error.what());
     send({proto::failure(0, error)});
     return end();
   }

@@ -1,6 +1,7 @@
 #include "daemon/driver_files.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
@@ -16,7 +17,6 @@ namespace cuev::daemon {
 namespace {
 
 using namespace std::chrono_literals;
-using support::concat;
 
 constexpr std::string_view kFirstWords = "cuevd boot ";
 // Three times the driver's file.
@@ -26,7 +26,7 @@ constexpr auto kEarliest = -20ms;
 constexpr auto kLatest = 1s;
 
 void remove_file(const std::filesystem::path& file) {
-  if (::unlink(file.c_str()) == 0) log::debug("removed ", support::quote(file.native()));
+  if (::unlink(file.c_str()) == 0) log::debug("removed {}", support::quote(file.native()));
 }
 
 struct Identity {
@@ -49,7 +49,7 @@ Identity identify(const std::filesystem::path& file) {
 // Inodes start again with each mount of /dev/shm, so the time counts too.
 std::string fingerprint(const std::filesystem::path& file) {
   const Identity identity = identify(file);
-  return concat(identity.inode, '-', identity.has_birth ? identity.made.count() : 0);
+  return fmt::format("{}-{}", identity.inode, identity.has_birth ? identity.made.count() : 0);
 }
 
 void remove_if_made_then(pid_t pid, std::chrono::nanoseconds time) {
@@ -74,7 +74,7 @@ void remove_listed(const std::string& list) {
 std::string list_mapped() {
   std::string list;
   for (const auto& file : driver::mapped_files())
-    list += concat("file ", file.filename().native(), ' ', fingerprint(file), '\n');
+    list += fmt::format("file {} {}\n", file.filename().native(), fingerprint(file));
   return list;
 }
 
@@ -126,13 +126,15 @@ void DriverFiles::expect_one() {
   struct statvfs space {};
   if (::statvfs(driver::kFilesFolder, &space) == 0 && space.f_blocks != 0 &&
       space.f_bavail * space.f_frsize < kRoomNeeded) {
-    throw LimitExceeded(concat("the daemon's /dev/shm is full, and ipc events need ", kRoomNeeded >> 10,
-                               " KiB there; free some, enlarge it (docker run --shm-size), or use counters"));
+    throw LimitExceeded(
+        fmt::format("the daemon's /dev/shm is full, and ipc events need {} KiB there; free some, enlarge it "
+                    "(docker run --shm-size), or use counters",
+                    kRoomNeeded >> 10));
   }
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   const std::lock_guard lock(mutex_);
   ++expected_;
-  coming_ += concat("coming ", ::getpid(), ' ', now.count(), '\n');
+  coming_ += fmt::format("coming {} {}\n", ::getpid(), now.count());
   save();
 }
 
@@ -150,7 +152,7 @@ void DriverFiles::remove_own() {
 }
 
 void DriverFiles::save() const {
-  const std::string list = concat(kFirstWords, this_boot(), '\n', mapped_, coming_);
+  const std::string list = fmt::format("{}{}\n{}{}", kFirstWords, this_boot(), mapped_, coming_);
   const auto bytes = static_cast<ssize_t>(list.size());
   if (list_ &&
       (::pwrite(list_.get(), list.data(), list.size(), 0) != bytes || ::ftruncate(list_.get(), bytes) != 0)) {

@@ -1,11 +1,11 @@
 #include "daemon/exporter.hpp"
 
+#include <fmt/format.h>
 #include <bit>
 #include <cuev/errors.hpp>
 
 #include "driver/gpus.hpp"
 #include "driver/memory.hpp"
-#include "support/text.hpp"
 
 namespace cuev::daemon {
 namespace {
@@ -32,9 +32,10 @@ Exporter::Event Exporter::create_event() {
   driver::require(context_.device(), driver::Capability::interprocess_events);
   if (live_ + pending_.size() >= kMaxEvents) std::erase_if(pending_, destroy_if_complete);
   if (live_ + pending_.size() >= kMaxEvents) {
-    throw LimitExceeded(support::concat(
-        "the driver allows ", kMaxEvents, " ipc events on ", driver::uuid_of(context_.device()), ", and ",
-        live_, " are in use and ", pending_.size(), " broken; close some, or use counters (create_counter)"));
+    throw LimitExceeded(
+        fmt::format("the driver allows {} ipc events on {}, and {} are in use and {} broken; close some, or "
+                    "use counters (create_counter)",
+                    kMaxEvents, driver::uuid_of(context_.device()), live_, pending_.size()));
   }
   if (has_file_) return export_new_event();
   files_.expect_one();

@@ -1,5 +1,6 @@
 #include "daemon/gpu_helper.hpp"
 
+#include <fmt/format.h>
 #include <boost/asio/signal_set.hpp>
 #include <random>
 
@@ -8,8 +9,7 @@
 #include "daemon/gpu_worker.hpp"
 #include "daemon/litter.hpp"
 #include "driver/gpus.hpp"
-#include "proto/rendezvous.hpp"
-#include "support/text.hpp"
+#include "proto/socket_path.hpp"
 
 namespace cuev::daemon {
 namespace {
@@ -33,7 +33,7 @@ class GpuHelper {
     io_.run();
     connection_->close();  // first, so that the daemon withdraws the handles
     events_.clear();
-    if (!worker_.stop(GpuWorker::kDriverPatience)) return false;
+    if (!worker_.stop(GpuWorker::kDriverTimeout)) return false;
     // The worker's last results must go before it does.
     io_.restart();
     io_.poll();
@@ -83,7 +83,7 @@ class GpuHelper {
 
 void help_with_gpu(const std::string& socket, const std::string& gpu) {
   driver::find_gpu(gpu);
-  support::UniqueFd daemon = proto::try_dial(socket);
+  support::UniqueFd daemon = proto::try_connect(socket);
   if (!daemon) return;
   proto::send_some(daemon.get(), proto::encode(proto::Request{.op = Op::offer, .gpu = gpu}));
 
@@ -91,7 +91,7 @@ void help_with_gpu(const std::string& socket, const std::string& gpu) {
   std::optional<SocketClaim> list;
   try {
     list.emplace(std::filesystem::path(socket).replace_filename(
-        support::concat("cuevd-helper-", std::hex, std::random_device()())));
+        fmt::format("cuevd-helper-{:x}", std::random_device()())));
     files.take_over(list->fd());
     remove_litter_beside(*list);
   } catch (const Error&) {

@@ -79,7 +79,7 @@ BackingPtr GpuWorker::make_now(const proto::Request& request) {
     check_can_use(gpu_);
     exporter_.emplace(gpu_, files_);
     found_gpu_ = true;
-    log::info("created a context on ", gpu_);
+    log::info("created a context on {}", gpu_);
   }
   auto backing = std::make_shared<Backing>();
   backing->gpu = gpu_;
@@ -107,7 +107,7 @@ void GpuWorker::release_context_when_idle() {
   idle_.async_wait([this](const boost::system::error_code& cancelled) {
     if (cancelled || !exporter_ || exporter_->has_events()) return;
     run_timed([&] { exporter_.reset(); });
-    log::info("released the context on ", gpu_);
+    log::info("released the context on {}", gpu_);
   });
 }
 

@@ -23,7 +23,7 @@ class GpuWorker {
 
   static constexpr std::chrono::minutes kLinger{1};
   // For `stop`.
-  static constexpr std::chrono::seconds kDriverPatience{10};
+  static constexpr std::chrono::seconds kDriverTimeout{10};
 
   GpuWorker(std::string gpu, std::chrono::nanoseconds linger, DriverFiles& files);
   GpuWorker(const GpuWorker&) = delete;

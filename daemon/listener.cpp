@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "daemon/litter.hpp"
-#include "proto/rendezvous.hpp"
+#include "proto/socket_path.hpp"
 #include "support/system_error.hpp"
 
 namespace cuev::daemon {
@@ -57,7 +57,7 @@ void Listener::bind() {
   if (::fchmod(socket.get(), 0600) != 0 ||
       ::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
       ::listen(socket.get(), SOMAXCONN) != 0 || ::lstat(path_.c_str(), &file_) != 0) {
-    support::throw_errno("listen on ", quote(path_));
+    support::throw_errno("listen on {}", quote(path_));
   }
   socket_ = std::move(socket);
   removes_file_ = true;

@@ -1,7 +1,7 @@
 #include "daemon/litter.hpp"
 
 #include "daemon/driver_files.hpp"
-#include "proto/rendezvous.hpp"
+#include "proto/socket_path.hpp"
 
 namespace cuev::daemon {
 namespace {

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <string>
+#include <utility>
 
 #include "support/text.hpp"
 
@@ -14,22 +17,21 @@ bool enabled(Level level);
 void write(Level level, const std::string& line);
 
 // Users' text must go through `support::quote` or `support::printable` first.
-template <class... Parts>
-void at(Level level, const Parts&... parts) {
-  if (enabled(level)) write(level, support::concat(parts...));
+template <class... Values>
+void debug(fmt::format_string<Values...> text, Values&&... values) {
+  if (enabled(Level::debug)) write(Level::debug, fmt::format(text, std::forward<Values>(values)...));
 }
-
-template <class... Parts>
-void debug(const Parts&... parts) {
-  at(Level::debug, parts...);
+template <class... Values>
+void info(fmt::format_string<Values...> text, Values&&... values) {
+  if (enabled(Level::info)) write(Level::info, fmt::format(text, std::forward<Values>(values)...));
 }
-template <class... Parts>
-void info(const Parts&... parts) {
-  at(Level::info, parts...);
+template <class... Values>
+void warn(fmt::format_string<Values...> text, Values&&... values) {
+  if (enabled(Level::warn)) write(Level::warn, fmt::format(text, std::forward<Values>(values)...));
 }
-template <class... Parts>
-void warn(const Parts&... parts) {
-  at(Level::warn, parts...);
+template <class... Values>
+void error(fmt::format_string<Values...> text, Values&&... values) {
+  if (enabled(Level::error)) write(Level::error, fmt::format(text, std::forward<Values>(values)...));
 }
 
 }  // namespace cuev::daemon::log

@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <cuev/timeout.hpp>
@@ -11,7 +12,7 @@
 #include "daemon/server.hpp"
 #include "daemon/systemd.hpp"
 #include "driver/gpus.hpp"
-#include "proto/rendezvous.hpp"
+#include "proto/socket_path.hpp"
 #include "support/standard_fds.hpp"
 
 namespace {
@@ -78,13 +79,13 @@ ServerOptions options_from(const Arguments& arguments) {
 // The server comes first so that no signal can leave the listener's files behind, and the listener goes first
 // so that a new daemon can start while this one releases its GPUs.
 void serve(Server& server, std::unique_ptr<Listener> listener) {
-  log::info("cuevd " CUEV_VERSION " is listening on ", support::quote(listener->path()));
+  log::info("cuevd {} is listening on {}", CUEV_VERSION, support::quote(listener->path()));
   systemd::notify("READY=1");
   server.run(*listener);
   systemd::notify("STOPPING=1");
   listener.reset();
   if (server.shut_down()) return;
-  log::at(log::Level::error, "a call into the NVIDIA driver has not returned; exiting without it");
+  log::error("a call into the NVIDIA driver has not returned; exiting without it");
   std::_Exit(1);
 }
 
@@ -155,7 +156,7 @@ int main(int argc, char** argv) {
   } catch (const std::exception& error) {
     // When several clients start a daemon at once, losing the race is no failure.
     if (arguments.detach && dynamic_cast<const AlreadyRunning*>(&error) != nullptr) return 0;
-    std::cerr << support::concat("cuevd: ", error.what(), '\n');
+    std::cerr << fmt::format("cuevd: {}\n", error.what());
     return 1;
   }
 }

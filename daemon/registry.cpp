@@ -1,5 +1,6 @@
 #include "daemon/registry.hpp"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cuev/errors.hpp>
 
@@ -10,15 +11,14 @@ namespace {
 
 using proto::Health;
 using proto::Kind;
-using support::concat;
 using support::quote;
 
 std::string describe(Kind kind, const Backing* backing) {
   if (kind == Kind::counter) return "a counter";
   if (kind == Kind::channel) return "a channel";
-  if (kind == Kind::ipc) return concat("an ipc event on ", backing->gpu);
-  return concat("a buffer of ", backing->bytes, " bytes on ",
-                backing->gpu.empty() ? "the host" : backing->gpu);
+  if (kind == Kind::ipc) return fmt::format("an ipc event on {}", backing->gpu);
+  return fmt::format("a buffer of {} bytes on {}", backing->bytes,
+                     backing->gpu.empty() ? "the host" : backing->gpu);
 }
 
 bool matches(const proto::Request& request, Kind kind, const Backing* backing) {
@@ -31,9 +31,9 @@ bool matches(const proto::Request& request, Kind kind, const Backing* backing) {
 
 Registry::Registry(TableOwner& table, Liveness alive) : table_(table), alive_(std::move(alive)) {}
 
-void Registry::add_client(ClientId client, proto::Culprit who) {
-  const std::uint32_t nameplate = table_.take_nameplate(who);
-  clients_.emplace(client, Client{std::move(who), nameplate});
+void Registry::add_client(ClientId client, proto::ProcessInfo who) {
+  const std::uint32_t client_entry = table_.take_client_entry(who);
+  clients_.emplace(client, Client{std::move(who), client_entry});
   touch(Section::clients, client);
 }
 
@@ -44,10 +44,10 @@ void Registry::remove_client(ClientId client) {
   std::vector<Hold*> holds;
   for (auto& [id, hold] : found->second.holds) holds.push_back(&hold);
   std::partition(holds.begin(), holds.end(), [&](const Hold* hold) {
-    return hold->object->is_event() && table_.table().seat(hold->seat).leaving != 0;
+    return hold->object->is_event() && table_.table().holder(hold->holder).leaving != 0;
   });
   for (Hold* hold : holds) release(*hold, Leaving::gone);
-  table_.free_nameplate(found->second.nameplate);
+  table_.free_client_entry(found->second.client_entry);
   clients_.erase(found);
   touch(Section::clients, client);
 }
@@ -56,11 +56,11 @@ std::optional<Answer> Registry::create_existing(ClientId client, const proto::Re
   Object* object = request.name ? find_by_name(*request.name) : nullptr;
   if (object == nullptr || (request.kind == Kind::channel && gives_way(*object))) return std::nullopt;
   if (!request.exist_ok || !matches(request, object->kind, object->backing.get())) {
-    throw AlreadyExists(concat("the name is taken by ", describe(object->kind, object->backing.get()),
-                               request.exist_ok ? ", which is not what was asked for; choose another name"
-                               : request.kind == Kind::channel
-                                   ? "; open it, or choose another name"
-                                   : "; open it, set exist_ok, or choose another name"));
+    throw AlreadyExists(
+        fmt::format("the name is taken by {}{}", describe(object->kind, object->backing.get()),
+                    request.exist_ok                ? ", which is not what was asked for; choose another name"
+                    : request.kind == Kind::channel ? "; open it, or choose another name"
+                                                    : "; open it, set exist_ok, or choose another name"));
   }
   if (request.timing && !object->has_timing()) {
     throw AlreadyExists("the name is taken by an event without timing; choose another name");
@@ -99,7 +99,7 @@ Registry::Object& Registry::add_object(const proto::Request& request, BackingPtr
 
   names_.emplace(object.name, &object);
   if (log::enabled(log::Level::debug)) {
-    log::debug("created ", quote(object.name), ", ", describe(object.kind, object.backing.get()));
+    log::debug("created {}, {}", quote(object.name), describe(object.kind, object.backing.get()));
   }
   return object;
 }
@@ -109,8 +109,8 @@ std::optional<Answer> Registry::open(ClientId client, const proto::Request& requ
   Object* object = request.name ? find_by_name(*request.name) : find_by_id(request.table, request.object);
   if (object == nullptr || (object->backing && object->backing->is_lost)) return std::nullopt;
   if (noun(object->kind) != noun(request.kind)) {
-    throw InvalidArgument(
-        concat("it is ", describe(object->kind, object->backing.get()), "; use open_", noun(object->kind)));
+    throw InvalidArgument(fmt::format("it is {}; use open_{}", describe(object->kind, object->backing.get()),
+                                      noun(object->kind)));
   }
   if (request.name && is_over_for(client, *object)) return std::nullopt;
   check_can_hold(client, request);
@@ -155,15 +155,15 @@ void Registry::note_broken(ClientId client, std::uint64_t hold) {
   if (state_of(*found->second.object).broken()) quarantine(found->second, "can record no more");
 }
 
-void Registry::lose_exporter(const void* helper, const proto::Culprit& who) {
+void Registry::lose_exporter(const void* helper, const proto::ProcessInfo& who) {
   for (auto& [id, object] : objects_) {
     if (object.kind == Kind::ipc && object.backing->helper == helper) lose_handle(object, who);
   }
 }
 
-void Registry::lose_handle(Object& event, proto::Culprit who) {
+void Registry::lose_handle(Object& event, proto::ProcessInfo who) {
   if (state_of(event).withdraw_handle() || state_of(event).broken()) return;
-  who.mishap = proto::Mishap::took_the_handle;
+  who.reason = proto::BreakReason::took_the_handle;
   state_of(event).break_for_good(who);
   quarantine(event, who, "exported it, and has ended");
 }
@@ -174,7 +174,7 @@ std::uint64_t Registry::share(ClientId client, std::uint64_t hold, Clock::time_p
   if (found == holds.end()) throw Closed("it is closed");
   if (tokens_.size() >= kMaxTokens) {
     throw LimitExceeded(
-        concat(kMaxTokens, " tokens are waiting to be opened; open them, or let them expire"));
+        fmt::format("{} tokens are waiting to be opened; open them, or let them expire", kMaxTokens));
   }
   add_token(++last_id_, *found->second.object, now);
   return last_id_;
@@ -247,7 +247,7 @@ Registry::Object* Registry::find_by_name(std::string_view name) {
 }
 
 bool Registry::has_left(const Hold& hold) const {
-  return (hold.object->is_event() && table_.table().seat(hold.seat).leaving != 0) ||
+  return (hold.object->is_event() && table_.table().holder(hold.holder).leaving != 0) ||
          !alive_.process(hold.client);
 }
 
@@ -259,14 +259,14 @@ Registry::Object* Registry::find_by_id(std::uint64_t table, std::uint64_t id) {
 }
 
 std::string Registry::make_up_name(std::uint64_t id) const {
-  std::string name = concat("unnamed/", std::hex, table_.id() & 0xffffff, '-', std::dec, id);
+  std::string name = fmt::format("unnamed/{:x}-{}", table_.id() & 0xffffff, id);
   while (names_.contains(name)) name += '+';
   return name;
 }
 
 void Registry::check_can_hold(ClientId client, const proto::Request& request) const {
   if (clients_.at(client).holds.contains(request.id)) throw InvalidArgument("the request's id is in use");
-  if (noun(request.kind) == "event") table_.require_seat();
+  if (noun(request.kind) == "event") table_.require_holder_entry();
 }
 
 Answer Registry::add_hold(ClientId client, const proto::Request& request, Object& object) {
@@ -279,9 +279,9 @@ Answer Registry::add_hold(ClientId client, const proto::Request& request, Object
   if (object.is_event()) {
     reply.slot = object.ref.slot;
     reply.base = object.ref.base;
-    reply.seat = table_.take_seat(client, clients_.at(client).nameplate, object.ref);
+    reply.holder = table_.take_holder_entry(client, clients_.at(client).client_entry, object.ref);
     reply.timing = object.has_timing();
-    if (request.recorder) state_of(object).join(table_.table().seat(reply.seat));
+    if (request.recorder) state_of(object).join(table_.table().holder(reply.holder));
   } else {
     reply.bytes = object.backing->bytes;
   }
@@ -292,7 +292,7 @@ Answer Registry::add_hold(ClientId client, const proto::Request& request, Object
     reply.buffer = object.parts->buffer->id();
   }
   Hold& hold = clients_.at(client)
-                   .holds.emplace(request.id, Hold{&object, client, request.id, reply.seat})
+                   .holds.emplace(request.id, Hold{&object, client, request.id, reply.holder})
                    .first->second;
   object.holds.push_back(&hold);
   hold.created = request.op == proto::Op::create;
@@ -309,7 +309,7 @@ void Registry::set_keep(Object& object, bool keep) {
 }
 
 void Registry::update_health(const Object& object) {
-  const auto records = [&](const Hold* hold) { return table_.table().seat(hold->seat).recorder != 0; };
+  const auto records = [&](const Hold* hold) { return table_.table().holder(hold->holder).recorder != 0; };
   state_of(object).end_without_recorder(
       object.keep && object.ending == Health::closed ? Health::open : object.ending,
       [&] { return std::any_of(object.holds.begin(), object.holds.end(), records); });
@@ -336,35 +336,35 @@ void Registry::release(Hold& hold, Leaving how) {
 
 Health Registry::ending_of(const Hold& hold, Leaving how) const {
   const bool asked = how == Leaving::closed;
-  const bool closed = hold.object->is_event() ? table_.table().seat(hold.seat).has_closed(asked) : asked;
+  const bool closed = hold.object->is_event() ? table_.table().holder(hold.holder).has_closed(asked) : asked;
   return closed ? Health::closed : Health::lost;
 }
 
 void Registry::leave_event(const Hold& hold, Leaving how) {
   Object& object = *hold.object;
-  const proto::Culprit& who = clients_.at(hold.client).who;
-  const proto::Seat& seat = table_.table().seat(hold.seat);
-  if (state_of(object).break_if_unfinished(table_.table(), hold.seat, who)) {
+  const proto::ProcessInfo& who = clients_.at(hold.client).who;
+  const proto::HolderEntry& holder = table_.table().holder(hold.holder);
+  if (state_of(object).break_if_unfinished(table_.table(), hold.holder, who)) {
     quarantine(hold, "left with a record unfinished").late_writers.push_back(hold.client);
   } else if (state_of(object).broken() && !broken_.contains(&object)) {
     quarantine(hold, "left it so");  // whoever broke it died before saying so
-  } else if (seat.recorder != 0) {
+  } else if (holder.recorder != 0) {
     if (how != Leaving::cancelled) {
       object.ending = ending_of(hold, how);
       state_of(object).blame(who);
     }
     update_health(object);
   }
-  table_.free_seat(hold.seat);
+  table_.free_holder_entry(hold.holder);
 }
 
 Registry::Quarantine& Registry::quarantine(const Hold& hold, const char* cause) {
   return quarantine(*hold.object, clients_.at(hold.client).who, cause);
 }
 
-Registry::Quarantine& Registry::quarantine(Object& object, const proto::Culprit& who, const char* cause) {
+Registry::Quarantine& Registry::quarantine(Object& object, const proto::ProcessInfo& who, const char* cause) {
   if (!broken_.contains(&object)) {
-    log::warn(quote(object.name), " is broken: pid ", who.pid, " (", support::printable(who.program), ") ",
+    log::warn("{} is broken: pid {} ({}) {}", quote(object.name), who.pid, support::printable(who.program),
               cause);
   }
   Quarantine& entry = broken_[&object];

@@ -10,7 +10,7 @@
 #include <unordered_map>
 
 #include "daemon/backing.hpp"
-#include "daemon/survey_draft.hpp"
+#include "daemon/snapshot_draft.hpp"
 #include "daemon/table_owner.hpp"
 #include "support/deadline.hpp"
 
@@ -45,7 +45,7 @@ class Registry {
 
   Registry(TableOwner& table, Liveness alive);
 
-  void add_client(ClientId client, proto::Culprit who);
+  void add_client(ClientId client, proto::ProcessInfo who);
   void remove_client(ClientId client);
 
   // Settles a create whose name is taken, by opening it or throwing. None means that it needs a new object.
@@ -70,14 +70,14 @@ class Registry {
   void note_end_seen(ClientId client, const proto::Request& request);
 
   // The process that exported these `ipc` events has gone. They carry on without their handles if they can.
-  void lose_exporter(const void* helper, const proto::Culprit& who);
+  void lose_exporter(const void* helper, const proto::ProcessInfo& who);
 
   std::uint64_t share(ClientId client, std::uint64_t hold, Clock::time_point now);
   void remove(std::string_view name);
 
-  // Copies a few hundred objects more, so that a large survey holds up no request. Returns true at the end.
-  bool add_some_to(SurveyDraft& draft) const;
-  void break_by_name(std::string_view name, proto::Culprit who);
+  // Copies a few hundred objects more, so that a large snapshot holds up no request. Returns true at the end.
+  bool add_some_to(SnapshotDraft& draft) const;
+  void break_by_name(std::string_view name, proto::ProcessInfo who);
 
   // Names of that noun, or of any, which are like `missing`; as the end of a message.
   [[nodiscard]] std::string suggest(std::string_view missing, std::optional<proto::Kind> kind) const;
@@ -121,7 +121,7 @@ class Registry {
     Object* buffer;
     bool has_cursors;
     std::array<Object*, proto::kMaxConsumers> done =
-        {};  // by place; each stays until another takes the place
+        {};  // by consumer index; each stays until another takes the entry
     bool had_producer = false;
     std::uint32_t early_openers = 0;
     std::map<ClientId, Description> descriptions = {};
@@ -157,7 +157,7 @@ class Registry {
     Object* object;
     ClientId client;
     std::uint64_t id;
-    std::uint32_t seat;
+    std::uint32_t holder;
     bool holds_name : 1 = true;
     bool set_keep : 1 = false;
     bool used_token : 1 = false;
@@ -169,8 +169,8 @@ class Registry {
   enum class Leaving { closed, gone, cancelled };
 
   struct Client {
-    proto::Culprit who;
-    std::uint32_t nameplate;
+    proto::ProcessInfo who;
+    std::uint32_t client_entry;
     std::unordered_map<std::uint64_t, Hold> holds = {};
   };
 
@@ -180,7 +180,7 @@ class Registry {
   };
 
   struct Departure {
-    proto::Culprit who;
+    proto::ProcessInfo who;
     proto::Health ending;
   };
 
@@ -199,8 +199,8 @@ class Registry {
   [[nodiscard]] nlohmann::json record_of(Section section, std::uint64_t id) const;
   [[nodiscard]] nlohmann::json record_of(const Object& object) const;
   void restore_links(Object& object, const nlohmann::json& record);
-  void mend(Object& event, const proto::Culprit& predecessor);
-  void lose_handle(Object& event, proto::Culprit who);
+  void mend(Object& event, const proto::ProcessInfo& predecessor);
+  void lose_handle(Object& event, proto::ProcessInfo who);
 
   [[nodiscard]] proto::EventState state_of(const Object& object) const {
     return {table_.table(), object.ref};
@@ -215,7 +215,7 @@ class Registry {
   void release(Hold& hold, Leaving how);
   void leave_event(const Hold& hold, Leaving how);
   Quarantine& quarantine(const Hold& hold, const char* cause);
-  Quarantine& quarantine(Object& object, const proto::Culprit& who, const char* cause);
+  Quarantine& quarantine(Object& object, const proto::ProcessInfo& who, const char* cause);
   void set_keep(Object& object, bool keep);
   void update_health(const Object& object);
   [[nodiscard]] bool has_left(const Hold& hold) const;
@@ -251,8 +251,8 @@ class Registry {
   void note_unrecorded_departure(const Hold& hold, Leaving how);
   bool settle_unrecorded(Object& object, const Departure& departure);
 
-  [[nodiscard]] proto::Survey::Object describe_object(const Object& object) const;
-  void add_to(SurveyDraft& draft, const Object& object) const;
+  [[nodiscard]] proto::Snapshot::Object describe_object(const Object& object) const;
+  void add_to(SnapshotDraft& draft, const Object& object) const;
   static std::vector<Object*> events_of(const Object& channel);
   Object& find_to_break(std::string_view name);
 

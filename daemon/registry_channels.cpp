@@ -1,20 +1,19 @@
 // What the registry knows of channels: which objects make one up, who produces and consumes, and when its
 // buffer may back another. Messages never pass through here.
+#include <fmt/format.h>
 #include <algorithm>
 #include <cuev/errors.hpp>
 
 #include "daemon/registry.hpp"
-#include "support/text.hpp"
 
 namespace cuev::daemon {
 
 using proto::Kind;
-using support::concat;
 
 Registry::Object& Registry::part(const proto::Request& request, std::uint64_t id, Kind kind) {
   Object* object = find_by_id(request.table, id);
   if (object == nullptr || noun(object->kind) != noun(kind)) {
-    throw NotFound(concat("the ", noun(kind), " has gone, or is another daemon's"));
+    throw NotFound(fmt::format("the {} has gone, or is another daemon's", noun(kind)));
   }
   touch(*object);
   return *object;
@@ -27,10 +26,10 @@ void Registry::check_can_back_a_channel(const Object& buffer) const {
   bool spoiled = use.spoiled;
   bool busy = false;
   for (const Hold* role : use.roles) {
-    const proto::Seat& seat = table_.table().seat(role->seat);
+    const proto::HolderEntry& holder = table_.table().holder(role->holder);
     const bool left = has_left(*role);
-    spoiled = spoiled || (role->produces && left && (seat.leaving == 0 || seat.left_writing != 0));
-    busy = busy || !left || seat.last_ticket > state_of(*role->object).observe().completed;
+    spoiled = spoiled || (role->produces && left && (holder.leaving == 0 || holder.left_writing != 0));
+    busy = busy || !left || holder.last_ticket > state_of(*role->object).observe().completed;
   }
   const auto last = objects_.find(use.channel);
   busy = busy || (last != objects_.end() &&
@@ -48,9 +47,9 @@ std::unique_ptr<Registry::ChannelParts> Registry::find_parts(const proto::Reques
   Object& buffer = part(request, request.buffer, Kind::buffer);
   if (ready.users > 0 || !ready.named) throw InvalidArgument("the event is already part of a channel");
   if (buffer.backing->bytes < request.shape.buffer_bytes()) {
-    throw InvalidArgument(concat("its slots, each a whole number of pages, need ",
-                                 request.shape.buffer_bytes(), " bytes, and the buffer has ",
-                                 buffer.backing->bytes, "; ask for less"));
+    throw InvalidArgument(fmt::format(
+        "its slots, each a whole number of pages, need {} bytes, and the buffer has {}; ask for less",
+        request.shape.buffer_bytes(), buffer.backing->bytes));
   }
   check_can_back_a_channel(buffer);
   return std::make_unique<ChannelParts>(ChannelParts{request.shape, &ready, &buffer, request.has_cursors});
@@ -58,7 +57,7 @@ std::unique_ptr<Registry::ChannelParts> Registry::find_parts(const proto::Reques
 
 void Registry::adopt(const Object& channel, Object& event, std::string_view role) {
   drop_name(event);
-  event.name = concat(channel.name, '#', role);  // for messages only
+  event.name = fmt::format("{}#{}", channel.name, role);  // for messages only
   ++event.users;
   table_.table().issue(event.ref.slot).in_channel = 1;
 }
@@ -111,12 +110,12 @@ Answer Registry::join_as_consumer(ClientId client, const proto::Request& request
   Object& channel = channel_to_join(request);
   ChannelParts& parts = *channel.parts;
   const auto is_free = [&](const Object* done) { return done == nullptr || !has_role(*done); };
-  auto* const place = std::find_if(parts.done.begin(), parts.done.end(), is_free);
-  if (place == parts.done.end()) {
+  auto* const consumer = std::find_if(parts.done.begin(), parts.done.end(), is_free);
+  if (consumer == parts.done.end()) {
     throw LimitExceeded(
-        concat("it already has its limit of ", proto::kMaxConsumers, " consumers; close one"));
+        fmt::format("it already has its limit of {} consumers; close one", proto::kMaxConsumers));
   }
-  const auto index = static_cast<std::uint32_t>(place - parts.done.begin());
+  const auto index = static_cast<std::uint32_t>(consumer - parts.done.begin());
   const auto is_present = [&](const Hold* hold) { return role_buffers_.contains(hold) && !has_left(*hold); };
   std::uint64_t others = 0;
   for (std::uint32_t other = 0; other < proto::kMaxConsumers; ++other) {
@@ -125,10 +124,10 @@ Answer Registry::join_as_consumer(ClientId client, const proto::Request& request
       others |= proto::bit_of(other);
   }
   Object& done = add_object(request, std::move(backing));
-  adopt(channel, done, concat("done", index));
-  let_go_of(std::exchange(*place, &done));
+  adopt(channel, done, fmt::format("done{}", index));
+  let_go_of(std::exchange(*consumer, &done));
   Answer answer = add_role(client, request, done, *parts.buffer);
-  answer.reply.place = index;
+  answer.reply.consumer = index;
   answer.reply.others = others;
   for (Hold* hold : channel.holds) hold->consumes = hold->consumes || hold->client == client;
   return answer;
@@ -144,9 +143,9 @@ void Registry::leave_role(const Hold& hold, Leaving how) {
   RingUse& use = ring_uses_.at(buffer);
   std::erase(use.roles, &hold);
   if (hold.produces) {
-    const proto::Seat& seat = table_.table().seat(hold.seat);
-    const bool died = how == Leaving::gone && seat.leaving == 0;
-    use.spoiled = use.spoiled || died || seat.left_writing != 0 || state_of(*hold.object).broken();
+    const proto::HolderEntry& holder = table_.table().holder(hold.holder);
+    const bool died = how == Leaving::gone && holder.leaving == 0;
+    use.spoiled = use.spoiled || died || holder.left_writing != 0 || state_of(*hold.object).broken();
     const auto channel = objects_.find(use.channel);
     if (how == Leaving::cancelled && channel != objects_.end()) {
       channel->second.parts->had_producer = false;

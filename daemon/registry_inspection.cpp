@@ -2,6 +2,7 @@
 // on.
 #include <cuev/errors.hpp>
 
+#include <fmt/format.h>
 #include "daemon/log.hpp"
 #include "daemon/registry.hpp"
 #include "daemon/similar_names.hpp"
@@ -10,7 +11,7 @@ namespace cuev::daemon {
 namespace {
 
 using proto::Kind;
-using proto::Survey;
+using proto::Snapshot;
 
 constexpr std::size_t kBucketsPerStep = 256;
 
@@ -19,27 +20,27 @@ std::uint64_t milliseconds_since(std::uint32_t moment) {
 }
 
 // A wait's ticket is written after its other fields, so it is read before them.
-void read_seat(const proto::Seat& seat, Survey::Hold& row) {
-  row.recorder = seat.recorder != 0;
-  row.last_ticket = seat.last_ticket;
-  row.waiting_for = seat.waiting_for;
+void read_holder_entry(const proto::HolderEntry& holder, Snapshot::Hold& row) {
+  row.recorder = holder.recorder != 0;
+  row.last_ticket = holder.last_ticket;
+  row.waiting_for = holder.waiting_for;
   if (row.waiting_for != 0) {
-    row.subject = seat.waiting_subject;
-    row.in_loop = seat.waiting_in_loop != 0;
-    row.waiting_ms = milliseconds_since(seat.waiting_since);
+    row.subject = holder.waiting_subject;
+    row.in_loop = holder.waiting_in_loop != 0;
+    row.waiting_ms = milliseconds_since(holder.waiting_since);
   }
-  row.blocked_on = seat.blocked_on;
-  if (row.blocked_on != 0) row.blocked_ms = milliseconds_since(seat.blocked_since);
+  row.blocked_on = holder.blocked_on;
+  if (row.blocked_on != 0) row.blocked_ms = milliseconds_since(holder.blocked_since);
 }
 
 }  // namespace
 
-Survey::Object Registry::describe_object(const Object& object) const {
-  Survey::Object row{.id = object.id(),
-                     .name = object.name,
-                     .kind = object.kind,
-                     .named = object.named,
-                     .keep = object.keep};
+Snapshot::Object Registry::describe_object(const Object& object) const {
+  Snapshot::Object row{.id = object.id(),
+                       .name = object.name,
+                       .kind = object.kind,
+                       .named = object.named,
+                       .keep = object.keep};
   if (object.backing) row.gpu = object.backing->gpu;
   if (object.kind == Kind::buffer) row.bytes = object.backing->bytes;
   if (object.parts) {
@@ -52,30 +53,30 @@ Survey::Object Registry::describe_object(const Object& object) const {
     row.timing = object.has_timing();
     row.completed = progress.completed;
     row.health = progress.health;
-    if (row.health == proto::Health::broken) row.mishap = state_of(object).culprit().mishap;
+    if (row.health == proto::Health::broken) row.reason = state_of(object).culprit().reason;
     row.is_part = table_.table().issue(object.ref.slot).in_channel != 0;
     row.issued = std::max(state_of(object).issued(), progress.completed);
   }
   return row;
 }
 
-// The seats come before the event, so a wait that has ended meanwhile shows as having its ticket.
-void Registry::add_to(SurveyDraft& draft, const Object& object) const {
+// The holder entries come before the event, so a wait that has ended meanwhile shows as having its ticket.
+void Registry::add_to(SnapshotDraft& draft, const Object& object) const {
   for (const Hold* hold : object.holds) {
-    const proto::Culprit& who = clients_.at(hold->client).who;
-    draft.clients.try_emplace(hold->client, Survey::Client{hold->client, who.pid, who.program});
-    Survey::Hold& row =
-        draft.survey.holds.emplace_back(Survey::Hold{.object = object.id(), .client = hold->client});
+    const proto::ProcessInfo& who = clients_.at(hold->client).who;
+    draft.clients.try_emplace(hold->client, Snapshot::Client{hold->client, who.pid, who.program});
+    Snapshot::Hold& row =
+        draft.snapshot.holds.emplace_back(Snapshot::Hold{.object = object.id(), .client = hold->client});
     if (object.parts && object.parts->descriptions.contains(hold->client)) {
       const Description& description = object.parts->descriptions.at(hold->client);
       row.role = description.role;
       row.awaited = description.awaited;
     }
     if (!object.is_event()) continue;
-    read_seat(table_.table().seat(hold->seat), row);
-    row.inside_record = state_of(object).is_owned_by(hold->seat);
+    read_holder_entry(table_.table().holder(hold->holder), row);
+    row.inside_record = state_of(object).is_owned_by(hold->holder);
   }
-  draft.survey.objects.push_back(describe_object(object));
+  draft.snapshot.objects.push_back(describe_object(object));
   if (!object.parts) return;
   for (const Object* event : events_of(object))
     draft.parts[event->id()] = {object.id(), event == object.parts->ready};
@@ -84,11 +85,11 @@ void Registry::add_to(SurveyDraft& draft, const Object& object) const {
 }
 
 // An object keeps its bucket until the map grows, which it can do only a few times.
-bool Registry::add_some_to(SurveyDraft& draft) const {
+bool Registry::add_some_to(SnapshotDraft& draft) const {
   if (draft.buckets != objects_.bucket_count()) {
     draft = {.buckets = objects_.bucket_count()};
-    draft.survey.objects.reserve(objects_.bucket_count());
-    draft.survey.holds.reserve(objects_.bucket_count() + table_.table().seats_used());
+    draft.snapshot.objects.reserve(objects_.bucket_count());
+    draft.snapshot.holds.reserve(objects_.bucket_count() + table_.table().holders_used());
   }
   const std::size_t end = std::min(draft.next_bucket + kBucketsPerStep, draft.buckets);
   for (std::size_t& bucket = draft.next_bucket; bucket < end; ++bucket) {
@@ -97,7 +98,7 @@ bool Registry::add_some_to(SurveyDraft& draft) const {
   }
   if (end < draft.buckets) return false;
   for (const auto& [id, client] : clients_)
-    draft.clients.try_emplace(id, Survey::Client{id, client.who.pid, client.who.program});
+    draft.clients.try_emplace(id, Snapshot::Client{id, client.who.pid, client.who.program});
   return true;
 }
 
@@ -120,16 +121,16 @@ Registry::Object& Registry::find_to_break(std::string_view name) {
   }
   if (matches.empty()) throw NotFound("nothing has that name" + suggest(name, std::nullopt));
   if (matches.size() == 1) return *matches.front();
-  throw InvalidArgument(support::concat(
-      matches.size(), " objects once had that name, and none has it now; end their processes"));
+  throw InvalidArgument(
+      fmt::format("{} objects once had that name, and none has it now; end their processes", matches.size()));
 }
 
 // Recorders live on, so their late writes come out as they leave, like those of any broken event's.
-void Registry::break_by_name(std::string_view name, proto::Culprit who) {
+void Registry::break_by_name(std::string_view name, proto::ProcessInfo who) {
   Object& object = find_to_break(name);
   if (object.kind == Kind::buffer)
     throw InvalidArgument("it is a buffer, which nobody waits for; use remove");
-  who.mishap = proto::Mishap::request;
+  who.reason = proto::BreakReason::request;
   Object& event = object.parts ? *object.parts->ready : object;
   state_of(event).break_for_good(who);
   quarantine(event, who, "asked for that");

@@ -7,7 +7,7 @@
 
 namespace cuev::proto {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Culprit, pid, program)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProcessInfo, pid, program)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EventRef, slot, generation, base)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RingShape, slots, slot_bytes, metadata_bytes, latest)
 
@@ -51,7 +51,7 @@ json Registry::record_of(const Object& object) const {
     const std::array<bool, 6> flags{hold->holds_name, hold->set_keep, hold->used_token,
                                     hold->produces,   hold->created,  hold->consumes};
     record["holds"].push_back(
-        {hold->client, hold->id, hold->seat, role != role_buffers_.end() ? role->second->id() : 0, flags});
+        {hold->client, hold->id, hold->holder, role != role_buffers_.end() ? role->second->id() : 0, flags});
   }
   if (const ChannelParts* parts = object.parts.get()) {
     std::array<std::uint64_t, proto::kMaxConsumers> done{};
@@ -84,7 +84,7 @@ json Registry::record_of(Section section, std::uint64_t id) const {
   if (section == Section::objects && objects_.contains(id)) return record_of(objects_.at(id));
   if (section == Section::tokens && tokens_.contains(id)) return tokens_.at(id).object->id();
   if (section == Section::clients && clients_.contains(id))
-    return {{"who", clients_.at(id).who}, {"nameplate", clients_.at(id).nameplate}};
+    return {{"who", clients_.at(id).who}, {"nameplate", clients_.at(id).client_entry}};
   return nullptr;
 }
 
@@ -123,7 +123,7 @@ void Registry::restore(const json& state, const std::function<BackingPtr(std::ui
   last_id_ = state.at("last_id").get<std::uint64_t>() + kIdsSkipped;
   for_each_in(state, "clients", [&](ClientId id, const json& record) {
     clients_.emplace(id, Client{record.at("who"), record.at("nameplate")});
-    taken.nameplates.insert(clients_.at(id).nameplate);
+    taken.client_entries.insert(clients_.at(id).client_entry);
   });
   for_each_in(state, "objects", [&](std::uint64_t id, const json& record) {
     Object& object = objects_[id];
@@ -149,14 +149,14 @@ void Registry::restore(const json& state, const std::function<BackingPtr(std::ui
     restore_links(object, record);
     if (!object.is_event()) return;
     taken.slots.insert(object.ref.slot);
-    for (const Hold* hold : object.holds) taken.seats.insert(hold->seat);
+    for (const Hold* hold : object.holds) taken.holders.insert(hold->holder);
   });
   for_each_in(state, "tokens", [&](std::uint64_t id, const json& record) {
     tokens_.emplace(id, Token{&objects_.at(record.get<std::uint64_t>()), Clock::now() + kTokenLife});
   });
 
   table_.free_all_but(taken);
-  const proto::Culprit predecessor{state.value("pid", 0U), "cuevd"};
+  const proto::ProcessInfo predecessor{state.value("pid", 0U), "cuevd"};
   std::vector<std::uint64_t> lost;
   for (auto& [id, object] : objects_) {
     if (object.is_event()) mend(object, predecessor);
@@ -170,9 +170,9 @@ void Registry::restore(const json& state, const std::function<BackingPtr(std::ui
 void Registry::restore_links(Object& object, const json& record) {
   const auto object_with = [&](std::uint64_t id) { return id != 0 ? &objects_.at(id) : nullptr; };
   for (const json& entry : record.at("holds")) {
-    const auto [client, id, seat, buffer, flags] =
+    const auto [client, id, holder, buffer, flags] =
         entry.get<std::tuple<ClientId, std::uint64_t, std::uint32_t, std::uint64_t, std::array<bool, 6>>>();
-    const Hold restored{&object,  client,   id,       seat,     flags[0],
+    const Hold restored{&object,  client,   id,       holder,   flags[0],
                         flags[1], flags[2], flags[3], flags[4], flags[5]};
     Hold* hold = object.holds.emplace_back(&clients_.at(client).holds.emplace(id, restored).first->second);
     if (buffer == 0) continue;
@@ -188,8 +188,8 @@ void Registry::restore_links(Object& object, const json& record) {
                                                                .had_producer = parts.at("had_producer"),
                                                                .early_openers = parts.at("early_openers"),
                                                                .saw_end = parts.at("saw_end")});
-    for (std::size_t place = 0; place < proto::kMaxConsumers; ++place)
-      object.parts->done.at(place) = object_with(parts.at("done").at(place));
+    for (std::size_t consumer = 0; consumer < proto::kMaxConsumers; ++consumer)
+      object.parts->done.at(consumer) = object_with(parts.at("done").at(consumer));
     for (const json& words : parts.at("descriptions"))
       object.parts->descriptions[words.at(0)] = {words.at(1), words.at(2)};
   }
@@ -204,7 +204,7 @@ void Registry::restore_links(Object& object, const json& record) {
 
 // Whatever the last daemon died in is done again, unless its client has died too. Then a recorder may have
 // joined with no hold, or a break be known only to the table.
-void Registry::mend(Object& event, const proto::Culprit& predecessor) {
+void Registry::mend(Object& event, const proto::ProcessInfo& predecessor) {
   if (event.kind == proto::Kind::ipc) lose_handle(event, predecessor);
   if (state_of(event).broken()) quarantine(event, state_of(event).culprit(), "broke it");
   table_.table().issue(event.ref.slot).keep = event.keep ? 1 : 0;

@@ -13,15 +13,15 @@ bool Registry::awaits_first_recorder(const Object& object) const {
   if (object.parts)
     return !object.parts->had_producer && state_of(*object.parts->ready).health() == Health::open;
   if (!object.is_event() || table_.table().issue(object.ref.slot).in_channel != 0) return false;
-  const auto records = [&](const Hold* hold) { return table_.table().seat(hold->seat).recorder != 0; };
+  const auto records = [&](const Hold* hold) { return table_.table().holder(hold->holder).recorder != 0; };
   return object.ending == Health::open && state_of(object).health() == Health::open &&
          std::none_of(object.holds.begin(), object.holds.end(), records);
 }
 
 bool Registry::may_become_recorder(const Hold& hold) const {
   if (hold.object->parts) return !hold.consumes;
-  const proto::Seat& seat = table_.table().seat(hold.seat);
-  return seat.has_waited == 0 && seat.waiting_for == 0;
+  const proto::HolderEntry& holder = table_.table().holder(hold.holder);
+  return holder.has_waited == 0 && holder.waiting_for == 0;
 }
 
 // A close says something only of the creator, since others may open an event just to look at it. With `keep`,
@@ -29,7 +29,7 @@ bool Registry::may_become_recorder(const Hold& hold) const {
 void Registry::note_unrecorded_departure(const Hold& hold, Leaving how) {
   Object& object = *hold.object;
   if (how == Leaving::cancelled || !awaits_first_recorder(object) || !may_become_recorder(hold)) return;
-  if (object.is_event() && table_.table().seat(hold.seat).recorder != 0) return;
+  if (object.is_event() && table_.table().holder(hold.holder).recorder != 0) return;
   const Health ending = ending_of(hold, how);
   const bool died = ending == Health::lost;
   if (object.keep ? !(hold.created && died) : !(hold.created || died)) return;

@@ -7,7 +7,7 @@
 #include "daemon/log.hpp"
 #include "proto/domain.hpp"
 #include "proto/liveness.hpp"
-#include "proto/rendezvous.hpp"
+#include "proto/socket_path.hpp"
 
 namespace cuev::daemon {
 namespace {
@@ -49,7 +49,7 @@ Server::~Server() {
     io_.restart();
     io_.poll();
   } catch (const std::exception& error) {
-    log::warn("while stopping: ", error.what());
+    log::warn("while stopping: {}", error.what());
   }
 }
 
@@ -57,7 +57,7 @@ void Server::run(Listener& listener) {
   listener_ = &listener;
   signals_.async_wait([this](const error_code& cancelled, int number) {
     if (cancelled) return;
-    log::info("stopping on signal ", number);
+    log::info("stopping on signal {}", number);
     hands_over_ = journal_.has_value();  // a standby may be between two connections
     io_.stop();
   });
@@ -89,7 +89,7 @@ bool Server::shut_down() {
     io_.run_one_for(kBusyTick);
   journal_.reset();
   standbys_.close();
-  return service_.stop_workers(GpuWorker::kDriverPatience);
+  return service_.stop_workers(GpuWorker::kDriverTimeout);
 }
 
 void Server::listen_on(support::UniqueFd socket) {
@@ -107,7 +107,7 @@ void Server::accept() {
     if (!acceptor_.is_open() || error == boost::asio::error::operation_aborted) return;
     if (error) {
       // Out of descriptors, most likely. Trying again at once would spin, so the next tick does.
-      log::debug("cannot accept a client: ", error.message());
+      log::debug("cannot accept a client: {}", error.message());
       turn_away_for_want_of_descriptors();
       accept_paused_ = true;
       return;
@@ -145,7 +145,7 @@ Server::Peer& Server::add_peer(ClientId client, Connection::Socket socket) {
       std::move(socket),
       [this, client](const proto::Request& request) {
         on_request(client, request);
-        commit();  // a seat that one request frees must not be taken by another in the same change
+        commit();  // a holder entry that one request frees must not be taken by another in the same change
       },
       [this, client] { on_hang_up(client); });
   if (connected) peer.connection->start();
@@ -172,7 +172,7 @@ void Server::on_request(ClientId client, const proto::Request& request) {
   if (request.id != 0 && request.id <= peer.handled_before) return;
   peer.last_request = std::max(peer.last_request, request.id);
   touch(client);
-  const bool looks_on = request.op == proto::Op::survey || request.op == proto::Op::break_by_name;
+  const bool looks_on = request.op == proto::Op::snapshot || request.op == proto::Op::break_by_name;
   if (!peer.greeted || looks_on) check_stranger(peer, request);
   // A monitor must not keep an idle daemon from exiting.
   if (looks_on) return service_.handle_onlooker(client, static_cast<std::uint32_t>(peer.who.pid), request);
@@ -212,12 +212,12 @@ void Server::greet(ClientId client, Peer& peer, const proto::Request& request) {
                  .table = table_.id(),
                  .client = client,
                  .events = layout.events,
-                 .seats = layout.seats,
+                 .holders = layout.holders,
                  .clients = layout.clients,
                  .has_gates = layout.has_gates,
                  .wants_standby = wants_standby_in(request.domain)},
                 std::move(fd)});
-  log::debug("client ", client, " is pid ", peer.who.pid, " (", support::printable(program), ")");
+  log::debug("client {} is pid {} ({})", client, peer.who.pid, support::printable(program));
 }
 
 void Server::on_hang_up(ClientId client) {
@@ -230,7 +230,7 @@ void Server::on_hang_up(ClientId client) {
 void Server::remove_if_dead(ClientId client) {
   const Peer& peer = peers_.at(client);
   if (!peer.locked || proto::process_is_alive(table_.fd(), client)) return;
-  log::debug("client ", client, " has gone");
+  log::debug("client {} has gone", client);
   peer.connection->close();
   remove_peer(client);
 }
@@ -253,7 +253,7 @@ void Server::check_socket() {
     if (!std::exchange(displaced_, true))
       log::warn("the socket was deleted, and another daemon has taken it");
   } catch (const Error& error) {
-    log::debug("cannot restore the socket: ", error.what());
+    log::debug("cannot restore the socket: {}", error.what());
   }
   service_.set_displaced(displaced_);
   if (auto socket = listener_->take_socket()) {
@@ -282,7 +282,7 @@ void Server::tick() {
   if (std::exchange(accept_paused_, false)) accept();
   standbys_.drop_those_behind(now);
   if (has_idled_enough(now)) {
-    log::info("stopping: nothing to hold for ", support::seconds(now - last_busy_), " s");
+    log::info("stopping: nothing to hold for {:g} s", support::seconds(now - last_busy_));
     return io_.stop();
   }
   ticker_.expires_after(peers_.empty() && !service_.has_broken_events() ? kQuietTick : kBusyTick);

@@ -3,6 +3,7 @@
 // replies to the clients. So a successor repeats what has no record, and resends what may have had no reply.
 #include <fcntl.h>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "daemon/log.hpp"
@@ -11,7 +12,7 @@
 
 namespace cuev::proto {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layout, events, seats, clients, has_gates)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layout, events, holders, clients, has_gates)
 
 }  // namespace cuev::proto
 
@@ -19,7 +20,6 @@ namespace cuev::daemon {
 namespace {
 
 using nlohmann::json;
-using support::concat;
 
 // The last daemon may have greeted clients that it did not live to save, and their locks must stay theirs.
 constexpr ClientId kClientsSkipped = 1 << 20;
@@ -35,7 +35,8 @@ std::map<std::string, bool> descriptors_in(const json& records) {
   for (const char* section : {"objects", "peers"}) {
     if (!records.contains(section)) continue;
     for (const auto& entry : records.at(section).items())
-      found[concat(section, '/', entry.key())] = !entry.value().is_null() && entry.value().at("has_fd");
+      found[fmt::format("{}/{}", section, entry.key())] =
+          !entry.value().is_null() && entry.value().at("has_fd");
   }
   return found;
 }
@@ -84,7 +85,7 @@ json Server::record_of(ClientId client) {
   const Peer& peer = found->second;
   json unanswered = json::array();
   for (const proto::Request& request : service_.unanswered_of(client)) {
-    if (request.op != proto::Op::survey) unanswered.push_back(proto::encode(request));
+    if (request.op != proto::Op::snapshot) unanswered.push_back(proto::encode(request));
   }
   return {{"has_fd", peer.connection->fd() >= 0},
           {"locked", peer.locked},
@@ -148,7 +149,7 @@ void Server::write_changes() {
   try {
     journal_->wants_rewrite() ? journal_->rewrite(save()) : journal_->append(patch);
   } catch (const Error& error) {
-    log::warn("doing without standbys: ", error.what());
+    log::warn("doing without standbys: {}", error.what());
     return end_journal();
   }
   for (const auto& [name, has_fd] : descriptors) {
@@ -173,7 +174,7 @@ std::unique_ptr<Server> Server::succeed(ServerOptions options, DriverFiles& file
   std::unique_ptr<Server> server(new Server(
       options, files, TableOwner(inheritance.take(Inheritance::kTable), layout, state.at("table"))));
   server->service_.restore(
-      state, [&](std::uint64_t id) { return inheritance.take_if_there(concat("objects/", id)); });
+      state, [&](std::uint64_t id) { return inheritance.take_if_there(fmt::format("objects/{}", id)); });
   server->last_client_ = state.at("last_client").get<ClientId>() + kClientsSkipped;
   server->journal_ = std::move(journal);
   for (const auto& entry : state.at("peers").items())

@@ -1,5 +1,6 @@
 #include "daemon/service.hpp"
 
+#include <fmt/format.h>
 #include <malloc.h>
 
 #include <boost/asio/post.hpp>
@@ -7,14 +8,12 @@
 
 #include "driver/gpus.hpp"
 #include "proto/liveness.hpp"
-#include "support/text.hpp"
 
 namespace cuev::daemon {
 
 using proto::Kind;
 using proto::Op;
 using proto::Request;
-using support::concat;
 
 Service::Service(boost::asio::io_context& io, TableOwner& table, DriverFiles& files, std::size_t max_buffers,
                  Send send)
@@ -117,9 +116,10 @@ void Service::answer_opens_of(const std::string& name) {
 
 void Service::require_room_for_buffer() const {
   if (buffers_ < max_buffers_) return;
-  throw LimitExceeded(concat(
-      "the daemon already has its limit of ", max_buffers_,
-      " buffers, channels and events with timing; close some, or start cuevd with a larger `ulimit -Hn`"));
+  throw LimitExceeded(
+      fmt::format("the daemon already has its limit of {} buffers, channels and events with timing; close "
+                  "some, or start cuevd with a larger `ulimit -Hn`",
+                  max_buffers_));
 }
 
 BackingPtr Service::counted(BackingPtr buffer) {
@@ -157,61 +157,61 @@ void Service::open(ClientId client, const Request& request) {
 
 void Service::handle_onlooker(ClientId peer, std::uint32_t pid, const Request& request) {
   reporting_errors(peer, request.id, [&] {
-    if (request.op == Op::survey) return start_survey(peer, pid, request);
+    if (request.op == Op::snapshot) return start_snapshot(peer, pid, request);
     registry_.break_by_name(request.name.value_or(""),
                             {pid, request.program.substr(0, sizeof(proto::ProgramName))});
     send_(peer, {{.id = request.id}});
   });
 }
 
-void Service::add_to(proto::Survey& survey, std::uint32_t asker_pid) const {
+void Service::add_to(proto::Snapshot& snapshot, std::uint32_t asker_pid) const {
   const auto now = Clock::now();
-  survey.daemon = {CUEV_VERSION, static_cast<std::uint32_t>(::getpid()), asker_pid,
-                   support::milliseconds(now - started_)};
-  table_.add_to(survey);
-  survey.usage.push_back({"buffers", buffers_, max_buffers_});
-  survey.usage.push_back({"tokens", registry_.token_count(), Registry::kMaxTokens});
-  unanswered_.add_to(survey);
+  snapshot.daemon = {CUEV_VERSION, static_cast<std::uint32_t>(::getpid()), asker_pid,
+                     support::milliseconds(now - started_)};
+  table_.add_to(snapshot);
+  snapshot.usage.push_back({"buffers", buffers_, max_buffers_});
+  snapshot.usage.push_back({"tokens", registry_.token_count(), Registry::kMaxTokens});
+  unanswered_.add_to(snapshot);
   for (const auto& [uuid, busy] : busy_times(now))
-    survey.gpus.push_back(
+    snapshot.gpus.push_back(
         {.uuid = uuid, .ipc_limit = Exporter::kMaxEvents, .busy_ms = support::milliseconds(busy)});
 }
 
-void Service::start_survey(ClientId peer, std::uint32_t pid, const Request& request) {
-  if (surveys_ >= kMaxSurveys) {
-    throw LimitExceeded(concat("the daemon is already writing ", kMaxSurveys, " surveys; try again"));
+void Service::start_snapshot(ClientId peer, std::uint32_t pid, const Request& request) {
+  if (snapshots_ >= kMaxSnapshots) {
+    throw LimitExceeded(fmt::format("the daemon is already writing {} surveys; try again", kMaxSnapshots));
   }
   unanswered_.add(peer, request);
-  ++surveys_;
-  continue_survey(peer, pid, request.id, {});
+  ++snapshots_;
+  continue_snapshot(peer, pid, request.id, {});
 }
 
 // Only the copying is done here, in steps with other requests between them.
-void Service::continue_survey(ClientId peer, std::uint32_t pid, std::uint64_t id, SurveyDraft draft) {
+void Service::continue_snapshot(ClientId peer, std::uint32_t pid, std::uint64_t id, SnapshotDraft draft) {
   try {
     if (!registry_.add_some_to(draft)) {
       return boost::asio::post(io_, [this, peer, pid, id, draft = std::move(draft)]() mutable {
-        continue_survey(peer, pid, id, std::move(draft));
+        continue_snapshot(peer, pid, id, std::move(draft));
       });
     }
-    add_to(draft.survey, pid);
+    add_to(draft.snapshot, pid);
   } catch (const std::exception& error) {
-    return end_survey(peer, {proto::failure(id, error)});
+    return end_snapshot(peer, {proto::failure(id, error)});
   }
   boost::asio::post(chores_, [this, peer, id, draft = std::move(draft)]() mutable {
     Answer answer{{.id = id}};
     try {
-      answer.fd = std::make_shared<const support::UniqueFd>(proto::write_survey(std::move(draft).finish()));
+      answer.fd = std::make_shared<const support::UniqueFd>(proto::write_snapshot(std::move(draft).finish()));
     } catch (const std::exception& error) {
       answer.reply = proto::failure(id, error);
     }
-    ::malloc_trim(0);  // a large survey would otherwise double the daemon for good
-    boost::asio::post(io_, [this, peer, answer = std::move(answer)] { end_survey(peer, answer); });
+    ::malloc_trim(0);  // a large snapshot would otherwise double the daemon for good
+    boost::asio::post(io_, [this, peer, answer = std::move(answer)] { end_snapshot(peer, answer); });
   });
 }
 
-void Service::end_survey(ClientId peer, const Answer& answer) {
-  --surveys_;
+void Service::end_snapshot(ClientId peer, const Answer& answer) {
+  --snapshots_;
   if (unanswered_.take(peer, answer.reply.id)) send_(peer, answer);
 }
 

@@ -17,20 +17,20 @@ class Service {
   using Send = std::function<void(ClientId, Answer)>;
 
   static constexpr std::size_t kMaxGpus = 128;
-  static constexpr std::size_t kMaxSurveys = 16;
+  static constexpr std::size_t kMaxSnapshots = 16;
   // Ample for creating a context, and less than a client waits by default.
   static constexpr std::chrono::seconds kStuckAfter{20};
 
   Service(boost::asio::io_context& io, TableOwner& table, DriverFiles& files, std::size_t max_buffers,
           Send send);
 
-  void add_client(ClientId client, proto::Culprit who) { registry_.add_client(client, std::move(who)); }
+  void add_client(ClientId client, proto::ProcessInfo who) { registry_.add_client(client, std::move(who)); }
   void handle(ClientId client, const proto::Request& request, support::UniqueFd attached = {});
 
   // Hangs up on it if the GPU already has one.
   void add_helper(Connection::Socket socket, const std::string& gpu, std::uint32_t pid);
 
-  // Answers a survey or a break, from a process that need be no client.
+  // Answers a snapshot or a break, from a process that need be no client.
   void handle_onlooker(ClientId peer, std::uint32_t pid, const proto::Request& request);
 
   // Forgets a client's unanswered requests. Its holds stay until `remove_client`.
@@ -71,10 +71,10 @@ class Service {
   BackingPtr counted(BackingPtr buffer);
   BackingPtr make_host_buffer(std::uint64_t bytes);
   void open(ClientId client, const proto::Request& request);
-  void add_to(proto::Survey& survey, std::uint32_t asker_pid) const;
-  void start_survey(ClientId peer, std::uint32_t pid, const proto::Request& request);
-  void continue_survey(ClientId peer, std::uint32_t pid, std::uint64_t id, SurveyDraft draft);
-  void end_survey(ClientId peer, const Answer& answer);
+  void add_to(proto::Snapshot& snapshot, std::uint32_t asker_pid) const;
+  void start_snapshot(ClientId peer, std::uint32_t pid, const proto::Request& request);
+  void continue_snapshot(ClientId peer, std::uint32_t pid, std::uint64_t id, SnapshotDraft draft);
+  void end_snapshot(ClientId peer, const Answer& answer);
 
   void reporting_errors(ClientId client, std::uint64_t id, const std::function<void()>& action);
 
@@ -84,7 +84,7 @@ class Service {
   Send send_;
   std::size_t max_buffers_;
   std::size_t buffers_ = 0;
-  std::size_t surveys_ = 0;
+  std::size_t snapshots_ = 0;
   Clock::time_point started_ = Clock::now();
   bool displaced_ = false;
   std::map<std::string, GpuWorker> workers_;  // before the registry, whose events go back to them

@@ -1,6 +1,7 @@
 // Who makes an event or a buffer on a GPU: the daemon's own worker, else a helper, else the client.
 #include <boost/asio/post.hpp>
 
+#include <fmt/format.h>
 #include "daemon/log.hpp"
 #include "daemon/service.hpp"
 #include "driver/gpus.hpp"
@@ -9,15 +10,14 @@ namespace cuev::daemon {
 
 using proto::Kind;
 using proto::Request;
-using support::concat;
 
 namespace {
 
 CudaError stuck_driver(const std::string& gpu) {
-  return {
-      concat("a call into the NVIDIA driver for ", gpu, " has not returned in ", Service::kStuckAfter.count(),
-             " s; check nvidia-smi and the kernel's log, or use counters and host buffers"),
-      CUDA_ERROR_TIMEOUT};
+  return {fmt::format("a call into the NVIDIA driver for {} has not returned in {} s; check nvidia-smi and "
+                      "the kernel's log, or use counters and host buffers",
+                      gpu, Service::kStuckAfter.count()),
+          CUDA_ERROR_TIMEOUT};
 }
 
 }  // namespace
@@ -26,7 +26,7 @@ GpuWorker& Service::worker_for(const std::string& gpu) {
   if (!workers_.contains(gpu)) {
     std::erase_if(workers_, [](const auto& entry) { return entry.second.is_useless(); });
     if (workers_.size() >= kMaxGpus)
-      throw LimitExceeded(concat("the daemon is already at work on ", kMaxGpus, " GPUs; try again"));
+      throw LimitExceeded(fmt::format("the daemon is already at work on {} GPUs; try again", kMaxGpus));
   }
   return workers_.try_emplace(gpu, gpu, GpuWorker::kLinger, files_).first->second;
 }
@@ -72,7 +72,7 @@ void Service::create_self_made(ClientId client, const Request& request, support:
 
 void Service::add_helper(Connection::Socket socket, const std::string& gpu, std::uint32_t pid) {
   if (!driver::is_uuid(gpu) || helpers_.contains(gpu) || helpers_.size() >= kMaxGpus) return;
-  log::info("pid ", pid, " helps with ", gpu);
+  log::info("pid {} helps with {}", pid, gpu);
   const auto link =
       std::make_shared<HelperLink>(std::move(socket), gpu, [this, gpu, pid] { lose_helper(gpu, pid); });
   helpers_.emplace(gpu, link);
@@ -80,7 +80,7 @@ void Service::add_helper(Connection::Socket socket, const std::string& gpu, std:
 }
 
 void Service::lose_helper(const std::string& gpu, std::uint32_t pid) {
-  log::info("the helper for ", gpu, " has ended");
+  log::info("the helper for {} has ended", gpu);
   registry_.lose_exporter(helpers_.extract(gpu).mapped().get(), {pid, "cuevd"});
   fail_creates_on(gpu,
                   proto::Referral("the helper for " + gpu + " has ended; try again", proto::Maker::helper));

@@ -9,7 +9,7 @@
 #include "daemon/journal.hpp"
 #include "proto/domain.hpp"
 #include "proto/messages.hpp"
-#include "proto/rendezvous.hpp"
+#include "proto/socket_path.hpp"
 #include "proto/wire.hpp"
 
 namespace cuev::daemon {
@@ -37,7 +37,7 @@ class Standby {
 
  private:
   void connect() {
-    link_ = proto::try_dial(socket_);
+    link_ = proto::try_connect(socket_);
     is_up_to_date_ = false;
     lines_ = {};
     arrived_.clear();

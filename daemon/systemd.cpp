@@ -7,7 +7,7 @@
 #include <cuev/errors.hpp>
 
 #include "daemon/log.hpp"
-#include "proto/rendezvous.hpp"
+#include "proto/socket_path.hpp"
 
 namespace cuev::daemon::systemd {
 
@@ -41,7 +41,7 @@ void notify(std::string_view state) {
   const support::UniqueFd socket(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   if (!socket || ::sendto(socket.get(), state.data(), state.size(), MSG_NOSIGNAL,
                           reinterpret_cast<const sockaddr*>(&address), length) < 0) {
-    log::warn("cannot notify systemd at ", support::quote(path));
+    log::warn("cannot notify systemd at {}", support::quote(path));
   }
 }
 

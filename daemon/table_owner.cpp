@@ -1,6 +1,7 @@
 #include "daemon/table_owner.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 
 #include <map>
 #include <random>
@@ -11,16 +12,14 @@
 namespace cuev::daemon {
 namespace {
 
-using support::concat;
-
-constexpr std::uint32_t kSeatsPerEvent = 4;
-constexpr std::uint32_t kFewestSeats = 1024;
+constexpr std::uint32_t kHoldersPerEvent = 4;
+constexpr std::uint32_t kFewestHolders = 1024;
 
 // Preallocated, so that a shortage of memory is an error now and not a SIGBUS in some client later.
 support::UniqueFd create_file(const proto::Layout& layout) {
   auto fd = support::create_sealed_memory("cuev-table", layout.bytes());
   if (::fallocate(fd.get(), 0, 0, static_cast<off_t>(layout.bytes())) != 0) {
-    support::throw_errno("allocate a table of ", layout.bytes(), " bytes (see --max-events)");
+    support::throw_errno("allocate a table of {} bytes (see --max-events)", layout.bytes());
   }
   proto::take_daemon_lock(fd.get());
   return fd;
@@ -40,8 +39,8 @@ std::uint64_t random_id() {
 }  // namespace
 
 TableOwner::TableOwner(std::uint32_t max_events, std::uint32_t max_clients)
-    : TableOwner(proto::Layout{max_events, std::max(kFewestSeats, max_events * kSeatsPerEvent), max_clients,
-                               true}) {}
+    : TableOwner(proto::Layout{max_events, std::max(kFewestHolders, max_events * kHoldersPerEvent),
+                               max_clients, true}) {}
 
 TableOwner::TableOwner(proto::Layout layout)
     : fd_(create_file(layout)), table_(fd_.get(), layout), id_(random_id()) {}
@@ -49,7 +48,7 @@ TableOwner::TableOwner(proto::Layout layout)
 TableOwner::TableOwner(support::UniqueFd fd, proto::Layout layout, std::uint64_t id)
     : fd_(std::move(fd)), table_(fd_.get(), layout), id_(id) {}
 
-// The other daemon may have died just after taking a seat.
+// The other daemon may have died just after taking a holder entry.
 void TableOwner::free_all_but(const Taken& taken) {
   slots_ever_used_ = table_.layout().events;
   std::multimap<std::uint64_t, std::uint32_t> by_age;
@@ -60,39 +59,44 @@ void TableOwner::free_all_but(const Taken& taken) {
   for (const auto& [generation, slot] : by_age) free_slot(slot);
 
   const auto end_of = [](const auto& indices) { return indices.empty() ? 0 : *indices.rbegin() + 1; };
-  seats_ever_used_ = std::max(table_.seats_used(), end_of(taken.seats));
-  for (std::uint32_t seat = 0; seat < seats_ever_used_; ++seat) {
-    if (!taken.seats.contains(seat)) free_seat(seat);
+  holders_ever_used_ = std::max(table_.holders_used(), end_of(taken.holders));
+  for (std::uint32_t holder = 0; holder < holders_ever_used_; ++holder) {
+    if (!taken.holders.contains(holder)) free_holder_entry(holder);
   }
-  for (; nameplates_ever_used_ < end_of(taken.nameplates); ++nameplates_ever_used_) {
-    if (!taken.nameplates.contains(nameplates_ever_used_)) free_nameplate(nameplates_ever_used_);
+  for (; client_entries_ever_used_ < end_of(taken.client_entries); ++client_entries_ever_used_) {
+    if (!taken.client_entries.contains(client_entries_ever_used_))
+      free_client_entry(client_entries_ever_used_);
   }
 }
 
 void TableOwner::require_slot() const {
   if (slots_ever_used_ < table_.layout().events || !free_slots_.empty()) return;
-  throw LimitExceeded(concat("the daemon already has its limit of ", table_.layout().events,
-                             " events; close some, or start cuevd with a larger --max-events"));
+  throw LimitExceeded(fmt::format(
+      "the daemon already has its limit of {} events; close some, or start cuevd with a larger --max-events",
+      table_.layout().events));
 }
 
-void TableOwner::require_seat() const {
-  if (seats_ever_used_ < table_.layout().seats || !free_seats_.empty()) return;
+void TableOwner::require_holder_entry() const {
+  if (holders_ever_used_ < table_.layout().holders || !free_holders_.empty()) return;
   throw LimitExceeded(
-      concat("events are already open ", table_.layout().seats,
-             " times, the daemon's limit; close some, or start cuevd with a larger --max-events"));
+      fmt::format("events are already open {} times, the daemon's limit; close some, or start cuevd with a "
+                  "larger --max-events",
+                  table_.layout().holders));
 }
 
 LimitExceeded TableOwner::too_many_clients() const {
-  return LimitExceeded{concat("the daemon already has its limit of ", table_.layout().clients,
-                              " clients; end some, or start cuevd with a larger `ulimit -Hn`")};
+  return LimitExceeded{fmt::format(
+      "the daemon already has its limit of {} clients; end some, or start cuevd with a larger `ulimit -Hn`",
+      table_.layout().clients)};
 }
 
-std::uint32_t TableOwner::take_nameplate(const proto::Culprit& who) {
-  if (nameplates_ever_used_ == table_.layout().clients && free_nameplates_.empty()) throw too_many_clients();
-  if (free_nameplates_.empty()) free_nameplates_.push_back(nameplates_ever_used_++);
-  const std::uint32_t index = free_nameplates_.back();
-  free_nameplates_.pop_back();
-  proto::engrave(table_.nameplate(index), who);
+std::uint32_t TableOwner::take_client_entry(const proto::ProcessInfo& who) {
+  if (client_entries_ever_used_ == table_.layout().clients && free_client_entries_.empty())
+    throw too_many_clients();
+  if (free_client_entries_.empty()) free_client_entries_.push_back(client_entries_ever_used_++);
+  const std::uint32_t index = free_client_entries_.back();
+  free_client_entries_.pop_back();
+  proto::write_client(table_.client_entry(index), who);
   return index;
 }
 
@@ -105,43 +109,44 @@ proto::EventRef TableOwner::take_slot(std::uint64_t generation) {
   return proto::EventState::begin(table_, slot, generation);
 }
 
-std::uint32_t TableOwner::take_seat(std::uint64_t client, std::uint32_t nameplate,
-                                    const proto::EventRef& event) {
-  require_seat();
-  if (free_seats_.empty()) free_seats_.push_back(seats_ever_used_++);
-  const std::uint32_t index = free_seats_.back();
-  free_seats_.pop_back();
+std::uint32_t TableOwner::take_holder_entry(std::uint64_t client, std::uint32_t client_entry,
+                                            const proto::EventRef& event) {
+  require_holder_entry();
+  if (free_holders_.empty()) free_holders_.push_back(holders_ever_used_++);
+  const std::uint32_t index = free_holders_.back();
+  free_holders_.pop_back();
 
-  table_.header().seats_used = seats_ever_used_;
-  proto::Seat& seat = table_.seat(index);
-  seat.last_ticket = 0;
-  seat.waiting_for = 0;
-  seat.blocked_on = 0;
-  seat.recorder = 0;
-  seat.leaving = 0;
-  seat.left_writing = 0;
-  seat.left = 0;
-  seat.failed = 0;
-  seat.has_waited = 0;
-  seat.nameplate = nameplate;
-  seat.slot = event.slot;
-  seat.generation = event.generation;
-  seat.client = client;
+  table_.header().holders_used = holders_ever_used_;
+  proto::HolderEntry& holder = table_.holder(index);
+  holder.last_ticket = 0;
+  holder.waiting_for = 0;
+  holder.blocked_on = 0;
+  holder.recorder = 0;
+  holder.leaving = 0;
+  holder.left_writing = 0;
+  holder.left = 0;
+  holder.failed = 0;
+  holder.has_waited = 0;
+  holder.client_entry = client_entry;
+  holder.slot = event.slot;
+  holder.generation = event.generation;
+  holder.client = client;
   return index;
 }
 
-void TableOwner::add_to(proto::Survey& survey) const {
+void TableOwner::add_to(proto::Snapshot& snapshot) const {
   const proto::Layout& layout = table_.layout();
-  survey.usage.push_back({"events", slots_ever_used_ - free_slots_.size(), layout.events});
-  survey.usage.push_back({"open_events", seats_ever_used_ - free_seats_.size(), layout.seats});
-  survey.usage.push_back({"clients", nameplates_ever_used_ - free_nameplates_.size(), layout.clients});
+  snapshot.usage.push_back({"events", slots_ever_used_ - free_slots_.size(), layout.events});
+  snapshot.usage.push_back({"open_events", holders_ever_used_ - free_holders_.size(), layout.holders});
+  snapshot.usage.push_back(
+      {"clients", client_entries_ever_used_ - free_client_entries_.size(), layout.clients});
 }
 
 void TableOwner::free_slot(std::uint32_t slot) { free_slots_.push_back(slot); }
 
-void TableOwner::free_seat(std::uint32_t seat) {
-  table_.seat(seat).client = 0;
-  free_seats_.push_back(seat);
+void TableOwner::free_holder_entry(std::uint32_t holder) {
+  table_.holder(holder).client = 0;
+  free_holders_.push_back(holder);
 }
 
 }  // namespace cuev::daemon

@@ -6,18 +6,18 @@
 #include <set>
 #include <vector>
 
-#include "proto/survey.hpp"
+#include "proto/snapshot.hpp"
 
 namespace cuev::daemon {
 
-// Creates the table and hands out its slots, seats and nameplates. What is free is known only here, never
-// read from the table, which every client can write.
+// Creates the table and hands out its slots, holder entries and client entries. What is free is known only
+// here, never read from the table, which every client can write.
 class TableOwner {
  public:
   struct Taken {
     std::set<std::uint32_t> slots;
-    std::set<std::uint32_t> seats;
-    std::set<std::uint32_t> nameplates;
+    std::set<std::uint32_t> holders;
+    std::set<std::uint32_t> client_entries;
   };
 
   TableOwner(std::uint32_t max_events, std::uint32_t max_clients);
@@ -32,17 +32,18 @@ class TableOwner {
 
   // These throw `LimitExceeded` when nothing is free.
   void require_slot() const;
-  void require_seat() const;
+  void require_holder_entry() const;
   [[nodiscard]] LimitExceeded too_many_clients() const;
 
   proto::EventRef take_slot(std::uint64_t generation);
-  std::uint32_t take_seat(std::uint64_t client, std::uint32_t nameplate, const proto::EventRef& event);
-  std::uint32_t take_nameplate(const proto::Culprit& who);
+  std::uint32_t take_holder_entry(std::uint64_t client, std::uint32_t client_entry,
+                                  const proto::EventRef& event);
+  std::uint32_t take_client_entry(const proto::ProcessInfo& who);
   void free_slot(std::uint32_t slot);
-  void free_seat(std::uint32_t seat);
-  void free_nameplate(std::uint32_t nameplate) { free_nameplates_.push_back(nameplate); }
+  void free_holder_entry(std::uint32_t holder);
+  void free_client_entry(std::uint32_t client_entry) { free_client_entries_.push_back(client_entry); }
 
-  void add_to(proto::Survey& survey) const;
+  void add_to(proto::Snapshot& snapshot) const;
 
  private:
   explicit TableOwner(proto::Layout layout);
@@ -51,11 +52,11 @@ class TableOwner {
   proto::Table table_;
   std::uint64_t id_;
   std::uint32_t slots_ever_used_ = 0;
-  std::uint32_t seats_ever_used_ = 0;
-  std::uint32_t nameplates_ever_used_ = 0;
+  std::uint32_t holders_ever_used_ = 0;
+  std::uint32_t client_entries_ever_used_ = 0;
   std::deque<std::uint32_t> free_slots_;  // oldest first
-  std::vector<std::uint32_t> free_seats_;
-  std::vector<std::uint32_t> free_nameplates_;
+  std::vector<std::uint32_t> free_holders_;
+  std::vector<std::uint32_t> free_client_entries_;
 };
 
 }  // namespace cuev::daemon

@@ -1,8 +1,7 @@
 #include "daemon/unanswered.hpp"
 
+#include <fmt/format.h>
 #include <cuev/errors.hpp>
-
-#include "support/text.hpp"
 
 namespace cuev::daemon {
 
@@ -15,7 +14,7 @@ void Unanswered::add(ClientId client, const proto::Request& request) {
   auto& requests = requests_[client];
   if (requests.size() >= kMaxPerClient) {
     throw LimitExceeded(
-        support::concat("this process already has ", kMaxPerClient, " requests waiting; let some end"));
+        fmt::format("this process already has {} requests waiting; let some end", kMaxPerClient));
   }
   if (!requests.emplace(request.id, Waiting{request, Clock::now()}).second)
     throw InvalidArgument("the request's id is in use");
@@ -56,13 +55,13 @@ std::vector<proto::Request> Unanswered::of(ClientId client) const {
   return all;
 }
 
-void Unanswered::add_to(proto::Survey& survey) const {
+void Unanswered::add_to(proto::Snapshot& snapshot) const {
   const auto now = Clock::now();
   for (const auto& [client, requests] : requests_) {
     for (const auto& [id, waiting] : requests) {
       const proto::Request& request = waiting.request;
       if (request.op != proto::Op::open) continue;
-      survey.opens.push_back(
+      snapshot.opens.push_back(
           {client, request.name.value_or(""), request.kind, support::milliseconds(now - waiting.since)});
     }
   }

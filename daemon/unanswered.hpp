@@ -10,7 +10,7 @@
 namespace cuev::daemon {
 
 // Requests whose answers are put off: opens that wait for a name, creates that wait for a GPU's worker,
-// and surveys that are being written.
+// and snapshots that are being written.
 class Unanswered {
  public:
   using Taken = std::vector<std::pair<ClientId, proto::Request>>;
@@ -27,7 +27,7 @@ class Unanswered {
   [[nodiscard]] std::vector<proto::Request> of(ClientId client) const;
 
   [[nodiscard]] bool empty() const { return requests_.empty(); }
-  void add_to(proto::Survey& survey) const;
+  void add_to(proto::Snapshot& snapshot) const;
 
  private:
   // With the name or the GPU that it waits for, so that a create finds its opens without a search.

@@ -1,6 +1,7 @@
 #include "driver/api.hpp"
 
 #include <dlfcn.h>
+#include <fmt/format.h>
 #include <link.h>
 #include <pthread.h>
 
@@ -10,12 +11,8 @@
 #include <cuev/errors.hpp>
 #include <mutex>
 
-#include "support/text.hpp"
-
 namespace cuev::driver {
 namespace {
-
-using support::concat;
 
 constexpr Api& api = resolved_api;
 
@@ -23,8 +20,9 @@ constexpr const char* kLibrary = "libcuda.so.1";
 constexpr int kAbi = 12000;
 
 [[noreturn]] void throw_too_old(const char* symbol) {
-  throw CudaError(concat("the NVIDIA driver lacks ", symbol, "; cuev needs a driver for CUDA 12.0 or later"),
-                  CUDA_ERROR_NOT_SUPPORTED);
+  throw CudaError(
+      fmt::format("the NVIDIA driver lacks {}; cuev needs a driver for CUDA 12.0 or later", symbol),
+      CUDA_ERROR_NOT_SUPPORTED);
 }
 
 constinit PFN_cuGetProcAddress_v12000 lookup = nullptr;
@@ -52,9 +50,11 @@ bool resolve_optional(const char* symbol, int version, Pointer& function) {
 const Api& load() {
   void* library = ::dlopen(kLibrary, RTLD_NOW);
   if (library == nullptr) {
-    throw CudaError(concat("there is no NVIDIA driver (", ::dlerror(),
-                           "); counters with cuev::host, and host buffers, work without one"),
-                    CUDA_ERROR_NO_DEVICE);
+    throw CudaError(
+        fmt::format(
+            "there is no NVIDIA driver ({}); counters with cuev::host, and host buffers, work without one",
+            ::dlerror()),
+        CUDA_ERROR_NO_DEVICE);
   }
   constexpr const char* entry = "cuGetProcAddress_v2";
   lookup = reinterpret_cast<PFN_cuGetProcAddress_v12000>(::dlsym(library, entry));
@@ -107,7 +107,7 @@ bool is_loaded() {
 std::string describe(CUresult result) {
   const char* name = nullptr;
   api.get_error_name.unchecked(result, &name);
-  return concat(name != nullptr ? name : "unknown error", " (", result, ")");
+  return fmt::format("{} ({})", name != nullptr ? name : "unknown error", result);
 }
 
 bool is_sticky(int result) {
@@ -143,7 +143,7 @@ void throw_error(CUresult result, const char* function) {
           ? "; some GPU work has faulted and ended the context, so fix that and restart the process"
       : result == CUDA_ERROR_OPERATING_SYSTEM ? "; check `ulimit -n`, and that /dev/shm has room"
                                               : "";
-  throw CudaError(concat(function, " failed: ", describe(result), cure), result);
+  throw CudaError(fmt::format("{} failed: {}{}", function, describe(result), cure), result);
 }
 
 const Api& cuda() {

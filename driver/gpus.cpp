@@ -1,5 +1,6 @@
 #include "driver/gpus.hpp"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -15,8 +16,6 @@
 namespace cuev::driver {
 namespace {
 
-using support::concat;
-
 // CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which is newer than CUDA 12.0's headers.
 constexpr auto kMpsEnabled = static_cast<CUdevice_attribute>(133);
 
@@ -24,7 +23,7 @@ void require_attribute(CUdevice device, CUdevice_attribute attribute, const char
   int supported = 0;
   cuda().device_get_attribute(&supported, attribute, device);
   if (supported == 0) {
-    throw CudaError(concat(uuid_of(device), " or its driver does not support ", description),
+    throw CudaError(fmt::format("{} or its driver does not support {}", uuid_of(device), description),
                     CUDA_ERROR_NOT_SUPPORTED);
   }
 }
@@ -68,9 +67,9 @@ CUdevice find_gpu(const std::string& uuid) {
   const auto& uuids = visible_gpus();
   const auto found = std::find(uuids.begin(), uuids.end(), uuid);
   if (found == uuids.end()) {
-    throw InvalidArgument(concat(support::printable(uuid), " is not visible to ",
-                                 support::printable(program_invocation_short_name),
-                                 "; check its CUDA_VISIBLE_DEVICES against `nvidia-smi -L`"));
+    throw InvalidArgument(
+        fmt::format("{} is not visible to {}; check its CUDA_VISIBLE_DEVICES against `nvidia-smi -L`",
+                    support::printable(uuid), support::printable(program_invocation_short_name)));
   }
   return device_at(static_cast<int>(found - uuids.begin()));
 }

@@ -1,6 +1,7 @@
 // Structs to and from JSON objects, a field at a time. A field at its default is left out.
 #pragma once
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <array>
 #include <cuev/errors.hpp>
@@ -8,12 +9,10 @@
 #include <nlohmann/json.hpp>
 
 #include "proto/messages.hpp"
-#include "support/text.hpp"
 
 namespace cuev::proto::codec {
 
 using nlohmann::json;
-using support::concat;
 
 // Plain constants, because a client's thread may still send while exit destroys static objects.
 constexpr auto names_of(Op /*type*/) {
@@ -45,7 +44,7 @@ void read(const json& field, const char* key, Value& value) {
   if constexpr (std::is_integral_v<Value> && !std::is_same_v<Value, bool>) {
     constexpr auto most = static_cast<std::uint64_t>(std::numeric_limits<Value>::max());
     if (!field.is_number_unsigned() || field.get<std::uint64_t>() > most) {
-      throw InvalidArgument(concat("the message's \"", key, "\" is not a whole number in range"));
+      throw InvalidArgument(fmt::format("the message's \"{}\" is not a whole number in range", key));
     }
   }
   if constexpr (Named<Value>) {
@@ -71,7 +70,7 @@ inline auto reading_from(const json& object) {
     try {
       if (const auto field = object.find(key); field != object.end()) read(*field, key, value);
     } catch (const json::exception&) {
-      throw InvalidArgument(concat("the message's \"", key, "\" has the wrong type"));
+      throw InvalidArgument(fmt::format("the message's \"{}\" has the wrong type", key));
     }
   };
 }

@@ -12,7 +12,7 @@ namespace {
 // Differs in each life of a slot, so that a stalled reader of an old one cannot write `last_good`.
 constexpr std::uint64_t unsettled(std::uint64_t generation) { return generation | std::uint64_t{1} << 63; }
 
-// An owner word that no seat has.
+// An owner word that no holder entry has.
 constexpr std::uint32_t kDeadOwner = UINT32_MAX;
 
 void store(std::span<std::atomic<char>> name, std::string_view text) {
@@ -30,15 +30,15 @@ std::string load(std::span<const std::atomic<char>> name) {
 
 }  // namespace
 
-void engrave(Nameplate& nameplate, const Culprit& who) {
-  nameplate.pid = who.pid;
-  store(nameplate.program, who.program);
+void write_client(ClientEntry& client_entry, const ProcessInfo& who) {
+  client_entry.pid = who.pid;
+  store(client_entry.program, who.program);
 }
 
-Culprit holder_of(const Table& table, std::uint32_t seat) {
-  const std::uint32_t index = table.seat(seat).nameplate;
+ProcessInfo holder_of(const Table& table, std::uint32_t holder) {
+  const std::uint32_t index = table.holder(holder).client_entry;
   if (index >= table.layout().clients) return {};
-  return {table.nameplate(index).pid, load(table.nameplate(index).program)};
+  return {table.client_entry(index).pid, load(table.client_entry(index).program)};
 }
 
 EventRef EventState::begin(const Table& table, std::uint32_t slot, std::uint64_t generation) {
@@ -92,24 +92,24 @@ bool EventState::settle_handle(HandleState wanted) const {
 }
 
 // Either a break sees the armed gate, or the holder's next look sees the break.
-std::uint64_t EventState::arm_gate(std::uint32_t seat) const {
+std::uint64_t EventState::arm_gate(std::uint32_t holder) const {
   issue_->has_gates = 1;
-  return Gate(table_->gate(seat)).arm();
+  return Gate(table_->gate(holder)).arm();
 }
 
 void EventState::release_streams() const {
   const std::uint64_t last_good = settle_last_good();
   if (completed_->word.load() == word_for(kReleaseTicket)) return;
   if (table_->layout().has_gates && issue_->has_gates != 0) {
-    for (std::uint32_t seat = table_->seats_used(); seat-- > 0;)
-      Gate(table_->gate(seat)).close(table_->seat(seat), ref_.generation, last_good);
+    for (std::uint32_t holder = table_->holders_used(); holder-- > 0;)
+      Gate(table_->gate(holder)).close(table_->holder(holder), ref_.generation, last_good);
   }
   completed_->word.store(word_for(kReleaseTicket));
 }
 
-Culprit EventState::culprit() const {
+ProcessInfo EventState::culprit() const {
   return {status_->culprit_pid, load(status_->culprit_program),
-          static_cast<Mishap>(issue_->culprit_mishap.load()), issue_->culprit_upstream != 0};
+          static_cast<BreakReason>(issue_->break_reason.load()), issue_->culprit_upstream != 0};
 }
 
 void EventState::note_failure(std::uint32_t pid, std::string_view text) const {
@@ -126,17 +126,17 @@ std::string EventState::failure() const {
   return line.generation == ref_.generation && line.pid == status_->culprit_pid ? load(line.text) : "";
 }
 
-void EventState::blame(const Culprit& who) const {
+void EventState::blame(const ProcessInfo& who) const {
   if (broken()) return;
   status_->culprit_pid = who.pid;
   store(status_->culprit_program, who.program);
-  issue_->culprit_mishap = static_cast<std::uint32_t>(who.mishap);
+  issue_->break_reason = static_cast<std::uint32_t>(who.reason);
   issue_->culprit_upstream = who.is_upstream ? 1 : 0;
 }
 
-// Counting the join makes a concurrent `end_without_recorder` that missed the seat fail its exchange.
-void EventState::join(Seat& seat) const {
-  seat.recorder = 1;
+// Counting the join makes a concurrent `end_without_recorder` that missed the holder entry fail its exchange.
+void EventState::join(HolderEntry& holder) const {
+  holder.recorder = 1;
   std::uint64_t status = status_->status.load();
   while (health_of(status) != Health::broken &&
          !status_->status.compare_exchange_weak(status, (status | kHealthMask) + 1)) {
@@ -148,27 +148,27 @@ void EventState::sleep(std::uint32_t epoch, std::chrono::nanoseconds most) const
 }
 
 // The bit comes before the mark, so whoever clears the mark finds the bit.
-std::uint32_t EventState::listen(std::uint32_t bell) const {
-  const std::uint64_t bit = std::uint64_t{1} << bell;
+std::uint32_t EventState::listen(std::uint32_t futex) const {
+  const std::uint64_t bit = std::uint64_t{1} << futex;
   if ((issue_->ever_listened.load() & bit) == 0) issue_->ever_listened |= bit;
   if ((issue_->listening.load() & bit) == 0) issue_->listening |= bit;
   return announce_sleep();
 }
 
-void EventState::ring(std::uint64_t bells) const {
-  for (; bells != 0; bells &= bells - 1) {
-    Bell& bell = table_->bells()[std::countr_zero(bells)];
-    bell.last_slot.store(ref_.slot, std::memory_order_relaxed);
-    proto::ring(bell);
+void EventState::wake_pollers(std::uint64_t futexes) const {
+  for (; futexes != 0; futexes &= futexes - 1) {
+    PollerFutex& futex = table_->futexes()[std::countr_zero(futexes)];
+    futex.last_slot.store(ref_.slot, std::memory_order_relaxed);
+    wake_poller(futex);
   }
 }
 
 // Leaves the sleepers' mark, so that the next record still wakes them if this process dies half way. A
-// recorder may have died between taking the listeners' bits and ringing, so this does not go by those.
+// recorder may have died between taking the listeners' bits and waking them, so this does not go by those.
 void EventState::wake() const {
   status_->epoch += 2;
   wake_all_on(status_->epoch);
-  ring(issue_->ever_listened);
+  wake_pollers(issue_->ever_listened);
 }
 
 // For a recorder, whose death would wake them too. One that died asleep costs a single extra wake.
@@ -176,22 +176,22 @@ void EventState::wake_and_unmark() const {
   std::uint32_t epoch = status_->epoch.load();
   while (!status_->epoch.compare_exchange_weak(epoch, (epoch | 1) + 1)) {
   }
-  if (issue_->listening.load() != 0) ring(issue_->listening.exchange(0));
+  if (issue_->listening.load() != 0) wake_pollers(issue_->listening.exchange(0));
   wake_all_on(status_->epoch);
 }
 
-void EventState::break_for_good(const Culprit& who) const {
+void EventState::break_for_good(const ProcessInfo& who) const {
   blame(who);
   status_->status = static_cast<std::uint64_t>(Health::broken);
   release_streams();
   wake();
 }
 
-bool EventState::break_if_unfinished(const Table& table, std::uint32_t seat, const Culprit& who) const {
-  const bool inside_record = is_owned_by(seat);
-  if (!inside_record && table.seat(seat).last_ticket <= observe().completed) return false;
+bool EventState::break_if_unfinished(const Table& table, std::uint32_t holder, const ProcessInfo& who) const {
+  const bool inside_record = is_owned_by(holder);
+  if (!inside_record && table.holder(holder).last_ticket <= observe().completed) return false;
   break_for_good(who);
-  if (inside_record) issue_->owner = kDeadOwner;  // or the seat's next holder would seem to be inside
+  if (inside_record) issue_->owner = kDeadOwner;  // or the holder entry's next holder would seem to be inside
   return true;
 }
 

@@ -27,17 +27,17 @@ struct Progress {
 };
 
 // Why a process broke an event. For the last two it need be no recorder.
-enum class Mishap : std::uint32_t { died = 0, lost_context = 1, request = 3, took_the_handle = 4 };
+enum class BreakReason : std::uint32_t { died = 0, lost_context = 1, request = 3, took_the_handle = 4 };
 
-struct Culprit {
+struct ProcessInfo {
   std::uint32_t pid = 0;
   std::string program;
-  Mishap mishap = Mishap::died;
+  BreakReason reason = BreakReason::died;
   bool is_upstream = false;  // a pending record was behind a wait for this process
 };
 
-void engrave(Nameplate& nameplate, const Culprit& who);
-Culprit holder_of(const Table& table, std::uint32_t seat);
+void write_client(ClientEntry& client_entry, const ProcessInfo& who);
+ProcessInfo holder_of(const Table& table, std::uint32_t holder);
 
 // One life of one slot.
 struct EventRef {
@@ -76,17 +76,17 @@ class EventState {
   [[nodiscard]] bool broken() const { return health() == Health::broken; }
   [[nodiscard]] std::uint64_t issued() const { return issue_->issued.load(); }
   [[nodiscard]] std::uint64_t word_for(std::uint64_t ticket) const { return ref_.base + ticket; }
-  [[nodiscard]] Culprit culprit() const;
+  [[nodiscard]] ProcessInfo culprit() const;
   [[nodiscard]] bool may_have_sleeper() const { return status_->epoch.load() % 2 == 1; }
 
-  // Recording: own, join if new, note the ticket in the seat, queue the work, issue, disown.
-  [[nodiscard]] bool try_own(std::uint32_t seat) const {
+  // Recording: own, join if new, note the ticket in the holder entry, queue the work, issue, disown.
+  [[nodiscard]] bool try_own(std::uint32_t holder) const {
     std::uint32_t nobody = 0;
-    return issue_->owner.compare_exchange_strong(nobody, seat + 1);
+    return issue_->owner.compare_exchange_strong(nobody, holder + 1);
   }
-  [[nodiscard]] bool is_owned_by(std::uint32_t seat) const { return issue_->owner.load() == seat + 1; }
+  [[nodiscard]] bool is_owned_by(std::uint32_t holder) const { return issue_->owner.load() == holder + 1; }
   [[nodiscard]] bool is_owned() const { return issue_->owner.load() != 0; }
-  void join(Seat& seat) const;
+  void join(HolderEntry& holder) const;
   void issue(std::uint64_t ticket) const { issue_->issued.store(ticket, std::memory_order_release); }
   // A hint that `complete` is coming, so that taking the line from a spinning waiter overlaps the other
   // steps.
@@ -106,11 +106,11 @@ class EventState {
   void sleep(std::uint32_t epoch, std::chrono::nanoseconds most) const;
   void wake() const;
 
-  // Polling many events: read the bell, then listen to each and look at it, then sleep on the bell. While
+  // Polling many events: read the futex, then listen to each and look at it, then sleep on the futex. While
   // `is_quiet` with what `listen` returned, an event has had no record issued and no change of state.
-  [[nodiscard]] std::uint32_t listen(std::uint32_t bell) const;
-  [[nodiscard]] bool is_quiet(std::uint32_t bell, std::uint32_t epoch) const {
-    return (issue_->listening.load() >> bell & 1) != 0 && status_->epoch.load() == epoch;
+  [[nodiscard]] std::uint32_t listen(std::uint32_t futex) const;
+  [[nodiscard]] bool is_quiet(std::uint32_t futex, std::uint32_t epoch) const {
+    return (issue_->listening.load() >> futex & 1) != 0 && status_->epoch.load() == epoch;
   }
 
   // Reads one cache line, and so is only a reason to `observe`.
@@ -118,9 +118,9 @@ class EventState {
     return completed_->word.load(std::memory_order_relaxed) - ref_.base >= ticket;
   }
 
-  // Blocking a stream: arm the seat's gate, look at the state once more, and only then queue both waits.
-  // Returns the gate's base.
-  [[nodiscard]] std::uint64_t arm_gate(std::uint32_t seat) const;
+  // Blocking a stream: arm the holder entry's gate, look at the state once more, and only then queue both
+  // waits. Returns the gate's base.
+  [[nodiscard]] std::uint64_t arm_gate(std::uint32_t holder) const;
 
   // Of an `ipc` event. Records leave a withdrawn handle alone, so a waiter asks after it has seen its ticket
   // issued. The other two each fail if the other came first.
@@ -128,13 +128,14 @@ class EventState {
   [[nodiscard]] bool give_out_handle() const { return settle_handle(HandleState::given_out); }
   [[nodiscard]] bool withdraw_handle() const { return settle_handle(HandleState::withdrawn); }
 
-  void break_for_good(const Culprit& who) const;
+  void break_for_good(const ProcessInfo& who) const;
 
   // A holder has left. Breaks the event, and returns true, if it left a record unfinished.
-  [[nodiscard]] bool break_if_unfinished(const Table& table, std::uint32_t seat, const Culprit& who) const;
+  [[nodiscard]] bool break_if_unfinished(const Table& table, std::uint32_t holder,
+                                         const ProcessInfo& who) const;
 
   // Names who ended the event, unless it is broken.
-  void blame(const Culprit& who) const;
+  void blame(const ProcessInfo& who) const;
 
   // What a holder failed with, cut to fit. `failure` is empty unless that holder is the culprit.
   void note_failure(std::uint32_t pid, std::string_view text) const;
@@ -155,7 +156,7 @@ class EventState {
 
   [[nodiscard]] bool settle_handle(HandleState wanted) const;
   void wake_and_unmark() const;
-  void ring(std::uint64_t bells) const;
+  void wake_pollers(std::uint64_t futexes) const;
   [[nodiscard]] Progress observe_ended() const;
   [[nodiscard]] std::uint64_t settle_last_good() const;
 

@@ -22,9 +22,9 @@ inline void wake_all_on(HalfWord& word) {
   ::syscall(SYS_futex, &word, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
-inline void ring(Bell& bell) {
-  ++bell.rings;
-  wake_all_on(bell.rings);
+inline void wake_poller(PollerFutex& futex) {
+  ++futex.wakes;
+  wake_all_on(futex.wakes);
 }
 
 }  // namespace cuev::proto

@@ -1,5 +1,5 @@
-// A seat's gate: a word that its streams wait for after the event's own. A break frees every stream from the
-// event's word, so the gate is what keeps each process's work back until that process has been told.
+// A holder entry's gate: a word that its streams wait for after the event's own. A break frees every stream
+// from the event's word, so the gate is what keeps each process's work back until that process has been told.
 //
 //   state    the word holds      a wait for `base + ticket` passes     set by
 //   -------  ------------------  ------------------------------------  -------------------------------------
@@ -26,10 +26,10 @@ class Gate {
     return base;
   }
 
-  // Unless it is not armed, or its seat is another event's.
-  void close(const Seat& seat, std::uint64_t generation, std::uint64_t last_good) const {
+  // Unless it is not armed, or its holder entry is another event's.
+  void close(const HolderEntry& holder, std::uint64_t generation, std::uint64_t last_good) const {
     std::uint64_t armed = word_->load();
-    if (armed - kArmed < kBases && seat.generation == generation)
+    if (armed - kArmed < kBases && holder.generation == generation)
       word_->compare_exchange_strong(armed, armed - kArmed + last_good);
   }
 

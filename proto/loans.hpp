@@ -35,36 +35,36 @@ class Loans {
 
   [[nodiscard]] std::uint32_t slots() const { return static_cast<std::uint32_t>(ring_.shape().slots); }
   [[nodiscard]] std::uint32_t most_lent() const { return slots() - RingShape::kSlotsNeverLent; }
-  [[nodiscard]] Loan of(std::uint32_t place, std::uint32_t slot) const { return {word(place, slot)}; }
+  [[nodiscard]] Loan of(std::uint32_t consumer, std::uint32_t slot) const { return {word(consumer, slot)}; }
 
   // Before the message is recorded.
-  void offer(std::uint32_t slot, std::uint64_t ticket) const { ring_.offer(slot).ticket = ticket; }
+  void offer(std::uint32_t slot, std::uint64_t ticket) const { ring_.loans_of(slot).ticket = ticket; }
 
   // The slot gets no new loan after this.
   void withdraw(std::uint32_t slot) const;
 
   // 0 if nothing is.
-  [[nodiscard]] std::uint64_t offered_in(std::uint32_t slot) const { return ring_.offer(slot).ticket; }
+  [[nodiscard]] std::uint64_t offered_in(std::uint32_t slot) const { return ring_.loans_of(slot).ticket; }
 
   // Anyone may, at any time. Returns whether there was one.
-  [[nodiscard]] bool cancel_claim(std::uint32_t place, std::uint32_t slot) const;
+  [[nodiscard]] bool cancel_claim(std::uint32_t consumer, std::uint32_t slot) const;
 
-  // Before a consumer enters its place.
-  void forget(std::uint32_t place) const;
+  // Before a consumer enters its entry.
+  void forget(std::uint32_t consumer) const;
 
   [[nodiscard]] std::optional<std::uint32_t> find(std::uint64_t ticket) const;
 
   // These two fail if the message has been withdrawn.
-  [[nodiscard]] bool claim(std::uint32_t place, std::uint32_t slot, std::uint64_t ticket) const;
-  [[nodiscard]] bool confirm(std::uint32_t place, std::uint32_t slot, std::uint64_t ticket) const;
+  [[nodiscard]] bool claim(std::uint32_t consumer, std::uint32_t slot, std::uint64_t ticket) const;
+  [[nodiscard]] bool confirm(std::uint32_t consumer, std::uint32_t slot, std::uint64_t ticket) const;
 
-  void give_back(std::uint32_t place, std::uint32_t slot, std::uint64_t reads_end = 0) const {
-    word(place, slot) = reads_end;
+  void give_back(std::uint32_t consumer, std::uint32_t slot, std::uint64_t reads_end = 0) const {
+    word(consumer, slot) = reads_end;
   }
 
  private:
-  [[nodiscard]] Word& word(std::uint32_t place, std::uint32_t slot) const {
-    return ring_.offer(slot).loans.at(place);
+  [[nodiscard]] Word& word(std::uint32_t consumer, std::uint32_t slot) const {
+    return ring_.loans_of(slot).loans.at(consumer);
   }
 
   const Ring& ring_;

@@ -1,12 +1,12 @@
 #include "proto/messages.hpp"
 
+#include <fmt/format.h>
 #include "proto/codec.hpp"
 
 namespace cuev::proto {
 namespace {
 
 using nlohmann::json;
-using support::concat;
 
 template <class Message, class Visit>
 void each_channel_field(Message& message, Visit visit) {
@@ -64,7 +64,7 @@ void each_field(Reply& message, Visit visit) {
   visit("table", message.table);
   visit("client", message.client);
   visit("events", message.events);
-  visit("seats", message.seats);
+  visit("seats", message.holders);
   visit("clients", message.clients);
   visit("has_gates", message.has_gates);
   visit("wants_standby", message.wants_standby);
@@ -74,13 +74,13 @@ void each_field(Reply& message, Visit visit) {
   visit("gpu", message.gpu);
   visit("bytes", message.bytes);
   visit("slot", message.slot);
-  visit("seat", message.seat);
+  visit("seat", message.holder);
   visit("base", message.base);
   visit("timing", message.timing);
   each_channel_field(message, visit);
   visit("is_early", message.is_early);
   visit("expected", message.expected);
-  visit("place", message.place);
+  visit("place", message.consumer);
   visit("others", message.others);
   visit("token", message.token);
   visit("handle", message.handle.bytes);
@@ -123,9 +123,10 @@ Reply decode_reply(std::string_view line) { return decode_message<Reply>(line); 
 
 void check_version(std::uint32_t needs, const char* sender, const char* reader) {
   if (needs <= kVersion) return;
-  throw InvalidArgument(concat("the ", sender, " needs version ", needs, " of cuev's protocol, and the ",
-                               reader, " has ", kVersion, "; upgrade the ", reader,
-                               " and restart it, or give each release its own CUEV_SOCKET"));
+  throw InvalidArgument(
+      fmt::format("the {} needs version {} of cuev's protocol, and the {} has {}; upgrade the {} and restart "
+                  "it, or give each release its own CUEV_SOCKET",
+                  sender, needs, reader, kVersion, reader));
 }
 
 Reply failure(std::uint64_t id, const std::exception& error) {
@@ -154,9 +155,9 @@ void throw_if_failed(const Reply& reply) {
 void check_name(std::string_view name) {
   constexpr std::size_t longest = 200;
   if (!name.empty() && name.size() <= longest && support::is_plain_text(name)) return;
-  throw InvalidArgument(concat(support::quote(name.substr(0, longest)), name.size() > longest ? "..." : "",
-                               " is not a valid name; use 1 to ", longest,
-                               " bytes of UTF-8 with no control characters"));
+  throw InvalidArgument(
+      fmt::format("{}{} is not a valid name; use 1 to {} bytes of UTF-8 with no control characters",
+                  support::quote(name.substr(0, longest)), name.size() > longest ? "..." : "", longest));
 }
 
 }  // namespace cuev::proto

@@ -31,7 +31,7 @@ enum class Op {
   broken,
   describe,  // these two are about a `channel`, and have no reply
   saw_end,
-  survey,  // these two need no hello, so whoever only looks on is no client
+  snapshot,  // these two need no hello, so whoever only looks on is no client
   break_by_name,
   offer,     // from a GPU helper, which from then on takes the daemon's requests for that `gpu`
   stand_by,  // from a standby, which from then on gets the daemon's descriptors
@@ -103,7 +103,7 @@ struct Reply {
   std::uint64_t table = 0;  // hello
   std::uint64_t client = 0;
   std::uint32_t events = 0;
-  std::uint32_t seats = 0;
+  std::uint32_t holders = 0;
   std::uint32_t clients = 0;
   bool has_gates = false;
   bool wants_standby = false;  // in the client's domain
@@ -114,7 +114,7 @@ struct Reply {
   std::string gpu = {};
   std::uint64_t bytes = 0;
   std::uint32_t slot = 0;
-  std::uint32_t seat = 0;
+  std::uint32_t holder = 0;
   std::uint64_t base = 0;
   bool timing = false;  // the descriptor is that of its stamps
 
@@ -123,8 +123,8 @@ struct Reply {
   std::uint64_t buffer = 0;
   bool is_early = false;       // open a queue: it waited for the name, so the first messages are kept for it
   std::uint32_t expected = 0;  // to a new producer: how many opened it so
-  std::uint32_t place = 0;     // of a new consumer,
-  std::uint64_t others = 0;    // and the set of places that live consumers have
+  std::uint32_t consumer = 0;  // of a new consumer,
+  std::uint64_t others = 0;    // and the set of entries that live consumers have
 
   std::uint64_t token = 0;  // share
 

@@ -1,9 +1,8 @@
 #include "proto/ring.hpp"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cuev/errors.hpp>
-
-#include "support/text.hpp"
 
 namespace cuev::proto {
 namespace {
@@ -12,7 +11,7 @@ constexpr std::uint64_t kUnsettled = std::uint64_t{1} << 63;
 
 void check_range(const char* what, std::uint64_t value, std::uint64_t least, std::uint64_t most) {
   if (value >= least && value <= most) return;
-  throw InvalidArgument(support::concat(what, " must be from ", least, " to ", most, ", not ", value));
+  throw InvalidArgument(fmt::format("{} must be from {} to {}, not {}", what, least, most, value));
 }
 
 }  // namespace
@@ -41,8 +40,8 @@ void Ring::enter(std::uint32_t index, std::uint64_t done, std::uint64_t wanted) 
   own.received = 0;
   for (Word& tickets : own.done_with) tickets = 0;
   own.wanted = wanted;
-  place(index).first = done | kUnsettled;
-  place(index).done = done;
+  consumer_entry(index).first = done | kUnsettled;
+  consumer_entry(index).done = done;
   ++header().joins;
 }
 
@@ -54,8 +53,8 @@ std::optional<std::uint64_t> Ring::settle(std::uint32_t index, std::uint64_t don
   const std::uint64_t wanted = cursor(index).wanted;
   const std::uint64_t intact = header().oldest_intact;
   const std::uint64_t start = std::max(wanted != 0 && intact != 0 ? wanted : issued + 1, intact);
-  place(index).first.compare_exchange_strong(unsettled, header().first_consumer == done ? 1 : start);
-  const std::uint64_t first = place(index).first;
+  consumer_entry(index).first.compare_exchange_strong(unsettled, header().first_consumer == done ? 1 : start);
+  const std::uint64_t first = consumer_entry(index).first;
   return first < kUnsettled && occupant(index) == done ? std::optional(first) : std::nullopt;
 }
 

@@ -4,14 +4,14 @@
 //   region      one per   written by
 //   ----------  --------  ---------------------------------------------------------------
 //   Header      table     the daemon
-//   Bell        64        whoever changes an event that a poller listens to; they follow the header
+//   PollerFutex 64        whoever changes an event that a poller listens to; they follow the header
 //   Completed   event     the recording stream or thread; GPUs map it
 //   Status      event     the daemon; rarely a new recorder or a sleeper
 //   Issue       event     the recording thread; rarely the daemon or a poller
 //   Handle      event     the daemon, once
-//   Seat        hold      its one holder
-//   Nameplate   client    the daemon, once
-//   Gate        hold      its holder, and whoever breaks its event; GPUs map it
+//   HolderEntry opening   its one holder
+//   ClientEntry client    the daemon, once
+//   Gate        opening   its holder, and whoever breaks its event; GPUs map it
 //   Failure     event     a holder that fails
 //
 // Regions start on 64 KiB boundaries. A gate is one word, and every other entry one cache line. There is no
@@ -37,17 +37,17 @@ using Flag = std::atomic<std::uint8_t>;
 inline constexpr std::size_t kLine = 64;
 
 struct alignas(kLine) Header {
-  Word stopped;         // the table's id once the daemon has stopped cleanly, which no stray write imitates
-  HalfWord seats_used;  // no seat beyond these has ever been given out
+  Word stopped;           // the table's id once the daemon has stopped cleanly, which no stray write imitates
+  HalfWord holders_used;  // no holder entry beyond these has ever been given out
 };
 
 // One futex for all the events that a process polls. Processes share them, which costs only needless looks.
-struct alignas(kLine) Bell {
-  HalfWord rings;
-  HalfWord last_slot;  // of the event that rang last; only a hint of where to look first
+struct alignas(kLine) PollerFutex {
+  HalfWord wakes;
+  HalfWord last_slot;  // of the event that woke it last; only a hint of where to look first
 };
 
-inline constexpr std::uint32_t kBells = 64;
+inline constexpr std::uint32_t kPollerFutexes = 64;
 
 using ProgramName = std::array<std::atomic<char>, 32>;
 
@@ -70,17 +70,17 @@ enum class HandleState : std::uint32_t { exported = 0, given_out = 1, withdrawn 
 
 struct alignas(kLine) IssueLine {
   Word issued;
-  HalfWord owner;  // one more than the seat that is inside `record`, or 0
-  HalfWord culprit_mishap;
+  HalfWord owner;  // one more than the holder entry that is inside `record`, or 0
+  HalfWord break_reason;
 
   // What the daemon knows, for the holders that carry on without it.
   Word base;
   HalfWord keep;
   HalfWord in_channel;  // only the daemon can give it a recorder
 
-  // A bit for each bell.
-  Word listening;      // those that the next record rings
-  Word ever_listened;  // those that any other change rings
+  // A bit for each futex.
+  Word listening;      // those that the next record wakes
+  Word ever_listened;  // those that any other change wakes
 
   HalfWord has_gates;         // some holder has armed its gate
   HalfWord culprit_upstream;  // the culprit is not the recorder, but one that the recorder waited for
@@ -106,7 +106,7 @@ inline std::uint32_t moment(std::chrono::steady_clock::time_point time) {
   return std::chrono::duration_cast<Centiseconds>(time.time_since_epoch()).count();
 }
 
-struct alignas(kLine) Seat {
+struct alignas(kLine) HolderEntry {
   Word client;
   Word generation;
   Word last_ticket;        // the newest ticket that this holder has put on a stream
@@ -115,7 +115,7 @@ struct alignas(kLine) Seat {
   HalfWord waiting_since;  // a `moment`
   HalfWord blocked_since;
   HalfWord slot;
-  HalfWord nameplate;
+  HalfWord client_entry;
   Flag recorder;
   Flag leaving;       // the holder has closed, or is exiting normally
   Flag left_writing;  // a channel's producer closed with writes that no ticket covers
@@ -131,7 +131,7 @@ struct alignas(kLine) Seat {
   }
 };
 
-struct alignas(kLine) Nameplate {
+struct alignas(kLine) ClientEntry {
   HalfWord pid;
   ProgramName program;
 };
@@ -144,40 +144,42 @@ struct alignas(kLine) FailureLine {
 };
 
 static_assert(Word::is_always_lock_free && HalfWord::is_always_lock_free);
-static_assert(sizeof(Header) == kLine && offsetof(Header, stopped) == 0 && offsetof(Header, seats_used) == 8);
-static_assert(sizeof(Bell) == kLine && offsetof(Bell, rings) == 0 && offsetof(Bell, last_slot) == 4);
+static_assert(sizeof(Header) == kLine && offsetof(Header, stopped) == 0 &&
+              offsetof(Header, holders_used) == 8);
+static_assert(sizeof(PollerFutex) == kLine && offsetof(PollerFutex, wakes) == 0 &&
+              offsetof(PollerFutex, last_slot) == 4);
 static_assert(sizeof(CompletedLine) == kLine && offsetof(CompletedLine, word) == 0);
 static_assert(sizeof(StatusLine) == kLine && offsetof(StatusLine, generation) == 0 &&
               offsetof(StatusLine, status) == 8 && offsetof(StatusLine, last_good) == 16 &&
               offsetof(StatusLine, epoch) == 24 && offsetof(StatusLine, culprit_pid) == 28 &&
               offsetof(StatusLine, culprit_program) == 32);
 static_assert(sizeof(IssueLine) == kLine && offsetof(IssueLine, issued) == 0 &&
-              offsetof(IssueLine, owner) == 8 && offsetof(IssueLine, culprit_mishap) == 12 &&
+              offsetof(IssueLine, owner) == 8 && offsetof(IssueLine, break_reason) == 12 &&
               offsetof(IssueLine, base) == 16 && offsetof(IssueLine, keep) == 24 &&
               offsetof(IssueLine, in_channel) == 28 && offsetof(IssueLine, listening) == 32 &&
               offsetof(IssueLine, ever_listened) == 40 && offsetof(IssueLine, has_gates) == 48 &&
               offsetof(IssueLine, culprit_upstream) == 52 && offsetof(IssueLine, handle_state) == 56);
 static_assert(sizeof(HandleLine) == kLine && offsetof(HandleLine, handle) == 0);
-static_assert(sizeof(Seat) == kLine && offsetof(Seat, client) == 0 && offsetof(Seat, generation) == 8 &&
-              offsetof(Seat, last_ticket) == 16 && offsetof(Seat, waiting_for) == 24 &&
-              offsetof(Seat, blocked_on) == 32 && offsetof(Seat, waiting_since) == 40 &&
-              offsetof(Seat, blocked_since) == 44 && offsetof(Seat, slot) == 48 &&
-              offsetof(Seat, nameplate) == 52 && offsetof(Seat, recorder) == 56 &&
-              offsetof(Seat, leaving) == 57 && offsetof(Seat, left_writing) == 58 &&
-              offsetof(Seat, left) == 59 && offsetof(Seat, waiting_subject) == 60 &&
-              offsetof(Seat, waiting_in_loop) == 61 && offsetof(Seat, failed) == 62 &&
-              offsetof(Seat, has_waited) == 63);
-static_assert(sizeof(Nameplate) == kLine && offsetof(Nameplate, pid) == 0 &&
-              offsetof(Nameplate, program) == 4);
+static_assert(sizeof(HolderEntry) == kLine && offsetof(HolderEntry, client) == 0 &&
+              offsetof(HolderEntry, generation) == 8 && offsetof(HolderEntry, last_ticket) == 16 &&
+              offsetof(HolderEntry, waiting_for) == 24 && offsetof(HolderEntry, blocked_on) == 32 &&
+              offsetof(HolderEntry, waiting_since) == 40 && offsetof(HolderEntry, blocked_since) == 44 &&
+              offsetof(HolderEntry, slot) == 48 && offsetof(HolderEntry, client_entry) == 52 &&
+              offsetof(HolderEntry, recorder) == 56 && offsetof(HolderEntry, leaving) == 57 &&
+              offsetof(HolderEntry, left_writing) == 58 && offsetof(HolderEntry, left) == 59 &&
+              offsetof(HolderEntry, waiting_subject) == 60 && offsetof(HolderEntry, waiting_in_loop) == 61 &&
+              offsetof(HolderEntry, failed) == 62 && offsetof(HolderEntry, has_waited) == 63);
+static_assert(sizeof(ClientEntry) == kLine && offsetof(ClientEntry, pid) == 0 &&
+              offsetof(ClientEntry, program) == 4);
 static_assert(sizeof(FailureLine) == kLine && offsetof(FailureLine, generation) == 0 &&
               offsetof(FailureLine, pid) == 8 && offsetof(FailureLine, text) == 12);
 
 // Where the regions lie. The counts travel over the socket: no length is ever read from the table.
 struct Layout {
   std::uint32_t events = 0;
-  std::uint32_t seats = 0;
+  std::uint32_t holders = 0;
   std::uint32_t clients = 0;
-  bool has_gates = false;  // the table goes on beyond the nameplates
+  bool has_gates = false;  // the table goes on beyond the client entries
 
   static constexpr std::size_t kAlignment = std::size_t{64} * 1024;
   static constexpr std::size_t region(std::size_t lines) {
@@ -188,11 +190,11 @@ struct Layout {
   [[nodiscard]] constexpr std::size_t status_offset() const { return event_region_offset(1); }
   [[nodiscard]] constexpr std::size_t issue_offset() const { return event_region_offset(2); }
   [[nodiscard]] constexpr std::size_t handle_offset() const { return event_region_offset(3); }
-  [[nodiscard]] constexpr std::size_t seat_offset() const { return event_region_offset(4); }
-  [[nodiscard]] constexpr std::size_t nameplate_offset() const { return seat_offset() + region(seats); }
-  [[nodiscard]] constexpr std::size_t gate_offset() const { return nameplate_offset() + region(clients); }
+  [[nodiscard]] constexpr std::size_t holder_offset() const { return event_region_offset(4); }
+  [[nodiscard]] constexpr std::size_t client_offset() const { return holder_offset() + region(holders); }
+  [[nodiscard]] constexpr std::size_t gate_offset() const { return client_offset() + region(clients); }
   [[nodiscard]] constexpr std::size_t gate_bytes() const {
-    return region((seats * sizeof(Word) + kLine - 1) / kLine);
+    return region((holders * sizeof(Word) + kLine - 1) / kLine);
   }
   [[nodiscard]] constexpr std::size_t failure_offset() const { return gate_offset() + gate_bytes(); }
   [[nodiscard]] constexpr std::size_t bytes() const {
@@ -211,9 +213,9 @@ class Table {
 
   [[nodiscard]] const Layout& layout() const { return layout_; }
   [[nodiscard]] Header& header() const { return at<Header>(0, 0); }
-  [[nodiscard]] Bell* bells() const { return &at<Bell>(sizeof(Header), 0); }
-  [[nodiscard]] std::uint32_t seats_used() const {
-    return std::min(header().seats_used.load(), layout_.seats);
+  [[nodiscard]] PollerFutex* futexes() const { return &at<PollerFutex>(sizeof(Header), 0); }
+  [[nodiscard]] std::uint32_t holders_used() const {
+    return std::min(header().holders_used.load(), layout_.holders);
   }
   [[nodiscard]] CompletedLine& completed(std::uint32_t slot) const {
     return at<CompletedLine>(layout_.completed_offset(), slot);
@@ -227,11 +229,13 @@ class Table {
   [[nodiscard]] IpcHandle& handle(std::uint32_t slot) const {
     return at<HandleLine>(layout_.handle_offset(), slot).handle;
   }
-  [[nodiscard]] Seat& seat(std::uint32_t index) const { return at<Seat>(layout_.seat_offset(), index); }
-  [[nodiscard]] Nameplate& nameplate(std::uint32_t index) const {
-    return at<Nameplate>(layout_.nameplate_offset(), index);
+  [[nodiscard]] HolderEntry& holder(std::uint32_t index) const {
+    return at<HolderEntry>(layout_.holder_offset(), index);
   }
-  [[nodiscard]] Word& gate(std::uint32_t seat) const { return at<Word>(layout_.gate_offset(), seat); }
+  [[nodiscard]] ClientEntry& client_entry(std::uint32_t index) const {
+    return at<ClientEntry>(layout_.client_offset(), index);
+  }
+  [[nodiscard]] Word& gate(std::uint32_t holder) const { return at<Word>(layout_.gate_offset(), holder); }
   [[nodiscard]] FailureLine& failure(std::uint32_t slot) const {
     return at<FailureLine>(layout_.failure_offset(), slot);
   }

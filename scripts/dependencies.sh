@@ -57,6 +57,7 @@ want_build() {
   want_header boost/asio.hpp "libboost1.81-dev|libboost-dev"
   want_header nlohmann/json.hpp nlohmann-json3-dev
   want_header CLI/CLI.hpp libcli11-dev
+  want_header fmt/format.h libfmt-dev
   want_header spdlog/spdlog.h libspdlog-dev
   find_cuda_headers || have_module pip || missing+=(python3-pip)
 }

@@ -1,5 +1,6 @@
 #include "support/child_process.hpp"
 
+#include <fmt/format.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -29,7 +30,7 @@ pid_t fork_and_run(const std::function<int()>& body) {
   try {
     result = body();
   } catch (const std::exception& error) {
-    std::cerr << concat("process ", ::getpid(), ": ", error.what(), '\n');
+    std::cerr << fmt::format("process {}: {}\n", ::getpid(), error.what());
   }
   std::exit(result);
 }
@@ -71,7 +72,7 @@ void exec(std::vector<std::string> command) {
   std::vector<char*> arguments(command.size() + 1);
   std::transform(command.begin(), command.end(), arguments.begin(), [](auto& text) { return text.data(); });
   ::execvp(arguments[0], arguments.data());
-  throw_errno("run ", command[0]);
+  throw_errno("run {}", command[0]);
 }
 
 std::string beside_this_program(const std::string& name) {

@@ -23,7 +23,7 @@ Mapping checked(std::size_t bytes, Map map) {
     return map();
   } catch (const bip::interprocess_exception& error) {
     errno = error.get_native_error();
-    throw_errno("map ", bytes, " bytes of shared memory");
+    throw_errno("map {} bytes of shared memory", bytes);
   }
 }
 
@@ -33,7 +33,7 @@ UniqueFd create_sealed_memory(const char* label, std::size_t bytes) {
   UniqueFd fd(::memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!fd || ::ftruncate(fd.get(), static_cast<off_t>(bytes)) != 0 ||
       ::fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
-    throw_errno("create ", bytes, " bytes of shared memory");
+    throw_errno("create {} bytes of shared memory", bytes);
   }
   return fd;
 }

@@ -1,5 +1,6 @@
 #include "support/text.hpp"
 
+#include <fmt/format.h>
 #include <boost/locale/utf.hpp>
 #include <cstdlib>
 
@@ -33,7 +34,6 @@ bool changes_layout(utf::code_point code) {
 }
 
 std::string escape(std::string_view text, bool escape_quotes) {
-  constexpr std::string_view digits = "0123456789abcdef";
   std::string out;
   while (!text.empty()) {
     const auto [code, bytes] = take_character(text);
@@ -43,10 +43,7 @@ std::string escape(std::string_view text, bool escape_quotes) {
       if (code == '\\' || (escape_quotes && code == '"')) out += '\\';
       out += bytes;
     } else {
-      for (const char byte : bytes) {
-        const auto value = static_cast<unsigned char>(byte);
-        out += {'\\', 'x', digits[value / 16], digits[value % 16]};
-      }
+      for (const char byte : bytes) out += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
     }
   }
   return out;
@@ -63,7 +60,7 @@ bool is_plain_text(std::string_view text) {
 
 std::string printable(std::string_view text) { return escape(text, false); }
 
-std::string quote(std::string_view text) { return concat('"', escape(text, true), '"'); }
+std::string quote(std::string_view text) { return fmt::format("\"{}\"", escape(text, true)); }
 
 std::string environment(const char* name) {
   const char* value = std::getenv(name);

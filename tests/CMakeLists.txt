@@ -10,52 +10,36 @@ add_library(cuev_profiler MODULE harness/profiler.cpp)
 set_target_properties(cuev_profiler PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 target_include_directories(cuev_profiler SYSTEM PRIVATE ${CUEV_NVTX_INCLUDE_DIR})
 
-add_executable(cuev-tests
-  harness/allocations.cpp harness/daemon.cpp harness/detached.cpp harness/lane.cpp harness/main.cpp
-  harness/processes.cpp suite/asio_test.cpp suite/autostart_test.cpp suite/broken_wait_test.cpp suite/buffer_test.cpp
-  suite/channel_closing_test.cpp suite/channel_delivery_test.cpp suite/channel_ends_test.cpp suite/channel_test.cpp
-  suite/container_test.cpp suite/daemon_death_test.cpp suite/daemon_test.cpp suite/demo_test.cpp
-  suite/departure_test.cpp suite/devices_test.cpp suite/event_pool_test.cpp suite/event_sharing_test.cpp
-  suite/event_test.cpp suite/first_record_test.cpp suite/fork_test.cpp suite/gpu_helper_test.cpp
-  suite/green_context_test.cpp suite/inspection_test.cpp suite/interrupt_test.cpp suite/late_write_test.cpp
-  suite/latest_test.cpp suite/lost_context_test.cpp suite/names_test.cpp suite/ordering_test.cpp
-  suite/peer_access_test.cpp suite/pending_wait_test.cpp suite/pinned_allocator_test.cpp suite/protocol_test.cpp
-  suite/shortage_test.cpp suite/socket_test.cpp suite/standby_test.cpp suite/systemd_test.cpp suite/threads_test.cpp
-  suite/timing_test.cpp suite/trace_test.cpp suite/waitable_test.cpp suite/waiting_test.cpp unit/gate_test.cpp
-  unit/gpu_worker_test.cpp unit/proto_test.cpp unit/registry_test.cpp unit/service_test.cpp)
-target_link_libraries(cuev-tests PRIVATE cuev::cuev cuev_daemon GTest::gmock GTest::gtest)
-# GoogleTest's macros hold an else of their own.
-target_compile_options(cuev-tests PRIVATE -O1 -Wno-dangling-else)
-if(CUEV_SANITIZE)
-  target_compile_options(cuev-tests PRIVATE -O0)  # it compiles much sooner
-endif()
-add_dependencies(cuev-tests cuevctl cuev-example-asio cuev-ipc-demo cuev_profiler cuev_simulated_driver)
+# The harness calls the public API, which the suite takes from libcuev and the unit tests from its objects.
+add_library(cuev_harness OBJECT
+  harness/allocations.cpp harness/daemon.cpp harness/detached.cpp harness/main.cpp harness/processes.cpp
+  harness/test_stream.cpp)
+target_link_libraries(cuev_harness PUBLIC cuev_driver cuev_proto GTest::gmock GTest::gtest)
+# Tests spend their time waiting, and optimizing them takes long. GoogleTest's macros hold an else of their own.
+target_compile_options(cuev_harness PUBLIC -O0 -Wno-dangling-else)
 
-find_package(CUDAToolkit 12 QUIET)
-add_subdirectory(../examples examples)
-if(CUDAToolkit_FOUND)
-  target_sources(cuev-tests PRIVATE suite/runtime_test.cpp)
-  target_link_libraries(cuev-tests PRIVATE CUDA::cudart_static)
-  add_dependencies(cuev-tests cuev-example-hand-off)
-else()
-  add_test(NAME gpu.RuntimeTest COMMAND sh -c "echo 'skipped: there is no CUDA toolkit'; exit 77")
-  set_tests_properties(gpu.RuntimeTest PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)
-endif()
-
+# A fixture that needs a driver fails under the host label, so a name that these miss cannot pass for a skip.
 set(needs_gpu "Runtime*:Gpu*")
 set(needs_driver "*/Counter:*/Ipc:Cuda*")
 set(needs_simulator "Simulated*")
 set(use_simulator LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/sim)
 
-function(cuev_register label filter)
-  gtest_discover_tests(cuev-tests TEST_PREFIX ${label}. TEST_FILTER ${filter} NO_PRETTY_VALUES
+function(cuev_register_label target label filter)
+  gtest_discover_tests(${target} TEST_PREFIX ${label}. TEST_FILTER ${filter} NO_PRETTY_VALUES
     DISCOVERY_TIMEOUT 60 PROPERTIES LABELS ${label} ${ARGN})
 endfunction()
-cuev_register(host "-${needs_driver}:${needs_simulator}:${needs_gpu}")
-cuev_register(sim "${needs_driver}:${needs_simulator}"
-  ENVIRONMENT ${use_simulator} ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=unset:)
-cuev_register(gpu "${needs_driver}:${needs_gpu}")
 
+function(cuev_register_gtest target)
+  cuev_register_label(${target} host "-${needs_driver}:${needs_simulator}:${needs_gpu}" ENVIRONMENT CUEV_TEST_LABEL=host)
+  cuev_register_label(${target} sim "${needs_driver}:${needs_simulator}"
+    ENVIRONMENT ${use_simulator} ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=unset:)
+  cuev_register_label(${target} gpu "${needs_driver}:${needs_gpu}")
+endfunction()
+
+find_package(CUDAToolkit 12 QUIET)
+add_subdirectory(../examples examples)
+add_subdirectory(suite)
+add_subdirectory(unit)
 add_subdirectory(chaos)
 add_subdirectory(fuzz)
 add_subdirectory(model)

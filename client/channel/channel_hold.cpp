@@ -1,5 +1,6 @@
 #include "client/channel/channel_hold.hpp"
 
+#include <fmt/format.h>
 #include "client/buffer_hold.hpp"
 #include "client/warnings.hpp"
 #include "support/text.hpp"
@@ -8,15 +9,14 @@ namespace cuev::detail {
 
 using proto::Health;
 using proto::Op;
-using support::concat;
 
 namespace {
 
 proto::Ring map_ring(const Grant& grant) {
   const proto::Reply& reply = grant.response.reply;
   if (reply.bytes < reply.shape.control_bytes()) {
-    throw InvalidArgument(concat("the daemon at ", support::quote(grant.session->socket()),
-                                 " is too old for this release's channels; restart it"));
+    throw InvalidArgument(fmt::format("the daemon at {} is too old for this release's channels; restart it",
+                                      support::quote(grant.session->socket())));
   }
   return {grant.response.fd.get(), reply.shape};
 }
@@ -43,10 +43,10 @@ void OpenChannel::leave() const noexcept {
     // Nobody else could have opened one that has neither a name nor a token.
     if (--header.openings != 0 || granted_.shape.latest || granted_.name.starts_with("unnamed/")) return;
     if (const std::uint64_t received = ring_.furthest_received(); received < header.last_ticket) {
-      warn(concat(
-          describe(), " has gone with ", header.last_ticket - received,
-          " message(s) that nobody received; to keep them, have the producer call wait_for_delivery, or "
-          "create it with keep"));
+      warn(
+          fmt::format("{} has gone with {} message(s) that nobody received; to keep them, have the producer "
+                      "call wait_for_delivery, or create it with keep",
+                      describe(), header.last_ticket - received));
     }
   } catch (const std::exception&) {
     return;  // out of memory: the daemon takes the hold back when this process ends
@@ -85,29 +85,31 @@ Grant OpenChannel::join(proto::Request request) const {
     return {connection_.endpoint, connection_.session,
             connection_.session->call(request, connection_.endpoint->timeout)};
   } catch (const Error&) {
-    rethrow_with(
-        concat("cannot become ", request.op == Op::open ? "the producer" : "a consumer", " of ", describe()));
+    rethrow_with(fmt::format("cannot become {} of {}", request.op == Op::open ? "the producer" : "a consumer",
+                             describe()));
   }
 }
 
 std::string OpenChannel::describe() const { return "channel " + support::quote(granted_.name); }
 
 void OpenChannel::throw_inherited(const char* role) const {
-  throw Closed(concat("the ", role, " of ", describe(),
-                      " came through a fork, and stays with the parent; get one from the channel instead"));
+  throw Closed(fmt::format(
+      "the {} of {} came through a fork, and stays with the parent; get one from the channel instead", role,
+      describe()));
 }
 
 void OpenChannel::throw_daemon_lost(const char* missing) const {
-  throw DaemonLost(concat(describe(), " still lacks ", missing,
-                          ", and nobody can join it since its daemon at ",
-                          support::quote(connection_.session->socket()), " has gone; create a new channel"));
+  throw DaemonLost(fmt::format(
+      "{} still lacks {}, and nobody can join it since its daemon at {} has gone; create a new channel",
+      describe(), missing, support::quote(connection_.session->socket())));
 }
 
 void OpenChannel::throw_ended(const EventHold& ready, std::uint64_t ticket, Health health) const {
   if (health == Health::orphaned) throw_daemon_lost("a producer");
   if (!has_seen_end_.exchange(true)) connection_.session->post(about_it(Op::saw_end));
   if (health == Health::broken || ring_.header().finished == 0) throw ready.producer_lost(ticket, health);
-  throw EndOfStream(concat(describe(), " has ended: its producer closed it before message ", ticket));
+  throw EndOfStream(
+      fmt::format("{} has ended: its producer closed it before message {}", describe(), ticket));
 }
 
 void OpenChannel::synchronize(EventHold& ready, std::uint64_t ticket, Timeout timeout) const {

@@ -1,12 +1,11 @@
 // How a consumer receives from a `latest` channel. It gets only complete messages, so no stream ever waits.
+#include <fmt/format.h>
 #include "client/channel/consumer_state.hpp"
 #include "client/channel/retry_limit.hpp"
 #include "client/channel/wait_out.hpp"
-#include "support/text.hpp"
 
 namespace cuev::detail {
 
-using support::concat;
 using Result = Borrower::Attempt::Result;
 
 std::optional<Message> ConsumerState::take_newest(StreamOrHost stream, Timeout timeout, Need& need) {
@@ -46,10 +45,10 @@ std::optional<Message> ConsumerState::take_newest(StreamOrHost stream, Timeout t
         need = std::move(attempt.need);
         return std::nullopt;
       case Result::would_hang:
-        throw LimitExceeded(concat("the consumers of ", channel_->describe(), " hold all the ",
-                                   proto::Loans(channel_->ring()).most_lent(), " message(s) that its ",
-                                   entries_.size(), " slots allow, and this one is among them; release ",
-                                   "before receiving, or create the channel with more slots"));
+        throw LimitExceeded(
+            fmt::format("the consumers of {} hold all the {} message(s) that its {} slots allow, and this "
+                        "one is among them; release before receiving, or create the channel with more slots",
+                        channel_->describe(), proto::Loans(channel_->ring()).most_lent(), entries_.size()));
     }
   }
 }
@@ -61,12 +60,12 @@ Message ConsumerState::receive_newest(StreamOrHost stream, Timeout timeout) {
     Need need;
     if (auto message = take_newest(stream, timeout, need)) return std::move(*message);
     if (!in_time) {
-      throw TimeoutError(concat("timed out after ", support::seconds(pacer.timeout()),
-                                " s waiting for a new message of ", channel_->describe(), ": ",
-                                need.is_announced
-                                    ? "none has completed; check the producer, or allow longer"
-                                    : "consumers hold as many older ones as its slots allow; check them, or "
-                                      "create the channel with more slots"));
+      throw TimeoutError(fmt::format(
+          "timed out after {:g} s waiting for a new message of {}: {}", support::seconds(pacer.timeout()),
+          channel_->describe(),
+          need.is_announced ? "none has completed; check the producer, or allow longer"
+                            : "consumers hold as many older ones as its slots allow; check them, or "
+                              "create the channel with more slots"));
     }
     wait_out(*ready_, need, pacer, vigil);
   }

@@ -1,12 +1,11 @@
 #include "client/channel/consumer_state.hpp"
 
+#include <fmt/format.h>
 #include "client/warnings.hpp"
-#include "support/text.hpp"
 
 namespace cuev::detail {
 
 using namespace std::chrono_literals;
-using support::concat;
 
 ConsumerState::ConsumerState(ChannelUse use)
     : use_(std::move(use)),
@@ -23,19 +22,20 @@ std::shared_ptr<EventHold> ConsumerState::join() {
   auto done = channel_->described(EventHold::make(grant));
   done->mark_as_carrying_no_data();
   const proto::Ring& ring = channel_->ring();
-  place_ = reply.place;
-  if (ring.shape().latest) borrower_ = std::make_unique<Borrower>(ring, place_);
+  index_ = reply.consumer;
+  if (ring.shape().latest) borrower_ = std::make_unique<Borrower>(ring, index_);
   const bool is_early = channel_->is_early();
   const bool is_alone = (reply.others & ~ring.header().closed) == 0;
   const std::uint64_t wanted = borrower_ ? 0 : is_early ? 1 : is_alone ? ring.furthest_received() + 1 : 0;
-  ring.enter(place_, reply.object, wanted);
-  // The daemon gives the place to nobody else while this hold lasts.
-  next_ = ring.settle(place_, reply.object, ready_->issued()).value_or(1);
+  ring.enter(index_, reply.object, wanted);
+  // The daemon gives the consumer entry to nobody else while this hold lasts.
+  next_ = ring.settle(index_, reply.object, ready_->issued()).value_or(1);
   channel_->stop_being_early();
   if (borrower_) next_ = 1;
   if (wanted != 0 && next_ > wanted) {
-    warn(concat("a consumer joined ", channel_->describe(), " too late for messages ", wanted, " to ",
-                next_ - 1, "; have the producer call wait_for_consumers"));
+    warn(fmt::format(
+        "a consumer joined {} too late for messages {} to {}; have the producer call wait_for_consumers",
+        channel_->describe(), wanted, next_ - 1));
   }
   return done;
 }
@@ -59,32 +59,33 @@ bool ConsumerState::has_come(StreamOrHost stream, std::uint64_t ticket) {
 
 void ConsumerState::require_usable() const {
   if (ready_->closed())
-    throw Closed(concat("this consumer of ", channel_->describe(), " is closed; join again"));
+    throw Closed(fmt::format("this consumer of {} is closed; join again", channel_->describe()));
   recorder_.check();
   done_->require_recordable();  // or the producer no longer waits for this consumer
 }
 
 void ConsumerState::throw_damaged(std::uint64_t ticket) const {
   throw Error(
-      concat("message ", ticket, " of ", channel_->describe(), " is damaged; look for a stray write"));
+      fmt::format("message {} of {} is damaged; look for a stray write", ticket, channel_->describe()));
 }
 
-Message ConsumerState::hand_out(StreamOrHost stream, std::uint64_t ticket, std::uint64_t label_index) {
+Message ConsumerState::hand_out(StreamOrHost stream, std::uint64_t ticket, std::uint64_t header_index) {
   const proto::RingShape& shape = channel_->ring().shape();
-  proto::Label& shared = channel_->ring().label(label_index);
-  const proto::Label label = shared;
-  if (label.slot >= shape.slots || label.bytes > shape.slot_bytes ||
-      label.metadata_bytes > shape.metadata_bytes)
+  proto::MessageHeader& shared = channel_->ring().message_header(header_index);
+  const proto::MessageHeader message_header = shared;
+  if (message_header.slot >= shape.slots || message_header.bytes > shape.slot_bytes ||
+      message_header.metadata_bytes > shape.metadata_bytes)
     throw_damaged(ticket);
-  Entry& entry = entry_of(label_index);
+  Entry& entry = entry_of(header_index);
   entry.received_on = RememberedStream(stream);
-  entry.metadata.assign(proto::Ring::metadata(shared), proto::Ring::metadata(shared) + label.metadata_bytes);
+  entry.metadata.assign(proto::Ring::metadata(shared),
+                        proto::Ring::metadata(shared) + message_header.metadata_bytes);
   Message message;
   message.consumer_ = shared_from_this();
   message.ticket_ = Ticket{ticket};
-  message.bytes_ = label.bytes;
+  message.bytes_ = message_header.bytes;
   message.metadata_ = entry.metadata;
-  message.index_ = label.slot;
+  message.index_ = message_header.slot;
   ++held_;
   self_block_.note_taken();
   if (ticket >= next_) {
@@ -110,13 +111,13 @@ std::optional<Message> ConsumerState::take(StreamOrHost stream, std::uint64_t& w
   return message;
 }
 
-// A label comes first, because it names the slot.
+// A message header comes first, because it names the slot.
 void ConsumerState::prefetch_later_messages() const {
   const proto::Ring& ring = channel_->ring();
   const std::uint64_t later = next_ + OpenChannel::kPrefetchDistance;
-  if (later <= known_complete_) __builtin_prefetch(&ring.label(later));
+  if (later <= known_complete_) __builtin_prefetch(&ring.message_header(later));
   if (next_ > known_complete_) return;
-  if (const void* data = channel_->host_data_of(ring.label(next_).slot)) __builtin_prefetch(data);
+  if (const void* data = channel_->host_data_of(ring.message_header(next_).slot)) __builtin_prefetch(data);
 }
 
 bool ConsumerState::is_blocked_by_itself() {
@@ -127,9 +128,9 @@ bool ConsumerState::is_blocked_by_itself() {
 
 void ConsumerState::throw_blocked_by_itself() const {
   throw LimitExceeded(
-      concat("this consumer's own messages block all ", entries_.size(), " slot(s) of ", channel_->describe(),
-             ", so no more can come; release the oldest, copy what must be kept, or create the "
-             "channel with more slots"));
+      fmt::format("this consumer's own messages block all {} slot(s) of {}, so no more can come; release the "
+                  "oldest, copy what must be kept, or create the channel with more slots",
+                  entries_.size(), channel_->describe()));
 }
 
 void ConsumerState::throw_timeout(std::uint64_t wanted, bool is_full, const Pacer& pacer) const {
@@ -137,14 +138,14 @@ void ConsumerState::throw_timeout(std::uint64_t wanted, bool is_full, const Pace
                        : ready_->issued() < wanted
                            ? "it is not published; check the producer and the other consumers"
                            : "the producer's stream has not reached it; check the producer";
-  throw TimeoutError(concat("timed out after ", support::seconds(pacer.timeout()), " s waiting for message ",
-                            wanted, " of ", channel_->describe(), ": ", reason, ", or allow longer"));
+  throw TimeoutError(fmt::format("timed out after {:g} s waiting for message {} of {}: {}, or allow longer",
+                                 support::seconds(pacer.timeout()), wanted, channel_->describe(), reason));
 }
 
 Message ConsumerState::receive(StreamOrHost stream, Timeout timeout) {
   if (borrower_) return receive_newest(stream, timeout);
   Pacer pacer(timeout, WaitPolicy::sleep);
-  const auto is_deadlocked = [&] { return SelfBlock::is_out_of_patience(pacer) && is_blocked_by_itself(); };
+  const auto is_deadlocked = [&] { return SelfBlock::has_waited_too_long(pacer) && is_blocked_by_itself(); };
   for (bool in_time = true;;) {
     std::uint64_t wanted = 0;
     bool is_full = false;
@@ -259,7 +260,7 @@ void ConsumerState::note_releases_out_of_turn() noexcept {
     for (std::uint64_t ticket = released_ + 1; ticket < next_; ++ticket) {
       const Entry& entry = entry_of(ticket);
       if (entry.put_off && (!entry.mark || entry.mark->query()))
-        channel_->ring().cursor(place_).note_done_with(ticket);
+        channel_->ring().cursor(index_).note_done_with(ticket);
     }
   });
 }
@@ -268,10 +269,10 @@ void ConsumerState::close() noexcept {
   const std::lock_guard lock(mutex_);
   if (ready_->closed()) return;
   ready_->close();
-  // Once `done` is closed, the place may be another's.
+  // Once `done` is closed, the consumer entry may be another's.
   if (!done_->closed()) {
     note_releases_out_of_turn();
-    channel_->ring().header().closed |= proto::bit_of(place_);
+    channel_->ring().header().closed |= proto::bit_of(index_);
     done_->state().wake();
   }
   use_.name.reset();

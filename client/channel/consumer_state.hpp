@@ -46,7 +46,8 @@ class ConsumerState : public std::enable_shared_from_this<ConsumerState> {
     RememberedStream received_on;
     bool put_off = false;
     Mark mark;
-    std::vector<std::byte> metadata;  // a copy, since the producer reuses the labels of a closed consumer
+    std::vector<std::byte>
+        metadata;  // a copy, since the producer reuses the message headers of a closed consumer
   };
 
   std::shared_ptr<EventHold> join();
@@ -62,9 +63,9 @@ class ConsumerState : public std::enable_shared_from_this<ConsumerState> {
   }
   void advance_to(std::uint64_t next) {
     next_ = next;
-    channel_->ring().cursor(place_).received.store(next - 1, std::memory_order_release);
+    channel_->ring().cursor(index_).received.store(next - 1, std::memory_order_release);
   }
-  Message hand_out(StreamOrHost stream, std::uint64_t ticket, std::uint64_t label_index);
+  Message hand_out(StreamOrHost stream, std::uint64_t ticket, std::uint64_t header_index);
   bool has_come(StreamOrHost stream, std::uint64_t ticket);
   [[noreturn]] void throw_timeout(std::uint64_t wanted, bool is_full, const Pacer& pacer) const;
   std::optional<Message> take(StreamOrHost stream, std::uint64_t& wanted, bool& is_full);
@@ -82,7 +83,7 @@ class ConsumerState : public std::enable_shared_from_this<ConsumerState> {
   ChannelUse use_;
   const OpenChannel* channel_ = use_.channel.get();
   OwnedEvent ready_;
-  std::uint32_t place_ = 0;
+  std::uint32_t index_ = 0;
   std::uint64_t next_ = 0;
   std::unique_ptr<Borrower> borrower_;  // in `latest` mode
   OwnedEvent done_;

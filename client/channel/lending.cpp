@@ -18,7 +18,7 @@ std::optional<std::uint32_t> reclaim(const proto::Loans& loans, Roster& roster,
                                      const std::function<bool(std::uint32_t)>& is_outdated) {
   const auto is_wanted = [&](std::uint32_t slot, bool claims_count) {
     return std::any_of(roster.readers.begin(), roster.readers.end(), [&](const auto& reader) {
-      const Loan loan = loans.of(reader->place, slot);
+      const Loan loan = loans.of(reader->index, slot);
       return (claims_count && loan.is_claim()) || may_be_reading(*reader, loan);
     });
   };
@@ -46,8 +46,9 @@ struct Borrower::Census {
   Loan culprits_loan{0};
 };
 
-Borrower::Borrower(const proto::Ring& ring, std::uint32_t place) : ring_(ring), loans_(ring), place_(place) {
-  loans_.forget(place_);
+Borrower::Borrower(const proto::Ring& ring, std::uint32_t consumer)
+    : ring_(ring), loans_(ring), index_(consumer) {
+  loans_.forget(index_);
 }
 
 Borrower::Census Borrower::count_beside(std::uint32_t wanted) const {
@@ -57,7 +58,7 @@ Borrower::Census Borrower::count_beside(std::uint32_t wanted) const {
     bool in_use = false;
     bool held = false;
     for (const auto& reader : roster_.readers) {
-      const Loan loan = loans_.of(reader->place, slot);
+      const Loan loan = loans_.of(reader->index, slot);
       if (!loan.is_claim() && !may_be_reading(*reader, loan)) continue;
       in_use = true;
       held = held || loan.is_held();
@@ -78,7 +79,7 @@ bool Borrower::cancel_claims_before(std::uint64_t ticket) const {
   for (std::uint32_t slot = 0; slot < loans_.slots(); ++slot) {
     if (loans_.offered_in(slot) >= ticket) continue;
     for (const auto& reader : roster_.readers)
-      cancelled = loans_.cancel_claim(reader->place, slot) || cancelled;
+      cancelled = loans_.cancel_claim(reader->index, slot) || cancelled;
   }
   return cancelled;
 }
@@ -102,12 +103,12 @@ Borrower::Attempt Borrower::look_for_room(std::uint32_t slot, std::uint64_t tick
 
 Borrower::Attempt Borrower::borrow_exactly(std::uint64_t ticket, bool holds_any) {
   const auto slot = loans_.find(ticket);
-  if (!slot || !loans_.claim(place_, *slot, ticket)) return {Result::overtaken};
+  if (!slot || !loans_.claim(index_, *slot, ticket)) return {Result::overtaken};
   try {
     Attempt attempt = look_for_room(*slot, ticket, holds_any);
     if (attempt.result != Result::lent) {
       give_back(*slot, 0);
-    } else if (!loans_.confirm(place_, *slot, ticket)) {
+    } else if (!loans_.confirm(index_, *slot, ticket)) {
       attempt.result = Result::overtaken;
     }
     return attempt;
@@ -123,7 +124,7 @@ std::optional<std::uint64_t> Borrower::find_one_to_share(std::uint64_t newest) {
   for (std::uint32_t slot = 0; slot < loans_.slots(); ++slot) {
     const std::uint64_t ticket = loans_.offered_in(slot);
     const auto reads_it = [&](const auto& reader) {
-      return may_be_reading(*reader, loans_.of(reader->place, slot));
+      return may_be_reading(*reader, loans_.of(reader->index, slot));
     };
     if (ticket >= best.value_or(first_refused_) && ticket < newest &&
         std::ranges::any_of(roster_.readers, reads_it))

@@ -1,5 +1,5 @@
 // The two sides of a `latest` channel's loans: proto/loans.hpp has the rules. A loan counts only while its
-// consumer is in the roster, so a death ends it.
+// consumer is in the consumer set, so a death ends it.
 #pragma once
 
 #include <boost/circular_buffer.hpp>
@@ -12,7 +12,7 @@
 namespace cuev::detail {
 
 // The first of `slots` that is outdated and that nobody reads, with its message withdrawn. The answer holds
-// only if the roster is found up to date afterwards.
+// only if the consumer set is found up to date afterwards.
 std::optional<std::uint32_t> reclaim(const proto::Loans& loans, Roster& roster,
                                      const boost::circular_buffer<std::uint32_t>& slots,
                                      const std::function<bool(std::uint32_t)>& is_outdated);
@@ -35,8 +35,8 @@ class Borrower {
     std::uint64_t ticket = 0;  // of the message that is lent
   };
 
-  // Make it before the consumer enters its place.
-  Borrower(const proto::Ring& ring, std::uint32_t place);
+  // Make it before the consumer enters its entry.
+  Borrower(const proto::Ring& ring, std::uint32_t consumer);
 
   [[nodiscard]] Roster& roster() { return roster_; }
 
@@ -48,7 +48,7 @@ class Borrower {
   Attempt foresee(std::uint64_t newest, bool holds_any);
 
   void give_back(std::uint32_t slot, std::uint64_t reads_end) const {
-    loans_.give_back(place_, slot, reads_end);
+    loans_.give_back(index_, slot, reads_end);
   }
 
  private:
@@ -65,7 +65,7 @@ class Borrower {
 
   const proto::Ring& ring_;
   proto::Loans loans_;
-  std::uint32_t place_;
+  std::uint32_t index_;
   Roster roster_;
   std::uint64_t first_refused_ = 0;  // since the last loan
 };

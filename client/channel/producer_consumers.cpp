@@ -1,37 +1,35 @@
 // How a producer waits for its consumers to join, and to receive.
+#include <fmt/format.h>
 #include "client/channel/producer_state.hpp"
 #include "client/channel/wait_out.hpp"
 #include "client/warnings.hpp"
-#include "support/text.hpp"
 
 namespace cuev::detail {
-
-using support::concat;
 
 namespace {
 
 // A process that waited for the name may only want to look, or may have died.
-constexpr std::chrono::seconds kEarlyOpenersPatience{3};
+constexpr std::chrono::seconds kEarlyOpenersTimeout{3};
 
 }  // namespace
 
 std::size_t ProducerState::count_consumers() const {
-  if (closed_places_ == 0) return roster_.readers.size();
+  if (closed_consumers_ == 0) return roster_.readers.size();
   return static_cast<std::size_t>(
       std::ranges::count_if(roster_.readers, [&](const auto& reader) { return !has_closed(*reader); }));
 }
 
 void ProducerState::throw_deserted() const {
   if (roster_.readers.empty()) roster_.throw_deserted(*channel_);
-  throw Closed(concat(channel_->describe(),
-                      " has no consumer left: the last closed; stop, or call wait_for_consumers"));
+  throw Closed(fmt::format("{} has no consumer left: the last closed; stop, or call wait_for_consumers",
+                           channel_->describe()));
 }
 
-// Each enters its place before it counts as arrived.
+// Each enters its entry before it counts as arrived.
 bool ProducerState::awaits_early_consumers() {
   if (early_openers_ == 0) return false;
   if (channel_->ring().header().arrived < early_openers_ &&
-      support::Clock::now() - joined_at_ < kEarlyOpenersPatience) {
+      support::Clock::now() - joined_at_ < kEarlyOpenersTimeout) {
     return true;
   }
   if (is_roster_stale()) return true;
@@ -42,7 +40,7 @@ bool ProducerState::awaits_early_consumers() {
 void ProducerState::wait_for_consumers(std::size_t count, Timeout timeout) {
   if (count > proto::kMaxConsumers) {
     throw InvalidArgument(
-        concat(channel_->describe(), " can have ", proto::kMaxConsumers, " consumers, not ", count));
+        fmt::format("{} can have {} consumers, not {}", channel_->describe(), proto::kMaxConsumers, count));
   }
   const Need need{ready_->shared_from_this(), {count, proto::Subject::consumers}};
   std::optional<EventHold::Vigil> vigil;
@@ -55,28 +53,30 @@ void ProducerState::wait_for_consumers(std::size_t count, Timeout timeout) {
     if (present >= count) return;
     if (nobody_can_join) channel_->throw_daemon_lost("a consumer");
     if (!in_time) {
-      throw TimeoutError(concat("timed out after ", support::seconds(pacer.timeout()), " s with ", present,
-                                " of ", count, " consumers on ", channel_->describe(),
-                                "; check the others, or allow longer"));
+      throw TimeoutError(fmt::format(
+          "timed out after {:g} s with {} of {} consumers on {}; check the others, or allow longer",
+          support::seconds(pacer.timeout()), present, count, channel_->describe()));
     }
   }
 }
 
 // A consumer that joins beside another leaves the older messages to that one, which may then go without them.
 void ProducerState::look_for_a_gap() {
-  std::uint64_t places = 0;
+  std::uint64_t consumer_set = 0;
   std::uint64_t first = UINT64_MAX;
   for (const auto& reader : roster_.readers) {
     if (has_closed(*reader)) continue;
-    places |= proto::bit_of(reader->place);
+    consumer_set |= proto::bit_of(reader->index);
     first = std::min(first, reader->first);
   }
-  if (places == 0 || first <= gapless_until_) return;
-  const std::uint64_t from = std::max(gapless_until_, channel_->ring().furthest_received(places) + 1);
+  if (consumer_set == 0 || first <= gapless_until_) return;
+  const std::uint64_t from = std::max(gapless_until_, channel_->ring().furthest_received(consumer_set) + 1);
   gapless_until_ = first;
   if (from >= first) return;
-  gap_ = concat("nobody gets messages ", from, " to ", first - 1, " of ", channel_->describe(),
-                ", since their consumer left after the next had joined; let one go before starting the next");
+  gap_ = fmt::format(
+      "nobody gets messages {} to {} of {}, since their consumer left after the next had joined; let one go "
+      "before starting the next",
+      from, first - 1, channel_->describe());
   warn(gap_);
 }
 
@@ -91,7 +91,7 @@ ProducerState::Obstacle ProducerState::find_undelivered() {
   if (ready_->completed() < sent_) return own_obstacle("a stream of the producer is still writing");
   for (const auto& reader : roster_.readers) {
     const bool is_for_it = !has_closed(*reader) && (loans_ || reader->first <= sent_);
-    if (is_for_it && ring.cursor(reader->place).received < sent_) {
+    if (is_for_it && ring.cursor(reader->index).received < sent_) {
       return {"a consumer has not received them all",
               {reader->done->shared_from_this(), {reader->done->issued() + 1}}};
     }
@@ -117,9 +117,10 @@ void ProducerState::wait_for_delivery(Timeout timeout) {
     if (roster_.joins == 0 && nobody_can_join) channel_->throw_daemon_lost("a consumer");
     lock.unlock();
     if (!in_time) {
-      throw TimeoutError(concat("timed out after ", support::seconds(pacer.timeout()),
-                                " s waiting for the messages of ", channel_->describe(),
-                                " to be delivered: ", obstacle.reason, "; check that, or allow longer"));
+      throw TimeoutError(
+          fmt::format("timed out after {:g} s waiting for the messages of {} to be delivered: {}; check "
+                      "that, or allow longer",
+                      support::seconds(pacer.timeout()), channel_->describe(), obstacle.reason));
     }
     wait_out(*ready_, obstacle.need, pacer, vigil);
   }

@@ -1,15 +1,14 @@
 #include "client/channel/producer_state.hpp"
 
+#include <fmt/format.h>
 #include "client/channel/lending.hpp"
 #include "client/channel/retry_limit.hpp"
 #include "client/channel/wait_out.hpp"
 #include "client/warnings.hpp"
-#include "support/text.hpp"
 
 namespace cuev::detail {
 
 using namespace std::chrono_literals;
-using support::concat;
 
 namespace {
 
@@ -39,7 +38,7 @@ std::shared_ptr<EventHold> ProducerState::join() {
 
 void ProducerState::require_open() const {
   if (ready_->closed())
-    throw Closed(concat("the producer of ", channel_->describe(), " is closed; create a new channel"));
+    throw Closed(fmt::format("the producer of {} is closed; create a new channel", channel_->describe()));
   recorder_.check();
 }
 
@@ -57,14 +56,14 @@ ProducerState::Lock ProducerState::lock_up_to_date(Timeout timeout) {
 
 void ProducerState::note_departures() {
   roster_.drop_leavers();
-  closed_places_ = channel_->ring().header().closed;
+  closed_consumers_ = channel_->ring().header().closed;
 }
 
-// A consumer that has closed stays in the roster only for the messages that it still holds.
+// A consumer that has closed stays in the consumer set only for the messages that it still holds.
 bool ProducerState::may_read(const Reader& reader, std::uint64_t message) const {
   if (reader.finished >= message) return false;
   if (!has_closed(reader)) return true;
-  const proto::Cursor& cursor = channel_->ring().cursor(reader.place);
+  const proto::Cursor& cursor = channel_->ring().cursor(reader.index);
   return cursor.received >= message && !cursor.is_done_with(message);
 }
 
@@ -113,7 +112,7 @@ ProducerState::Obstacle ProducerState::put_an_unread_slot_first() {
 ProducerState::Obstacle ProducerState::find_obstacle(bool on_host) {
   if (free_.empty()) return own_obstacle("the producer itself holds every slot");
   if (loans_) return put_an_unread_slot_first();
-  if (closed_places_ != 0) pass_over_closed_consumers();
+  if (closed_consumers_ != 0) pass_over_closed_consumers();
   const std::uint64_t message = entries_[free_.front()].ticket;
   if (message != 0 && roster_.joins == 0) {
     return {"no consumer has joined, and the first gets every message",
@@ -132,7 +131,7 @@ ProducerState::Obstacle ProducerState::find_obstacle(bool on_host) {
       return {"a consumer still has its message",
               {reader->done->shared_from_this(),
                {reader->done_ticket(message)},
-               acquired_.empty() && closed_places_ == 0,
+               acquired_.empty() && closed_consumers_ == 0,
                EventHold::stage_for(on_host)}};
     }
   }
@@ -167,7 +166,7 @@ void ProducerState::order_after_last_use(const Entry& entry, Stream stream) {
 }
 
 std::optional<std::uint32_t> ProducerState::take(StreamOrHost stream, Timeout timeout, Obstacle& obstacle) {
-  const bool nobody_can_join = ready_->has_lost_daemon();  // first, so that the roster has all who did
+  const bool nobody_can_join = ready_->has_lost_daemon();  // first, so that the consumer set has all who did
   Lock lock = lock_up_to_date(timeout);
   if (!loans_ && roster_.joins == 0 && nobody_can_join) channel_->throw_daemon_lost("a consumer");
   for (RetryLimit retries(timeout);;) {
@@ -210,7 +209,7 @@ void ProducerState::prefetch_a_later_slot() const {
   const std::uint32_t index = free_[OpenChannel::kPrefetchDistance - 1];
   const auto may_read_it = [&](const auto& reader) { return reader->finished < entries_[index].ticket; };
   if (std::any_of(roster_.readers.begin(), roster_.readers.end(), may_read_it)) return;
-  support::prefetch_to_write(&channel_->ring().label(sent_ + 1 + OpenChannel::kPrefetchDistance));
+  support::prefetch_to_write(&channel_->ring().message_header(sent_ + 1 + OpenChannel::kPrefetchDistance));
   if (const void* data = channel_->host_data_of(index)) support::prefetch_to_write(data);
 }
 
@@ -222,9 +221,10 @@ bool ProducerState::is_blocked_by_itself() {
 }
 
 void ProducerState::throw_blocked_by_itself() const {
-  throw LimitExceeded(concat("the producer's own unpublished slots block all ", entries_.size(), " of ",
-                             channel_->describe(),
-                             "; publish or discard the oldest, or create the channel with more slots"));
+  throw LimitExceeded(
+      fmt::format("the producer's own unpublished slots block all {} of {}; publish or discard the oldest, "
+                  "or create the channel with more slots",
+                  entries_.size(), channel_->describe()));
 }
 
 std::uint32_t ProducerState::acquire(StreamOrHost stream, Timeout timeout) {
@@ -235,11 +235,11 @@ std::uint32_t ProducerState::acquire(StreamOrHost stream, Timeout timeout) {
     const std::uint64_t closed = channel_->ring().header().closed;
     if (const auto index = take(stream, timeout, obstacle)) return *index;
     if (!in_time) {
-      throw TimeoutError(concat("timed out after ", support::seconds(pacer.timeout()),
-                                " s waiting for a slot of ", channel_->describe(), ": ", obstacle.reason,
-                                "; check that, or allow longer"));
+      throw TimeoutError(
+          fmt::format("timed out after {:g} s waiting for a slot of {}: {}; check that, or allow longer",
+                      support::seconds(pacer.timeout()), channel_->describe(), obstacle.reason));
     }
-    if (SelfBlock::is_out_of_patience(pacer) && is_blocked_by_itself()) throw_blocked_by_itself();
+    if (SelfBlock::has_waited_too_long(pacer) && is_blocked_by_itself()) throw_blocked_by_itself();
     const Pacer::Until until(pacer, [&] { return channel_->ring().header().closed != closed; });
     wait_out(*ready_, obstacle.need, pacer, vigil);
   }
@@ -256,14 +256,14 @@ std::optional<std::uint32_t> ProducerState::try_acquire(StreamOrHost stream) {
   return std::nullopt;
 }
 
-// In a queue the label is free too. Of its last ticket and the `slots` after it, two have shared a slot, and
-// so every consumer has released the earlier of them.
+// In a queue the message header is free too. Of its last ticket and the `slots` after it, two have shared a
+// slot, and so every consumer has released the earlier of them.
 template <class Point>
 void ProducerState::send_first(const Point& point, std::size_t bytes, std::span<const std::byte> metadata) {
   const std::uint32_t index = acquired_.front();
-  proto::Label& label = channel_->ring().label(loans_ ? index : sent_ + 1);
-  label = {bytes, index, static_cast<std::uint32_t>(metadata.size())};
-  std::copy(metadata.begin(), metadata.end(), proto::Ring::metadata(label));
+  proto::MessageHeader& message_header = channel_->ring().message_header(loans_ ? index : sent_ + 1);
+  message_header = {bytes, index, static_cast<std::uint32_t>(metadata.size())};
+  std::copy(metadata.begin(), metadata.end(), proto::Ring::metadata(message_header));
   if (loans_) loans_->offer(index, sent_ + 1);
   try {
     recorder_.record(point);
@@ -292,9 +292,10 @@ void ProducerState::publish(std::uint32_t index, StreamOrHost stream, std::size_
   channel_->require_ours("producer");
   const proto::RingShape& shape = channel_->ring().shape();
   if (bytes > shape.slot_bytes || metadata.size() > shape.metadata_bytes) {
-    throw InvalidArgument(concat(bytes, " bytes with ", metadata.size(), " of metadata do not fit ",
-                                 channel_->describe(), ", which has slot_bytes ", shape.slot_bytes,
-                                 " and metadata_bytes ", shape.metadata_bytes, "; move to a larger channel"));
+    throw InvalidArgument(
+        fmt::format("{} bytes with {} of metadata do not fit {}, which has slot_bytes {} and metadata_bytes "
+                    "{}; move to a larger channel",
+                    bytes, metadata.size(), channel_->describe(), shape.slot_bytes, shape.metadata_bytes));
   }
   const Lock lock(mutex_);
   require_open();
@@ -320,8 +321,9 @@ void ProducerState::note_slot_gone() {
 void ProducerState::warn_of_dropped_slot() noexcept {
   try {
     if (has_warned_.exchange(true)) return;
-    warn(concat("a slot of ", channel_->describe(),
-                " was filled but never published, so no consumer gets it; call publish, or discard"));
+    warn(fmt::format(
+        "a slot of {} was filled but never published, so no consumer gets it; call publish, or discard",
+        channel_->describe()));
   } catch (const std::exception&) {
     return;  // out of memory
   }

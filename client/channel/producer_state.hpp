@@ -66,7 +66,7 @@ class ProducerState {
   Lock lock_up_to_date(Timeout timeout);
   void note_departures();
   [[nodiscard]] bool has_closed(const Reader& reader) const {
-    return (closed_places_ & proto::bit_of(reader.place)) != 0;
+    return (closed_consumers_ & proto::bit_of(reader.index)) != 0;
   }
   [[nodiscard]] std::size_t count_consumers() const;
   [[nodiscard]] bool is_deserted() const { return roster_.joins != 0 && count_consumers() == 0; }
@@ -107,7 +107,7 @@ class ProducerState {
   std::uint64_t sent_ = 0;
   std::uint64_t known_complete_ = 0;
   std::uint64_t oldest_intact_ = 1;
-  std::uint64_t closed_places_ = 0;
+  std::uint64_t closed_consumers_ = 0;
   std::uint64_t gapless_until_ = 1;
   std::string gap_;  // that `wait_for_delivery` has yet to report
   std::size_t held_ = 0;

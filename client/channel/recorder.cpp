@@ -1,5 +1,6 @@
 #include "client/channel/recorder.hpp"
 
+#include <fmt/format.h>
 #include "driver/gpus.hpp"
 #include "support/text.hpp"
 
@@ -74,10 +75,10 @@ void Recorder::record(const Mark& mark) {
   // Reads are over either way, but a reset hides whether a fault had dropped the writes.
   if (mark && mark->was_reset() && event_.name().ends_with("#ready")) {
     const std::string channel = event_.name().substr(0, event_.name().rfind('#'));
-    throw CudaError(
-        support::concat("the device was reset while a publish on channel ", support::quote(channel),
-                        " waited for an earlier slot; publish or drop every slot before a reset"),
-        CUDA_ERROR_CONTEXT_IS_DESTROYED);
+    throw CudaError(fmt::format("the device was reset while a publish on channel {} waited for an earlier "
+                                "slot; publish or drop every slot before a reset",
+                                support::quote(channel)),
+                    CUDA_ERROR_CONTEXT_IS_DESTROYED);
   }
   const std::optional<Device> gpu = mark && !mark->query() ? mark->device() : std::nullopt;
   if (!gpu) return record(StreamOrHost(host));

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <fmt/format.h>
 #include "client/channel/channel_hold.hpp"
 #include "client/channel/end_lock.hpp"
 #include "client/interrupts.hpp"
-#include "support/text.hpp"
 
 namespace cuev::detail {
 
@@ -20,8 +20,8 @@ class RetryLimit {
     lock.unlock();
     Interrupts::check();
     if (deadline_->passed()) {
-      throw TimeoutError(support::concat("timed out, because the other ends of ", channel.describe(),
-                                         " kept changing it; allow longer"));
+      throw TimeoutError(fmt::format("timed out, because the other ends of {} kept changing it; allow longer",
+                                     channel.describe()));
     }
     lock.lock();
     return deadline_->left();

@@ -1,11 +1,10 @@
 #include "client/channel/roster.hpp"
 
-#include "support/text.hpp"
+#include <fmt/format.h>
 
 namespace cuev::detail {
 
 using proto::Health;
-using support::concat;
 
 // The count is read first, so a consumer that this misses makes the result out of date.
 Roster Roster::refreshed(const OpenChannel& channel, const EventHold& ready, Timeout timeout) const {
@@ -13,16 +12,16 @@ Roster Roster::refreshed(const OpenChannel& channel, const EventHold& ready, Tim
   Roster fresh = *this;
   fresh.joins = ring.header().joins;
   fresh.seen.resize(proto::kMaxConsumers);
-  for (std::uint32_t place = 0; place < proto::kMaxConsumers; ++place) {
-    const std::uint64_t id = ring.occupant(place);
-    if (std::exchange(fresh.seen[place], id) == id) continue;
-    const auto first = ring.settle(place, id, ready.issued());
+  for (std::uint32_t consumer = 0; consumer < proto::kMaxConsumers; ++consumer) {
+    const std::uint64_t id = ring.occupant(consumer);
+    if (std::exchange(fresh.seen[consumer], id) == id) continue;
+    const auto first = ring.settle(consumer, id, ready.issued());
     try {
       if (first)
         fresh.readers.push_back(
-            std::make_shared<Reader>(channel.open_done(id, ready, timeout), place, *first));
+            std::make_shared<Reader>(channel.open_done(id, ready, timeout), consumer, *first));
     } catch (const NotFound&) {
-      continue;  // it has left, and the daemon has given its place to another
+      continue;  // it has left, and the daemon has given its entry to another
     }
   }
   return fresh;
@@ -53,10 +52,9 @@ void Roster::drop_leavers() {
 }
 
 void Roster::throw_deserted(const OpenChannel& channel) const {
-  const std::string message =
-      concat(channel.describe(), " has no consumer left: the last",
-             last_leaver.empty() ? "" : concat(", ", last_leaver, ','),
-             last_leaver_died ? " died" : " closed", "; stop, or call wait_for_consumers");
+  const std::string message = fmt::format(
+      "{} has no consumer left: the last{}{}; stop, or call wait_for_consumers", channel.describe(),
+      last_leaver.empty() ? "" : fmt::format(", {},", last_leaver), last_leaver_died ? " died" : " closed");
   if (last_leaver_died) throw PeerLost(message);
   throw Closed(message);
 }

@@ -9,13 +9,13 @@ namespace cuev::detail {
 
 // A consumer, as the others see it.
 struct Reader {
-  Reader(std::shared_ptr<EventHold> event, std::uint32_t its_place, std::uint64_t first_ticket)
-      : done(std::move(event)), place(its_place), first(first_ticket), finished(first_ticket - 1) {}
+  Reader(std::shared_ptr<EventHold> event, std::uint32_t its_index, std::uint64_t first_ticket)
+      : done(std::move(event)), index(its_index), first(first_ticket), finished(first_ticket - 1) {}
 
   [[nodiscard]] std::uint64_t done_ticket(std::uint64_t message) const { return message - first + 1; }
 
   OwnedEvent done;
-  std::uint32_t place;
+  std::uint32_t index;
   std::uint64_t first;
   std::uint64_t finished;  // it is known to need no message up to this one
 };
@@ -36,7 +36,7 @@ struct Roster {
 
   std::uint64_t joins = 0;
   std::vector<std::shared_ptr<Reader>> readers;
-  std::vector<std::uint64_t> seen;  // by place
+  std::vector<std::uint64_t> seen;  // by consumer index
   bool last_leaver_died = false;
   std::string last_leaver;
 

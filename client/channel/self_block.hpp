@@ -12,7 +12,7 @@ namespace cuev::detail {
 class SelfBlock {
  public:
   // A pipeline's other thread needs time to show itself, and a caller with a timeout has said how much.
-  static bool is_out_of_patience(const Pacer& pacer) {
+  static bool has_waited_too_long(const Pacer& pacer) {
     return pacer.waited() >= std::chrono::seconds(10) && pacer.timeout() == Timeout{}.duration();
   }
 

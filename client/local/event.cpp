@@ -1,17 +1,16 @@
+#include <fmt/format.h>
 #include <cuev/event.hpp>
 #include <mutex>
 #include <utility>
 
 #include "client/local/native_event.hpp"
 #include "client/tracing.hpp"
-#include "support/text.hpp"
 
 namespace cuev {
 namespace {
 
 using detail::GpuContext;
 using driver::loaded_cuda;
-using support::concat;
 
 EventOptions checked(EventOptions options) {
   if (options.timing && options.interprocess) {
@@ -52,9 +51,10 @@ struct Event::State {
     if (current == nullptr) current = context.get();
     const GpuContext& theirs = GpuContext::of(current);
     if (&theirs != &context) {
-      throw InvalidArgument(concat("cannot record the event: it belongs to ", context.describe(),
-                                   ", but the stream to ", theirs.describe(),
-                                   "; use an event for each, and a new one after a device reset"));
+      throw InvalidArgument(
+          fmt::format("cannot record the event: it belongs to {}, but the stream to {}; use an event for "
+                      "each, and a new one after a device reset",
+                      context.describe(), theirs.describe()));
     }
     const driver::ContextScope scope(current);
     const bool external = as_node && driver::is_capturing(stream);
@@ -186,9 +186,9 @@ void Event::synchronize(Timeout timeout) const {
   const State* state = state_.load(std::memory_order_acquire);
   if (state == nullptr || !state->may_have_record()) return;
   if (!state->native->wait(timeout)) {
-    throw TimeoutError(concat("timed out after ", support::seconds(timeout.duration()),
-                              " s waiting for an event of ", state->context.describe(),
-                              ": its stream has not reached it; allow longer"));
+    throw TimeoutError(fmt::format(
+        "timed out after {:g} s waiting for an event of {}: its stream has not reached it; allow longer",
+        support::seconds(timeout.duration()), state->context.describe()));
   }
   state->trace(TraceAction::synchronize);
 }
@@ -199,21 +199,21 @@ Elapsed Event::elapsed_time(const Event& end) const {
     return of_start == of_end ? "both" : of_start ? "the start" : "the end";
   };
   if (!options_.timing || !end.options_.timing) {
-    throw TimingDisabled(concat(cannot, "timing is off for ", which(!options_.timing, !end.options_.timing),
-                                "; enable timing when creating both"));
+    throw TimingDisabled(fmt::format("{}timing is off for {}; enable timing when creating both", cannot,
+                                     which(!options_.timing, !end.options_.timing)));
   }
   const State* from = state_;
   const State* to = end.state_;
   const auto unrecorded = [&](const auto& has_none) {
-    return NotRecorded(
-        concat(cannot, "there is no record of ", which(has_none(from), has_none(to)), "; record both first"));
+    return NotRecorded(fmt::format("{}there is no record of {}; record both first", cannot,
+                                   which(has_none(from), has_none(to))));
   };
   const auto is_unused = [](const State* state) { return state == nullptr || !state->may_have_record(); };
   if (is_unused(from) || is_unused(to)) throw unrecorded(is_unused);
   if (&from->context != &to->context) {
-    throw InvalidArgument(concat(cannot, "the start belongs to ", from->context.describe(),
-                                 ", but the end to ", to->context.describe(),
-                                 "; record both in one context"));
+    throw InvalidArgument(
+        fmt::format("{}the start belongs to {}, but the end to {}; record both in one context", cannot,
+                    from->context.describe(), to->context.describe()));
   }
 
   const driver::ContextScope scope(from->context.get());
@@ -223,7 +223,7 @@ Elapsed Event::elapsed_time(const Event& end) const {
   if (result == CUDA_ERROR_INVALID_HANDLE)
     throw unrecorded([](const State* state) { return !state->recorded; });
   if (result == CUDA_ERROR_NOT_READY)
-    throw NotComplete(concat(cannot, "a record has not completed; synchronize both first"));
+    throw NotComplete(fmt::format("{}a record has not completed; synchronize both first", cannot));
   loaded_cuda().event_elapsed.check(result);
   return Elapsed(milliseconds);
 }

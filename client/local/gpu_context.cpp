@@ -1,7 +1,7 @@
 #include "client/local/gpu_context.hpp"
 
+#include <fmt/format.h>
 #include "driver/gpus.hpp"
-#include "support/text.hpp"
 
 namespace cuev::detail {
 
@@ -48,9 +48,9 @@ const GpuContext& GpuContext::of_stream(CUstream stream) {
 }
 
 std::string GpuContext::describe() const {
-  const std::string gpu =
-      support::concat("GPU ", device_.visible_ordinal().value_or(-1), " (", device_.uuid(), ')');
-  return primary_ ? "the primary context of " + gpu : support::concat("context ", context_, " of ", gpu);
+  const std::string gpu = fmt::format("GPU {} ({})", device_.visible_ordinal().value_or(-1), device_.uuid());
+  return primary_ ? "the primary context of " + gpu
+                  : fmt::format("context {} of {}", fmt::ptr(context_), gpu);
 }
 
 }  // namespace cuev::detail

@@ -1,17 +1,16 @@
 #include "client/local/native_event.hpp"
 
+#include <fmt/format.h>
 #include "client/interrupts.hpp"
 #include "client/pacer.hpp"
 #include "client/thread.hpp"
 #include "driver/gpus.hpp"
-#include "support/text.hpp"
 
 namespace cuev::detail {
 namespace {
 
 using namespace std::chrono_literals;
 using driver::loaded_cuda;
-using support::concat;
 
 // A shorter wait is not worth a thread.
 constexpr auto kPollingAlone = 10ms;
@@ -48,10 +47,10 @@ CUevent open_event(const IpcHandle& handle) {
         "the "
         "original event");
   }
-  throw CudaError(
-      concat("cannot open the handle: ", driver::describe(result),
-             "; its event must still exist, on that GPU, in a process of this user that shares /dev/shm"),
-      result);
+  throw CudaError(fmt::format("cannot open the handle: {}; its event must still exist, on that GPU, in a "
+                              "process of this user that shares /dev/shm",
+                              driver::describe(result)),
+                  result);
 }
 
 }  // namespace

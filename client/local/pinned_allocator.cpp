@@ -5,7 +5,8 @@
 
 namespace cuev {
 
-// Making the process's state now lets an exit stop the janitor before a static allocator hands it work.
+// Making the process's state now lets an exit stop the deferred deleter before a static allocator hands it
+// work.
 PinnedAllocator::PinnedAllocator() : cache_(new detail::PinnedCache) { detail::Process::get(); }
 
 PinnedAllocator::~PinnedAllocator() {

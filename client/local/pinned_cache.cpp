@@ -1,16 +1,15 @@
 #include "client/local/pinned_cache.hpp"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <bit>
 
 #include "driver/gpus.hpp"
-#include "support/text.hpp"
 
 namespace cuev::detail {
 namespace {
 
 using driver::cuda;
-using support::concat;
 
 constexpr std::size_t kLargestRequest = SIZE_MAX / 4;
 
@@ -30,13 +29,13 @@ std::size_t class_index(std::size_t block_bytes) {
 
 [[noreturn]] void throw_no_room(std::size_t bytes) {
   throw LimitExceeded(
-      concat("cannot pin ", bytes, " more bytes of host memory; free other blocks, or ask for less"));
+      fmt::format("cannot pin {} more bytes of host memory; free other blocks, or ask for less", bytes));
 }
 
 [[noreturn]] void throw_not_in_use(const char* call, const void* address) {
   throw InvalidArgument(
-      concat(call, " got ", address,
-             ", which this PinnedAllocator has not handed out, or has been given back already"));
+      fmt::format("{} got {}, which this PinnedAllocator has not handed out, or has been given back already",
+                  call, address));
 }
 
 // An event that fails, as after a fault on its GPU, proves nothing about its stream.

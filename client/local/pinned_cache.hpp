@@ -19,7 +19,7 @@ class PinnedCache : public std::pmr::memory_resource {
   PinnedCache(const PinnedCache&) = delete;
   PinnedCache& operator=(const PinnedCache&) = delete;
 
-  // Waits for the pending blocks' streams, so it is for the janitor to run.
+  // Waits for the pending blocks' streams, so it is for the deferred deleter to run.
   ~PinnedCache() override;
 
   void* take(std::size_t bytes, std::size_t alignment);

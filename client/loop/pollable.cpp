@@ -34,8 +34,8 @@ class detail::Doorbell {
   struct Shared {
     std::uint64_t start_turn() {
       const std::lock_guard lock(mutex);
-      eventfd_t rings = 0;
-      ::eventfd_read(fd.get(), &rings);
+      eventfd_t wakes = 0;
+      ::eventfd_read(fd.get(), &wakes);
       return ++turn;
     }
 

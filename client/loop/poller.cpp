@@ -18,7 +18,7 @@ constexpr nanoseconds kThoroughEvery = 1s;
 constexpr nanoseconds kShortestNap = 20us;
 // Longer than a waiting thread's, which keeps a thousand pending records under 2% of a core.
 constexpr nanoseconds kLongestNap = 5ms;
-// A bell does not say all that rang it, so a round looks at every watch. After this many, which take a few
+// A futex does not say all that rang it, so a round looks at every watch. After this many, which take a few
 // microseconds, it lets callers and newer wake-ups go first.
 constexpr int kLooksAtOnce = 256;
 
@@ -34,8 +34,8 @@ struct Poller::Watch {
     [[nodiscard]] bool may_have_completed() const { return state.may_have_completed(ticket); }
   };
 
-  [[nodiscard]] bool is_unchanged(std::uint32_t bell) const {
-    return armed && armed->state.is_quiet(bell, armed->epoch) &&
+  [[nodiscard]] bool is_unchanged(std::uint32_t futex) const {
+    return armed && armed->state.is_quiet(futex, armed->epoch) &&
            (!napping_since || !armed->may_have_completed());
   }
 
@@ -46,7 +46,7 @@ struct Poller::Watch {
 
   std::uint64_t id = 0;
   std::optional<Armed> armed;
-  std::optional<Clock::time_point> napping_since;  // while what would end it rings no bell
+  std::optional<Clock::time_point> napping_since;  // while what would end it rings no futex
   std::shared_ptr<Condition> condition;
   std::function<void()> callback;
   std::weak_ptr<void> subscription;
@@ -57,7 +57,7 @@ struct Poller::Watch {
 
 struct Poller::Round {
   Clock::time_point now = Clock::now();
-  std::uint32_t rings = 0;  // when the likeliest was last looked at
+  std::uint32_t wakes = 0;  // when the likeliest was last looked at
   bool thorough = false;
   std::uint64_t next_id = 0;
   std::optional<Clock::time_point> napping_since;  // the latest
@@ -69,8 +69,8 @@ struct Poller::Round {
 
 Poller::Poller(Session& session)
     : session_(session),
-      bell_index_(static_cast<std::uint32_t>(session.client_id() % proto::kBells)),
-      bell_(session.table().bells()[bell_index_]) {}
+      futex_index_(static_cast<std::uint32_t>(session.client_id() % proto::kPollerFutexes)),
+      futex_(session.table().futexes()[futex_index_]) {}
 
 Poller::~Poller() = default;
 
@@ -81,7 +81,7 @@ std::unique_lock<std::mutex> Poller::lock_in_turn() {
 }
 
 // The caller listens for itself, which spares the thread a wake-up. That is safe under the mutex: the thread
-// reads the bell before it takes the mutex, so it either sees this watch or sleeps on a count that is older.
+// reads the futex before it takes the mutex, so it either sees this watch or sleeps on a count that is older.
 std::shared_ptr<void> Poller::watch(std::shared_ptr<Condition> condition, std::function<void()> callback,
                                     Logging logging) {
   const std::uint64_t id = ++last_id_;
@@ -112,7 +112,7 @@ std::shared_ptr<void> Poller::watch(std::shared_ptr<Condition> condition, std::f
   const bool needs_naps = fresh->napping_since.has_value();
   watches_.emplace(id, std::move(fresh));
   lock.unlock();
-  if (needs_naps) proto::ring(bell_);
+  if (needs_naps) proto::wake_poller(futex_);
   return subscription;
 }
 
@@ -133,7 +133,7 @@ bool Poller::is_ready(Watch& watch, Clock::time_point now) {
     if (is_new) watch.vigil.emplace(*need, "poll", true);
     if (need->is_announced && watch.vigil->is_kept()) {
       const proto::EventState& state = need->event->state();
-      watch.armed = {state, state.listen(bell_index_), need->wish.ticket};
+      watch.armed = {state, state.listen(futex_index_), need->wish.ticket};
       if (is_new) last_listener_[need->event->ref().slot] = watch.id;
       need = watch.condition->need(false);
       if (need != watch.vigil->need()) watch.armed.reset();
@@ -153,9 +153,9 @@ bool Poller::is_ready(Watch& watch, Clock::time_point now) {
 std::unique_ptr<Poller::Watch> Poller::take_likeliest_if_ready() {
   const TraceDeferral deferral;
   const auto lock = lock_in_turn();
-  const auto listener = last_listener_.find(bell_.last_slot.load(std::memory_order_relaxed));
+  const auto listener = last_listener_.find(futex_.last_slot.load(std::memory_order_relaxed));
   const auto entry = listener != last_listener_.end() ? watches_.find(listener->second) : watches_.end();
-  if (entry == watches_.end() || entry->second->is_unchanged(bell_index_) ||
+  if (entry == watches_.end() || entry->second->is_unchanged(futex_index_) ||
       !is_ready(*entry->second, Clock::now()))
     return nullptr;
   return std::move(watches_.extract(entry).mapped());
@@ -174,7 +174,7 @@ bool Poller::look_at_some(Round& round) {
   for (int looks = 0; looks < kLooksAtOnce && entry != watches_.end(); ++looks) {
     round.next_id = entry->first + 1;
     Watch& watch = *entry->second;
-    if ((round.thorough || !watch.is_unchanged(bell_index_)) && is_ready(watch, round.now)) {
+    if ((round.thorough || !watch.is_unchanged(futex_index_)) && is_ready(watch, round.now)) {
       round.due.push_back(std::move(entry->second));
       entry = watches_.erase(entry);
       continue;
@@ -199,19 +199,19 @@ void Poller::look_at_all(Round& round) {
     more = look_at_some(round);
     for (const auto& watch : round.due) watch->call_unless_dropped();
     round.due.clear();
-    const std::uint32_t rings = bell_.rings;
-    if (!more || std::exchange(round.rings, rings) == rings) continue;
+    const std::uint32_t wakes = futex_.wakes;
+    if (!more || std::exchange(round.wakes, wakes) == wakes) continue;
     if (const auto watch = take_likeliest_if_ready()) watch->call_unless_dropped();
   }
 }
 
 // Caches are cold after a nap, and a list of words then takes a fraction of the time that the watches do.
-void Poller::rest(const Round& round, std::uint32_t rings, Clock::time_point until) const {
+void Poller::rest(const Round& round, std::uint32_t wakes, Clock::time_point until) const {
   for (auto now = round.now; now < until; now = Clock::now()) {
-    if (!round.napping_since) return proto::sleep_on(bell_.rings, rings, until - now);
-    proto::sleep_on(bell_.rings, rings,
+    if (!round.napping_since) return proto::sleep_on(futex_.wakes, wakes, until - now);
+    proto::sleep_on(futex_.wakes, wakes,
                     std::clamp((now - *round.napping_since) / 8, kShortestNap, kLongestNap));
-    if (bell_.rings != rings || !round.naps_for_gpus_alone ||
+    if (futex_.wakes != wakes || !round.naps_for_gpus_alone ||
         std::ranges::any_of(round.on_gpus, &Watch::Armed::may_have_completed)) {
       return;
     }
@@ -220,16 +220,16 @@ void Poller::rest(const Round& round, std::uint32_t rings, Clock::time_point unt
 
 void Poller::run() {
   for (auto next_thorough = Clock::now() + kThoroughEvery;;) {
-    const std::uint32_t rings = bell_.rings;
+    const std::uint32_t wakes = futex_.wakes;
     if (const auto watch = take_likeliest_if_ready()) watch->call_unless_dropped();
     Round round;
-    round.rings = rings;
+    round.wakes = wakes;
     round.thorough = round.now >= next_thorough;
     if (round.thorough) next_thorough = round.now + kThoroughEvery;
     if (!keeps_running(round.now)) return;
     look_at_all(round);
     for (const std::string& awaited : round.overdue) warn_of_long_wait(awaited);
-    rest(round, rings, next_thorough);
+    rest(round, wakes, next_thorough);
   }
 }
 

@@ -15,7 +15,7 @@ namespace cuev::detail {
 class Condition;
 class Session;
 
-// Serves all of a session's waits that have no thread of their own. Its one thread sleeps on a bell in the
+// Serves all of a session's waits that have no thread of their own. Its one thread sleeps on a futex in the
 // table, which a change to any of their events rings, and naps while a GPU has one of them pending. That
 // thread calls neither CUDA nor the daemon, and ends when it has had nothing to do for a while.
 class Poller {
@@ -40,12 +40,12 @@ class Poller {
   bool keeps_running(support::Clock::time_point now);
   bool look_at_some(Round& round);
   void look_at_all(Round& round);
-  void rest(const Round& round, std::uint32_t rings, support::Clock::time_point until) const;
+  void rest(const Round& round, std::uint32_t wakes, support::Clock::time_point until) const;
   void run();
 
   Session& session_;
-  std::uint32_t bell_index_;
-  proto::Bell& bell_;
+  std::uint32_t futex_index_;
+  proto::PollerFutex& futex_;
   std::atomic<std::uint64_t> last_id_ = 0;
   std::mutex turnstile_;
   std::mutex mutex_;

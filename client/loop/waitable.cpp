@@ -1,5 +1,6 @@
 #include <cuev/waitable.hpp>
 
+#include <fmt/format.h>
 #include "client/channel/consumer_state.hpp"
 #include "client/channel/producer_state.hpp"
 #include "client/handle.hpp"
@@ -7,7 +8,6 @@
 #include "client/loop/condition.hpp"
 #include "client/warnings.hpp"
 #include "proto/futex.hpp"
-#include "support/text.hpp"
 
 namespace cuev {
 namespace {
@@ -17,7 +17,6 @@ using detail::EventHold;
 using detail::Need;
 using detail::Pacer;
 using detail::Poller;
-using support::concat;
 using Conditions = std::vector<std::shared_ptr<Condition>>;
 
 class TicketCondition : public Condition {
@@ -79,8 +78,8 @@ std::optional<std::size_t> first_ready(const Conditions& conditions) {
 std::string explain(const Conditions& conditions) {
   const std::optional<Need> need = conditions.front()->need(true);
   if (need && !need->event->described_wait().empty()) return need->event->explain(need->wish);
-  return concat("any of ", conditions.size(), " tickets or channels",
-                need ? ", the first being " + need->event->explain(need->wish) : "");
+  return fmt::format("any of {} tickets or channels{}", conditions.size(),
+                     need ? ", the first being " + need->event->explain(need->wish) : "");
 }
 
 // Returns false when the time is up.
@@ -130,8 +129,9 @@ std::size_t wait_any(std::span<const Waitable> waitables, Timeout timeout) {
   for (bool in_time = true;;) {
     if (const auto index = first_ready(conditions)) return *index;
     if (!in_time) {
-      throw TimeoutError(concat("timed out after ", support::seconds(pacer.timeout()), " s waiting for ",
-                                explain(conditions), "; see `cuevctl why`, or allow longer"));
+      throw TimeoutError(
+          fmt::format("timed out after {:g} s waiting for {}; see `cuevctl why`, or allow longer",
+                      support::seconds(pacer.timeout()), explain(conditions)));
     }
     in_time = pacer.advance();
     if (in_time && pacer.spinning()) {

@@ -1,4 +1,4 @@
-add_executable(cuev-chaos actor.cpp desk.cpp main.cpp supervisor.cpp)
+add_executable(cuev-chaos actor.cpp actor_stream.cpp main.cpp supervisor.cpp)
 target_link_libraries(cuev-chaos PRIVATE cuev::cuev cuev_driver CLI11::CLI11)
 
 function(cuev_register_chaos label mode kills)

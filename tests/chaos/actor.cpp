@@ -1,5 +1,6 @@
 #include "tests/chaos/actor.hpp"
 
+#include <fmt/format.h>
 #include <filesystem>
 #include <fstream>
 #include <random>
@@ -8,13 +9,12 @@
 
 #include "support/deadline.hpp"
 #include "support/text.hpp"
-#include "tests/chaos/desk.hpp"
+#include "tests/chaos/actor_stream.hpp"
 
 namespace cuev::chaos {
 namespace {
 
 using namespace std::chrono_literals;
-using support::concat;
 
 constexpr std::size_t kMessageWords = 32;
 constexpr std::size_t kMessageBytes = kMessageWords * sizeof(std::uint64_t);
@@ -22,9 +22,9 @@ constexpr std::uint64_t kRecordsAhead = 4;
 // Channels are slow on a busy machine, and after the daemon's death a new consumer waits for the next round.
 constexpr auto kLongestRound = 1s;
 
-template <class... Parts>
-void require(bool condition, const Parts&... otherwise) {
-  if (!condition) throw std::logic_error(concat(otherwise...));
+template <class... Values>
+void require(bool condition, fmt::format_string<Values...> otherwise, Values&&... values) {
+  if (!condition) throw std::logic_error(fmt::format(otherwise, std::forward<Values>(values)...));
 }
 
 std::uint64_t payload(std::uint64_t round, Ticket ticket) { return round << 32 | ticket.value(); }
@@ -35,7 +35,8 @@ std::set<std::string> shared_files() {
   std::error_code closed;
   for (const auto& fd : std::filesystem::directory_iterator("/proc/self/fd")) {
     const std::string target = std::filesystem::read_symlink(fd, closed);
-    if (target.starts_with("/memfd:cuev-")) files.insert(concat("descriptor ", fd.path().filename(), target));
+    if (target.starts_with("/memfd:cuev-"))
+      files.insert(fmt::format("descriptor {}{}", fd.path().filename().native(), target));
   }
   std::ifstream maps("/proc/self/maps");
   for (std::string range, mode, offset, device, rest;
@@ -48,7 +49,7 @@ std::set<std::string> shared_files() {
 class Actor {
  public:
   Actor(const Stage& stage, std::size_t part, std::uint64_t seed)
-      : stage_(stage), board_(stage.board), part_(part), random_(seed), desk_(stage) {}
+      : stage_(stage), board_(stage.board), part_(part), random_(seed), stream_(stage) {}
 
   void play();
 
@@ -78,7 +79,7 @@ class Actor {
   Board& board_;
   std::size_t part_;
   std::mt19937_64 random_;
-  Desk desk_;
+  ActorStream stream_;
   Client client_ = Client::connect({.socket = stage_.socket});
 };
 
@@ -99,7 +100,7 @@ void Actor::play() {
     // stream waits for another's.
     const bool may_stick = stage_.mode == Mode::ipc && kCast.at(part_).role < Role::latest_producer;
     const support::Deadline patience(500ms);
-    if (!desk_.finish([&] { return may_stick && patience.passed(); })) ::_exit(kStuckAndTold);
+    if (!stream_.finish([&] { return may_stick && patience.passed(); })) ::_exit(kStuckAndTold);
     std::this_thread::sleep_for(200us);
   }
   expect_no_leak();
@@ -113,15 +114,15 @@ void Actor::play_round() {
   if (role == Role::latest_producer) return produce_latest();
   if (role == Role::latest_consumer) return consume_latest();
   const std::uint64_t round = board_.event_round;
-  const auto event = client_.open_event(concat("event/", round), 0s);
-  const auto counts = client_.open_buffer(concat("counts/", round), 0s);
+  const auto event = client_.open_event(fmt::format("event/{}", round), 0s);
+  const auto counts = client_.open_buffer(fmt::format("counts/{}", round), 0s);
   if (role == Role::follower) return record(event, counts, 1);
   wait(event, counts);
 }
 
 // A stream may be held up for good only if asking gives an error.
 void Actor::finish_work(const std::function<void()>& ask_for_news) {
-  static_cast<void>(desk_.finish([&] {
+  static_cast<void>(stream_.finish([&] {
     if (asks()) ask_for_news();
     return false;
   }));
@@ -129,11 +130,11 @@ void Actor::finish_work(const std::function<void()>& ask_for_news) {
 
 void Actor::lead() {
   const std::uint64_t round = ++board_.last_round;
-  const std::string name = concat("event/", round);
+  const std::string name = fmt::format("event/{}", round);
   const auto event = stage_.mode == Mode::ipc ? client_.create_event(name, {.recorder = true})
                                               : client_.create_counter(name, {.recorder = true});
-  const auto counts = on_gpu() ? client_.create_buffer(concat("counts/", round), 16, Device::current())
-                               : client_.create_buffer(concat("counts/", round), 16, host);
+  const auto counts = on_gpu() ? client_.create_buffer(fmt::format("counts/{}", round), 16, Device::current())
+                               : client_.create_buffer(fmt::format("counts/{}", round), 16, host);
   board_.event_round = round;
   record(event, counts, 0);
 }
@@ -141,12 +142,12 @@ void Actor::lead() {
 // Each recorder counts a record before it makes it, so the counts add up to at least any completed ticket.
 void Actor::record(const SharedEvent& event, const SharedBuffer& counts, std::size_t own) {
   auto* const count = static_cast<std::uint64_t*>(counts.data()) + own;
-  const auto& earlier = desk_.load(count);
+  const auto& earlier = stream_.load(count);
   finish_work([] {});
   for (std::uint64_t made = earlier + 1, last = made + round_length(); made <= last; ++made) {
-    desk_.dawdle();
-    desk_.store(count, made);
-    const Ticket ticket = desk_.record(event);
+    stream_.dawdle();
+    stream_.store(count, made);
+    const Ticket ticket = stream_.record(event);
     if (made % kRecordsAhead != 0 && made != last) continue;
     event.synchronize(ticket);
     count_one();
@@ -158,17 +159,17 @@ void Actor::wait(const SharedEvent& event, const SharedBuffer& counts) {
   for (Ticket good{0};;) {
     const Ticket wanted = std::max(good.next(), event.issued());
     try {
-      desk_.block(event, wanted);
-      const auto& first = desk_.load(words);
-      const auto& second = desk_.load(words + 1);
+      stream_.block(event, wanted);
+      const auto& first = stream_.load(words);
+      const auto& second = stream_.load(words + 1);
       // The driver waits for an `ipc` event's newest record.
       finish_work(
           [&] { static_cast<void>(event.query(stage_.mode == Mode::ipc ? event.issued().next() : wanted)); });
       if (asks()) event.synchronize(wanted);
-      require(first + second >= wanted.value(), "ticket ", wanted.value(), " of ", event.name(),
-              " succeeded after only ", first + second, " writes");
+      require(first + second >= wanted.value(), "ticket {} of {} succeeded after only {} writes",
+              wanted.value(), event.name(), first + second);
     } catch (const Error&) {
-      require(event.completed() >= good, "a completed ticket of ", event.name(), " went bad");
+      require(event.completed() >= good, "a completed ticket of {} went bad", event.name());
       throw;
     }
     good = wanted;
@@ -177,7 +178,7 @@ void Actor::wait(const SharedEvent& event, const SharedBuffer& counts) {
 }
 
 Channel Actor::create_channel(std::uint64_t round, ChannelMode mode) {
-  const std::string name = concat("channel/", round);
+  const std::string name = fmt::format("channel/{}", round);
   const ChannelOptions options{.slots = mode == ChannelMode::latest ? 3 + random_() % 3 : 1 + random_() % 8,
                                .kind = stage_.mode == Mode::ipc ? EventKind::ipc : EventKind::counter,
                                .mode = mode};
@@ -187,19 +188,19 @@ Channel Actor::create_channel(std::uint64_t round, ChannelMode mode) {
 
 void Actor::fill_and_publish(Slot slot, std::uint64_t value) {
   auto* const words = static_cast<std::uint64_t*>(slot.data());
-  desk_.store(words, value);
-  desk_.dawdle();
-  desk_.store(words + kMessageWords - 1, value);
-  slot.publish(desk_.where(), kMessageBytes);
+  stream_.store(words, value);
+  stream_.dawdle();
+  stream_.store(words + kMessageWords - 1, value);
+  slot.publish(stream_.where(), kMessageBytes);
 }
 
 void Actor::check_and_release(const Channel& channel, std::uint64_t round, Message message) {
   const Ticket ticket = message.ticket();
   const auto* const words = static_cast<const std::uint64_t*>(message.data());
-  const auto& last = desk_.load(words + kMessageWords - 1);
-  desk_.dawdle();
-  const auto& first = desk_.load(words);
-  message.release(desk_.where());
+  const auto& last = stream_.load(words + kMessageWords - 1);
+  stream_.dawdle();
+  const auto& first = stream_.load(words);
+  message.release(stream_.where());
   finish_work([&] {
     try {
       channel.synchronize(stage_.mode == Mode::ipc ? channel.published() : ticket, 0s);
@@ -208,8 +209,8 @@ void Actor::check_and_release(const Channel& channel, std::uint64_t round, Messa
     }
   });
   if (asks()) channel.synchronize(ticket);
-  require(first == payload(round, ticket) && last == first, "message ", ticket.value(), " of ",
-          channel.name(), " has wrong data");
+  require(first == payload(round, ticket) && last == first, "message {} of {} has wrong data", ticket.value(),
+          channel.name());
 }
 
 void Actor::produce() {
@@ -223,7 +224,7 @@ void Actor::produce() {
   producer.wait_for_consumers(1);
   const support::Deadline end_of_round(kLongestRound);
   for (Ticket ticket{1}, last{round_length()}; ticket <= last; ticket = ticket.next()) {
-    fill_and_publish(producer.acquire(desk_.where()), payload(round, ticket));
+    fill_and_publish(producer.acquire(stream_.where()), payload(round, ticket));
     if (ticket.value() % kRecordsAhead != 0 && ticket != last) continue;
     channel.synchronize(ticket);
     count_one();
@@ -233,13 +234,13 @@ void Actor::produce() {
 
 void Actor::consume() {
   const std::uint64_t round = board_.channel_round;
-  const auto channel = client_.open_channel(concat("channel/", round), 0s);
+  const auto channel = client_.open_channel(fmt::format("channel/{}", round), 0s);
   const auto consumer = channel.consumer();
   for (std::optional<Ticket> previous;;) {
-    Message message = consumer.receive(desk_.where());
+    Message message = consumer.receive(stream_.where());
     const Ticket ticket = message.ticket();
-    require(!previous || ticket == previous->next(), "message ", ticket.value(), " of ", channel.name(),
-            " is out of order");
+    require(!previous || ticket == previous->next(), "message {} of {} is out of order", ticket.value(),
+            channel.name());
     check_and_release(channel, round, std::move(message));
     previous = ticket;
     count_one();
@@ -255,8 +256,8 @@ void Actor::produce_latest() {
   const support::Deadline end_of_round(kLongestRound);
   for (Ticket ticket{1}, last{round_length()}; ticket <= last; ticket = ticket.next()) {
     const bool all_complete = ticket.value() % kRecordsAhead == 1;
-    auto slot = all_complete ? producer.try_acquire(desk_.where()) : producer.acquire(desk_.where());
-    require(slot.has_value(), "the producer of ", channel.name(), " would wait for a consumer");
+    auto slot = all_complete ? producer.try_acquire(stream_.where()) : producer.acquire(stream_.where());
+    require(slot.has_value(), "the producer of {} would wait for a consumer", channel.name());
     fill_and_publish(std::move(*slot), payload(round, ticket));
     if (ticket.value() % kRecordsAhead != 0 && ticket != last) continue;
     channel.synchronize(ticket);
@@ -279,19 +280,19 @@ Message Actor::receive_latest(const Channel& channel, const Consumer& consumer, 
   const Ticket published = channel.published();
   const Ticket least = std::max(previous.next(), is_complete(channel, published) ? published : previous);
   try {
-    Message message = consumer.receive(desk_.where());
-    require(message.ticket() >= least && is_complete(channel, message.ticket()), "message ",
-            message.ticket().value(), " of ", channel.name(), " is not the newest complete one");
+    Message message = consumer.receive(stream_.where());
+    require(message.ticket() >= least && is_complete(channel, message.ticket()),
+            "message {} of {} is not the newest complete one", message.ticket().value(), channel.name());
     return message;
   } catch (const PeerLost&) {
-    require(!is_complete(channel, previous.next()), "the last good message of ", channel.name(), " is lost");
+    require(!is_complete(channel, previous.next()), "the last good message of {} is lost", channel.name());
     throw;
   }
 }
 
 void Actor::consume_latest() {
   const std::uint64_t round = board_.latest_round;
-  const auto channel = client_.open_channel(concat("channel/", round), 0s);
+  const auto channel = client_.open_channel(fmt::format("channel/{}", round), 0s);
   const auto consumer = channel.consumer();
   for (Ticket previous{0};; count_one()) {
     Message message = receive_latest(channel, consumer, previous);
@@ -306,7 +307,7 @@ void Actor::expect_no_leak() const {
     if (!patience.passed()) continue;
     std::string list;
     for (const auto& file : shared_files()) list += "\n  " + file;
-    require(false, "this process still has:", list);
+    require(false, "this process still has:{}", list);
   }
 }
 

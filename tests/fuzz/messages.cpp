@@ -50,7 +50,7 @@ class Subject {
       if (request.kind == proto::Kind::ipc || !request.gpu.empty())
         request.gpu = "none";  // no thread may start
       if (request.name) names_.insert(*request.name);
-      if (request.op == proto::Op::survey || request.op == proto::Op::break_by_name)
+      if (request.op == proto::Op::snapshot || request.op == proto::Op::break_by_name)
         return service_.handle_onlooker(client, 1, request);
       service_.handle(client, request);
     } catch (const InvalidArgument&) {
@@ -89,8 +89,8 @@ class Subject {
     check_journal();
     require(service_.idle());
     for (std::uint32_t slot = 0; slot < kEvents; ++slot) table_.take_slot(1);
-    for (std::uint32_t seat = 0; seat < table_.table().seats_used(); ++seat)
-      require(table_.table().seat(seat).client == 0);
+    for (std::uint32_t holder = 0; holder < table_.table().holders_used(); ++holder)
+      require(table_.table().holder(holder).client == 0);
   }
 
  private:

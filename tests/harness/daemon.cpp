@@ -6,7 +6,7 @@
 #include <csignal>
 
 #include "proto/liveness.hpp"
-#include "proto/rendezvous.hpp"
+#include "proto/socket_path.hpp"
 #include "support/system_error.hpp"
 
 namespace cuev::test {
@@ -29,7 +29,7 @@ std::vector<std::string> command(const std::string& socket, const std::vector<st
 }  // namespace
 
 RawClient::RawClient(const std::string& path) : socket_(connect_to(path)) {
-  if (!socket_) support::throw_errno("connect to ", path);
+  if (!socket_) support::throw_errno("connect to {}", path);
 }
 
 void RawClient::send(std::string_view bytes) const {
@@ -40,7 +40,7 @@ std::optional<proto::Reply> RawClient::receive() {
   for (;;) {
     if (const auto line = lines_.take_line()) return proto::decode_reply(*line);
     pollfd wanted{socket_.get(), POLLIN, 0};
-    if (::poll(&wanted, 1, std::chrono::milliseconds(kPatience).count()) == 0)
+    if (::poll(&wanted, 1, std::chrono::milliseconds(kLongTimeout).count()) == 0)
       throw std::runtime_error("no reply");
     if (!proto::receive_some(socket_.get(), lines_, fds_)) return std::nullopt;
   }
@@ -84,7 +84,7 @@ Daemon::Daemon(const std::vector<std::string>& flags, const Environment& environ
   RawClient client(socket());
   const proto::Reply hello = client.greet();
   table_ = std::make_unique<proto::Table>(
-      client.take_fd().get(), proto::Layout{hello.events, hello.seats, hello.clients, hello.has_gates});
+      client.take_fd().get(), proto::Layout{hello.events, hello.holders, hello.clients, hello.has_gates});
 }
 
 Daemon::~Daemon() {
@@ -108,24 +108,24 @@ void Daemon::pause() {
 
 void Daemon::resume() { program_.process().signal(SIGCONT); }
 
-// Seats are handed out from the start, so the first unused one ends the search.
-int Daemon::count_seats(const std::function<bool(const proto::Seat&)>& wanted) const {
+// Holder entries are handed out from the start, so the first unused one ends the search.
+int Daemon::count_holders(const std::function<bool(const proto::HolderEntry&)>& wanted) const {
   int count = 0;
-  for (std::uint32_t index = 0; index < table_->layout().seats && table_->seat(index).generation != 0;
+  for (std::uint32_t index = 0; index < table_->layout().holders && table_->holder(index).generation != 0;
        ++index) {
-    const proto::Seat& seat = table_->seat(index);
-    if (seat.client != 0 && wanted(seat)) ++count;
+    const proto::HolderEntry& holder = table_->holder(index);
+    if (holder.client != 0 && wanted(holder)) ++count;
   }
   return count;
 }
 
 int Daemon::holds() const {
-  return count_seats([](const proto::Seat& /*seat*/) { return true; });
+  return count_holders([](const proto::HolderEntry& /*holder*/) { return true; });
 }
 
 void Daemon::await_sleepers(int count) const {
   wait_until("waiters to sleep", [&] {
-    return count_seats([](const proto::Seat& seat) { return seat.waiting_for != 0; }) == count;
+    return count_holders([](const proto::HolderEntry& holder) { return holder.waiting_for != 0; }) == count;
   });
 }
 

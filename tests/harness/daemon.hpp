@@ -54,7 +54,9 @@ class Daemon {
 
   [[nodiscard]] std::string socket() const { return folder_ / "run/cuevd.sock"; }
   [[nodiscard]] const TempFolder& folder() const { return folder_; }
-  [[nodiscard]] Client connect() const { return Client::connect({.socket = socket(), .timeout = kPatience}); }
+  [[nodiscard]] Client connect() const {
+    return Client::connect({.socket = socket(), .timeout = kLongTimeout});
+  }
   Program& program() { return program_; }
   pid_t pid() { return program_.process().pid(); }
 
@@ -73,7 +75,7 @@ class Daemon {
   void await_sleepers(int count) const;
 
  private:
-  [[nodiscard]] int count_seats(const std::function<bool(const proto::Seat&)>& wanted) const;
+  [[nodiscard]] int count_holders(const std::function<bool(const proto::HolderEntry&)>& wanted) const;
 
   TempFolder folder_;
   Program program_;

@@ -1,6 +1,7 @@
 #include "tests/harness/detached.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/wait.h>
 
 #include "daemon/driver_files.hpp"
@@ -11,10 +12,10 @@ namespace cuev::test {
 namespace {
 
 namespace fs = std::filesystem;
-using support::concat;
 
 bool has_entry(pid_t pid, const char* file, const std::string& entry) {
-  return ('\0' + read_file(concat("/proc/", pid, '/', file))).find('\0' + entry + '\0') != std::string::npos;
+  return ('\0' + read_file(fmt::format("/proc/{}/{}", pid, file))).find('\0' + entry + '\0') !=
+         std::string::npos;
 }
 
 }  // namespace
@@ -35,7 +36,7 @@ void DetachedTest::TearDown() {
 Client DetachedTest::connect(const Environment& environment) {
   test::apply({{"CUEV_AUTOSTART", {}}, {"CUEV_SOCKET", socket}});
   test::apply(environment);
-  return Client::connect({.timeout = kPatience});
+  return Client::connect({.timeout = kLongTimeout});
 }
 
 Client DetachedTest::connect_in_step(int step, const Environment& environment) {
@@ -59,7 +60,7 @@ std::vector<pid_t> DetachedTest::detached(const std::string& flag) {
     std::istringstream(entry.path().filename()) >> pid;
     const bool is_child =
         pid != 0 &&
-        read_file(entry.path() / "status").find(concat("PPid:\t", ::getpid(), '\n')) != std::string::npos;
+        read_file(entry.path() / "status").find(fmt::format("PPid:\t{}\n", ::getpid())) != std::string::npos;
     if (is_child && has_entry(pid, "cmdline", flag)) found.push_back(pid);
   }
   return found;
@@ -68,7 +69,7 @@ std::vector<pid_t> DetachedTest::detached(const std::string& flag) {
 void DetachedTest::end_step(int step, int signal) {
   auto members = detached();
   std::erase_if(members,
-                [&](pid_t pid) { return !has_entry(pid, "environ", concat("SLURM_STEP_ID=", step)); });
+                [&](pid_t pid) { return !has_entry(pid, "environ", fmt::format("SLURM_STEP_ID={}", step)); });
   EXPECT_THAT(members, testing::Not(testing::IsEmpty()));
   for (const pid_t pid : members) ::kill(pid, signal);
   for (const pid_t pid : members) end_adopted(pid, 0);

@@ -19,7 +19,9 @@ class DetachedTest : public testing::Test {
   Client connect_in_step(int step, const Environment& environment = {});
 
   // Starts nothing.
-  [[nodiscard]] Client look_in() const { return Client::connect({.socket = socket, .timeout = kPatience}); }
+  [[nodiscard]] Client look_in() const {
+    return Client::connect({.socket = socket, .timeout = kLongTimeout});
+  }
 
   // Throws if there is none, since a signal to pid 0 would reach the whole test run.
   [[nodiscard]] pid_t daemon_pid() const;

@@ -3,10 +3,18 @@
 // run over only one.
 #pragma once
 
+#include "support/text.hpp"
 #include "tests/harness/daemon.hpp"
-#include "tests/harness/lane.hpp"
+#include "tests/harness/test_stream.hpp"
 
 namespace cuev::test {
+
+// With the wrong name, a test would only ever be skipped.
+inline int count_gpus() {
+  if (support::environment("CUEV_TEST_LABEL") == "host")
+    throw std::logic_error("this test needs a driver, so name its suite as tests/harness/fixtures.hpp says");
+  return Device::count();
+}
 
 class DaemonTest : public testing::Test {
  protected:
@@ -17,7 +25,7 @@ class DaemonTest : public testing::Test {
 class CudaTest : public DaemonTest {
  protected:
   void SetUp() override {
-    if (Device::count() == 0) GTEST_SKIP() << "there is no GPU";
+    if (count_gpus() == 0) GTEST_SKIP() << "there is no GPU";
   }
 };
 
@@ -25,7 +33,7 @@ class CudaTest : public DaemonTest {
 class CudaLocalTest : public testing::Test {
  protected:
   void SetUp() override {
-    if (Device::count() < gpus_needed()) GTEST_SKIP() << "this needs " << gpus_needed() << " GPU(s)";
+    if (count_gpus() < gpus_needed()) GTEST_SKIP() << "this needs " << gpus_needed() << " GPU(s)";
   }
   [[nodiscard]] virtual int gpus_needed() const { return 1; }
 
@@ -45,11 +53,11 @@ inline std::string mode_name(const testing::TestParamInfo<Mode>& info) {
 class ModeTest : public DaemonTest, public testing::WithParamInterface<Mode> {
  protected:
   void SetUp() override {
-    if (on_gpu() && Device::count() == 0) GTEST_SKIP() << "there is no GPU";
+    if (on_gpu() && count_gpus() == 0) GTEST_SKIP() << "there is no GPU";
   }
 
   static bool on_gpu() { return GetParam() != Mode::Host; }
-  static Lane make_lane() { return Lane(on_gpu() ? std::optional(0) : std::nullopt); }
+  static TestStream make_stream() { return TestStream(on_gpu() ? std::optional(0) : std::nullopt); }
 
   SharedEvent create(OptionalName name, SharedEventOptions options = {}) {
     return GetParam() == Mode::Ipc ? client.create_event(name, Device::ordinal(0), options)

@@ -1,18 +1,18 @@
-// Messages that are one number, sent and checked on a lane.
+// Messages that are one number, sent and checked on a stream.
 #pragma once
 
-#include "tests/harness/lane.hpp"
+#include "tests/harness/test_stream.hpp"
 
 namespace cuev::test {
 
-inline void fill_and_publish(Lane& lane, Slot& slot, std::uint64_t value) {
-  lane.store(slot.data(), value);
-  slot.publish(lane.where(), sizeof value, std::as_bytes(std::span(&value, 1)));
+inline void fill_and_publish(TestStream& stream, Slot& slot, std::uint64_t value) {
+  stream.store(slot.data(), value);
+  slot.publish(stream.where(), sizeof value, std::as_bytes(std::span(&value, 1)));
 }
 
-inline void send(Lane& lane, const Producer& producer, std::uint64_t value) {
-  Slot slot = producer.acquire(lane.where(), kPatience);
-  fill_and_publish(lane, slot, value);
+inline void send(TestStream& stream, const Producer& producer, std::uint64_t value) {
+  Slot slot = producer.acquire(stream.where(), kLongTimeout);
+  fill_and_publish(stream, slot, value);
 }
 
 inline std::uint64_t metadata_of(const Message& message) {
@@ -22,14 +22,14 @@ inline std::uint64_t metadata_of(const Message& message) {
   return value;
 }
 
-// The result is there once the lane has finished.
-inline const std::uint64_t& queue_receive(Lane& lane, const Consumer& consumer) {
-  return lane.load(consumer.receive(lane.where(), kPatience).data());
+// The result is there once the stream has finished.
+inline const std::uint64_t& queue_receive(TestStream& stream, const Consumer& consumer) {
+  return stream.load(consumer.receive(stream.where(), kLongTimeout).data());
 }
 
-inline std::uint64_t receive(Lane& lane, const Consumer& consumer) {
-  const std::uint64_t& value = queue_receive(lane, consumer);
-  lane.finish();
+inline std::uint64_t receive(TestStream& stream, const Consumer& consumer) {
+  const std::uint64_t& value = queue_receive(stream, consumer);
+  stream.finish();
   return value;
 }
 

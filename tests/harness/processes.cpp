@@ -18,7 +18,7 @@ void redirect(int fd, const std::string& path) {
 }  // namespace
 
 void wait_until(const std::string& what, const std::function<bool()>& condition) {
-  for (const support::Deadline deadline(kPatience); !condition(); std::this_thread::sleep_for(500us)) {
+  for (const support::Deadline deadline(kLongTimeout); !condition(); std::this_thread::sleep_for(500us)) {
     if (deadline.passed()) throw std::runtime_error("gave up waiting for " + what);
   }
 }
@@ -30,7 +30,7 @@ Child::Child(const std::function<void()>& body)
       }) {}
 
 void Child::expect_success() {
-  const auto result = wait(support::Deadline(2 * kPatience));
+  const auto result = wait(support::Deadline(2 * kLongTimeout));
   EXPECT_EQ(result, 0) << "in process " << pid();
   if (result) driver::remove_files_of(pid());  // left by a child that exported events
 }

@@ -20,7 +20,7 @@ namespace cuev::test {
 using namespace std::chrono_literals;
 
 // For waits that should succeed. Only a failing test waits this long.
-inline constexpr auto kPatience = 60s;
+inline constexpr auto kLongTimeout = 60s;
 
 // Polls until `condition` holds. Throws if it never does.
 void wait_until(const std::string& what, const std::function<bool()>& condition);
@@ -85,7 +85,7 @@ class Program {
   support::ChildProcess& process() { return process_; }
 
   // Waits for its exit code; -1 if it is still running.
-  int finish() { return process_.wait(support::Deadline(kPatience)).value_or(-1); }
+  int finish() { return process_.wait(support::Deadline(kLongTimeout)).value_or(-1); }
 
   [[nodiscard]] std::string out() const { return read_file(folder_ / "out"); }
   [[nodiscard]] std::string err() const { return read_file(folder_ / "err"); }

@@ -9,8 +9,8 @@ namespace {
 using Kind = Operation::Kind;
 
 // A ring, so that a record allocates nothing.
-Stamp& stamp_of(std::uint64_t number) {
-  static std::array<Stamp, 1 << 18> stamps;
+Timestamp& stamp_of(std::uint64_t number) {
+  static std::array<Timestamp, 1 << 18> stamps;
   return stamps.at(number % stamps.size());
 }
 

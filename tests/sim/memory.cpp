@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -13,7 +14,6 @@
 namespace sim {
 namespace {
 
-using cuev::support::concat;
 using cuev::support::environment;
 
 constexpr const char* kMemoryName = "simulated-gpu-memory-";
@@ -57,7 +57,7 @@ void* pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
 int descriptor(CUmemGenericAllocationHandle handle) { return static_cast<int>(handle); }
 
 int owner_of(CUmemGenericAllocationHandle handle) {
-  const std::string name = std::filesystem::read_symlink(concat("/proc/self/fd/", descriptor(handle)));
+  const std::string name = std::filesystem::read_symlink(fmt::format("/proc/self/fd/{}", descriptor(handle)));
   return name.at(name.find(kMemoryName) + std::strlen(kMemoryName)) - '0';
 }
 
@@ -166,7 +166,7 @@ CUresult mem_create(CUmemGenericAllocationHandle* handle, std::size_t bytes,
   const bool for_rdma = properties->allocFlags.gpuDirectRDMACapable != 0;
   SIM_REQUIRE(!for_rdma || environment("CUEV_SIM_REFUSES") != "rdma", CUDA_ERROR_INVALID_DEVICE);
   const std::string name =
-      concat(kMemoryName, physical_gpu(properties->location.id), for_rdma ? "-rdma" : "");
+      fmt::format("{}{}{}", kMemoryName, physical_gpu(properties->location.id), for_rdma ? "-rdma" : "");
   const int fd = ::memfd_create(name.c_str(), MFD_CLOEXEC);
   *handle = static_cast<CUmemGenericAllocationHandle>(fd);
   const std::vector<char> dirt(bytes, 'x');

@@ -1,5 +1,6 @@
 // The places that interprocess events live in, and their handles.
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -9,7 +10,6 @@
 #include <thread>
 
 #include "support/for_good.hpp"
-#include "support/text.hpp"
 #include "tests/sim/sim.hpp"
 
 namespace sim {
@@ -35,7 +35,7 @@ std::map<CUcontext, Pool>& pools() {
 }
 
 std::string file_of(pid_t pid, int gpu) {
-  return cuev::support::concat("/dev/shm/cuda.shm.", std::hex, ::geteuid(), '.', pid, '.', gpu + 1);
+  return fmt::format("/dev/shm/cuda.shm.{:x}.{:x}.{:x}", ::geteuid(), pid, gpu + 1);
 }
 
 EventPlace* map_places(pid_t pid, int gpu, int flags) {

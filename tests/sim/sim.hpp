@@ -57,7 +57,7 @@ struct Operation {
 };
 
 // Where one record of a process's own event lands: first the time, then the record's number.
-struct Stamp {
+struct Timestamp {
   std::atomic<std::uint64_t> number;
   std::chrono::steady_clock::time_point time;
 };

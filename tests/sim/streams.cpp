@@ -22,7 +22,7 @@ void await(const std::atomic<std::uint64_t>& word, std::uint64_t value) {
 
 void execute(const sim::Operation& operation) {
   if (operation.kind == Kind::stamp) {
-    auto* stamp = static_cast<sim::Stamp*>(operation.target);
+    auto* stamp = static_cast<sim::Timestamp*>(operation.target);
     stamp->time = std::chrono::steady_clock::now();
     stamp->number = operation.value;
   }

@@ -1,6 +1,7 @@
 // The commands that change something. As text they print only a ticket, so that a script can capture it.
 #include <iostream>
 
+#include <fmt/format.h>
 #include "support/deadline.hpp"
 #include "support/text.hpp"
 #include "tools/ctl/daemons.hpp"
@@ -25,10 +26,11 @@ void synchronize(const SharedEvent& event, Ticket ticket, const Options& options
   try {
     event.synchronize(ticket, deadline.left());
   } catch (const TimeoutError&) {
-    throw TimeoutError(support::concat(
-        "timed out after ", support::seconds(options.timeout({}).duration()), " s waiting for ticket ",
-        ticket, " of event ", support::quote(event.name()), " (issued ", event.issued(), ", completed ",
-        event.completed(), "); see `cuevctl why`, or raise --timeout"));
+    throw TimeoutError(
+        fmt::format("timed out after {:g} s waiting for ticket {} of event {} (issued {}, completed {}); see "
+                    "`cuevctl why`, or raise --timeout",
+                    support::seconds(options.timeout({}).duration()), ticket, support::quote(event.name()),
+                    event.issued(), event.completed()));
   }
 }
 
@@ -39,7 +41,7 @@ void break_waits(const Options& options, const std::string& name) {
   try {
     ask(options, socket, {.op = proto::Op::break_by_name, .program = "cuevctl", .name = name});
   } catch (const NotFound& error) {
-    throw NotFound(support::concat("cannot break ", support::quote(name), ": ", error.what()));
+    throw NotFound(fmt::format("cannot break {}: {}", support::quote(name), error.what()));
   }
   report(options, socket, name);
 }

@@ -1,12 +1,13 @@
 #include "tools/ctl/daemons.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <poll.h>
 
 #include <filesystem>
 #include <iostream>
 
-#include "proto/rendezvous.hpp"
+#include "proto/socket_path.hpp"
 #include "proto/wire.hpp"
 #include "support/deadline.hpp"
 #include "support/text.hpp"
@@ -15,14 +16,13 @@ namespace cuev::ctl {
 namespace {
 
 using namespace std::chrono_literals;
-using support::concat;
 using support::quote;
 
-constexpr Timeout kUsualPatience = 10s;
+constexpr Timeout kDefaultThreshold = 10s;
 
 // Even `--timeout 0` must let the daemon answer.
 Timeout patience(const Options& options) {
-  return std::max<std::chrono::nanoseconds>(options.timeout(kUsualPatience).duration(), 1s);
+  return std::max<std::chrono::nanoseconds>(options.timeout(kDefaultThreshold).duration(), 1s);
 }
 
 bool names_a_socket(const Options& options) {
@@ -31,11 +31,11 @@ bool names_a_socket(const Options& options) {
 
 [[noreturn]] void throw_no_daemon(const std::string& where) {
   throw DaemonLost(
-      concat("no daemon listens ", where, "; start cuevd or a job that uses cuev, or pass --socket"));
+      fmt::format("no daemon listens {}; start cuevd or a job that uses cuev, or pass --socket", where));
 }
 
 std::vector<std::string> only(const std::string& socket) {
-  if (!proto::try_dial(socket)) throw_no_daemon("on " + quote(socket));
+  if (!proto::try_connect(socket)) throw_no_daemon("on " + quote(socket));
   return {socket};
 }
 
@@ -50,13 +50,13 @@ std::string pid_clause(const std::string& socket) {
   lock.l_type = F_WRLCK;
   lock.l_whence = SEEK_SET;
   if (!file || ::fcntl(file.get(), F_GETLK, &lock) != 0 || lock.l_type == F_UNLCK) return {};
-  return lock.l_pid > 0 ? concat(", pid ", lock.l_pid, ',') : "";  // 0 is one outside our PID namespace
+  return lock.l_pid > 0 ? fmt::format(", pid {},", lock.l_pid) : "";  // 0 is one outside our PID namespace
 }
 
 }  // namespace
 
 support::UniqueFd ask(const Options& options, const std::string& socket, proto::Request request) {
-  const support::UniqueFd connection = proto::try_dial(socket);
+  const support::UniqueFd connection = proto::try_connect(socket);
   if (!connection) throw_no_daemon("on " + quote(socket));
   request.id = 1;
   proto::send_some(connection.get(), proto::encode(request));  // it fits in a new socket's buffer
@@ -74,16 +74,17 @@ support::UniqueFd ask(const Options& options, const std::string& socket, proto::
       proto::throw_if_failed(reply);
       return fds.empty() ? support::UniqueFd() : std::move(fds.front());
     }
-    if (!connected) throw DaemonLost(concat("the daemon at ", quote(socket), " has gone; try again"));
+    if (!connected) throw DaemonLost(fmt::format("the daemon at {} has gone; try again", quote(socket)));
     if (deadline.passed()) {
-      throw TimeoutError(concat("the daemon at ", quote(socket), pid_clause(socket),
-                                " did not answer in time; check that it is not stopped, or raise --timeout"));
+      throw TimeoutError(fmt::format(
+          "the daemon at {}{} did not answer in time; check that it is not stopped, or raise --timeout",
+          quote(socket), pid_clause(socket)));
     }
   }
 }
 
-proto::Survey survey(const Options& options, const std::string& socket) {
-  return proto::read_survey(ask(options, socket, {.op = proto::Op::survey}).get());
+proto::Snapshot snapshot(const Options& options, const std::string& socket) {
+  return proto::read_snapshot(ask(options, socket, {.op = proto::Op::snapshot}).get());
 }
 
 std::vector<std::string> find_sockets(const Options& options) {
@@ -94,19 +95,19 @@ std::vector<std::string> find_sockets(const Options& options) {
   std::error_code no_folder;
   for (const auto& entry : std::filesystem::directory_iterator(proto::default_folder(), no_folder)) {
     std::error_code gone;
-    if (entry.is_socket(gone) && proto::try_dial(entry.path())) sockets.push_back(entry.path());
+    if (entry.is_socket(gone) && proto::try_connect(entry.path())) sockets.push_back(entry.path());
   }
   if (sockets.empty()) throw_no_daemon("in " + proto::default_folder());
   std::ranges::sort(sockets, {}, [&](const std::string& socket) { return std::pair(socket != own, socket); });
   return sockets;
 }
 
-std::vector<Found> survey_all(const Options& options) {
+std::vector<Found> snapshot_all(const Options& options) {
   const auto sockets = find_sockets(options);
   std::vector<Found> found;
   for (const std::string& socket : sockets) {
     try {
-      found.push_back({socket, survey(options, socket)});
+      found.push_back({socket, snapshot(options, socket)});
     } catch (const Error& error) {
       if (found.empty() && socket == sockets.back()) throw;
       std::cerr << "cuevctl: " << error.what() << '\n';
@@ -124,7 +125,7 @@ std::string choose_socket(const Options& options, const std::string& name) {
 
   std::vector<std::string> having;
   for (const std::string& socket : sockets) {
-    if (std::ranges::count(survey(options, socket).objects, name, &proto::Survey::Object::name) != 0)
+    if (std::ranges::count(snapshot(options, socket).objects, name, &proto::Snapshot::Object::name) != 0)
       having.push_back(socket);
   }
   const auto& candidates = having.empty() ? sockets : having;
@@ -132,7 +133,7 @@ std::string choose_socket(const Options& options, const std::string& name) {
   std::string choices;
   for (const std::string& socket : candidates) choices += ' ' + quote(socket);
   throw InvalidArgument(
-      concat(quote(name), " could mean any of several daemons; pass --socket with one of", choices));
+      fmt::format("{} could mean any of several daemons; pass --socket with one of{}", quote(name), choices));
 }
 
 Client connect(const Options& options, const std::string& socket) {

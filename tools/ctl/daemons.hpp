@@ -3,27 +3,27 @@
 
 #include <cuev/client.hpp>
 
-#include "proto/survey.hpp"
+#include "proto/snapshot.hpp"
 #include "tools/ctl/commands.hpp"
 
 namespace cuev::ctl {
 
 struct Found {
   std::string socket;
-  proto::Survey survey;
+  proto::Snapshot snapshot;
 };
 
 // Returns the reply's descriptor, if it has one. Throws the daemon's error.
 support::UniqueFd ask(const Options& options, const std::string& socket, proto::Request request);
 
-proto::Survey survey(const Options& options, const std::string& socket);
+proto::Snapshot snapshot(const Options& options, const std::string& socket);
 
 // The sockets that somebody listens on: the one that was named, or else all in the default folder, this
 // process's own first. Throws `DaemonLost` if there is none.
 std::vector<std::string> find_sockets(const Options& options);
 
 // If some answer and others do not, it says so on standard error and goes on.
-std::vector<Found> survey_all(const Options& options);
+std::vector<Found> snapshot_all(const Options& options);
 
 // The one daemon that a command on `name` means.
 std::string choose_socket(const Options& options, const std::string& name);

@@ -1,5 +1,6 @@
 #include "tools/ctl/diagnosis.hpp"
 
+#include <fmt/format.h>
 #include <set>
 
 #include "support/text.hpp"
@@ -8,12 +9,11 @@ namespace cuev::ctl {
 namespace {
 
 using proto::Subject;
-using support::concat;
 using support::quote;
 using Blame = Diagnosis::Blame;
 using Processes = std::vector<const Process*>;
 
-// A survey is not of one instant, so the shorter waits of a healthy job can seem to form a cycle.
+// A snapshot is not of one instant, so the shorter waits of a healthy job can seem to form a cycle.
 constexpr double kShortestInDeadlock = 0.2;
 constexpr std::size_t kMostNamed = 3;
 
@@ -32,19 +32,21 @@ std::string names_of(const Processes& processes) {
   std::string text;
   for (std::size_t i = 0; i < std::min(processes.size(), kMostNamed); ++i)
     text += (i == 0 ? "" : " and ") + processes[i]->describe();
-  return processes.size() > kMostNamed ? concat(text, " and ", processes.size() - kMostNamed, " more") : text;
+  return processes.size() > kMostNamed ? fmt::format("{} and {} more", text, processes.size() - kMostNamed)
+                                       : text;
 }
 
 std::string awaited_by(const Scene& scene, const Wait& wait) {
-  if (wait.open != nullptr) return concat(noun(wait.open->kind), ' ', quote(wait.open->name), " to appear");
+  if (wait.open != nullptr)
+    return fmt::format("{} {} to appear", noun(wait.open->kind), quote(wait.open->name));
   const Object* channel = scene.channel_of(*wait.event);
   const std::string what =
       channel != nullptr ? "channel " + quote(channel->name) : "event " + quote(wait.event->name);
   if (wait.subject == Subject::turn) return "its turn to record " + what;
-  if (wait.subject == Subject::consumers) return concat("consumer ", wait.ticket, " of ", what);
-  if (channel == nullptr) return concat("ticket ", wait.ticket, " of ", what);
+  if (wait.subject == Subject::consumers) return fmt::format("consumer {} of {}", wait.ticket, what);
+  if (channel == nullptr) return fmt::format("ticket {} of {}", wait.ticket, what);
   if (wait.subject == Subject::own_slot || !wait.event->is_ready) return "a slot of " + what;
-  return concat("message ", wait.ticket, " of ", what);
+  return fmt::format("message {} of {}", wait.ticket, what);
 }
 
 class Examiner {
@@ -96,9 +98,9 @@ class Examiner {
         holders_who(scene_, event(), [&](const Hold& hold) { return hold.last_ticket > event().completed; });
     result_.blame = Blame::stream;
     const char* what = is_for_a_slot() ? "reading the slot" : "it";
-    return found("gpu_pending",
-                 concat("the GPU has not finished ", what,
-                        result_.blockers.empty() ? "" : ", on a stream of ", names_of(result_.blockers)));
+    return found("gpu_pending", fmt::format("the GPU has not finished {}{}{}", what,
+                                            result_.blockers.empty() ? "" : ", on a stream of ",
+                                            names_of(result_.blockers)));
   }
 
   // Any holder could record, but one that waits for the same event is hardly about to.
@@ -122,14 +124,14 @@ class Examiner {
                        : event().channel != 0 ? "the producer"
                        : several              ? "the recorders"
                                               : "the recorder";
-    const std::string who = concat(role, ", ", names_of(named), ", ");
+    const std::string who = fmt::format("{}, {}, ", role, names_of(named));
     if (!stopped.empty()) {
-      return found("stopped", concat(who, is_for_a_slot() ? "holds the slot and " : "",
-                                     several ? "are" : "is", " stopped"));
+      return found("stopped", fmt::format("{}{}{} stopped", who, is_for_a_slot() ? "holds the slot and " : "",
+                                          several ? "are" : "is"));
     }
     if (is_for_a_slot()) return found("slot_held", who + "holds the slot");
-    return found("not_issued", concat(who, several ? "have" : "has",
-                                      event().channel != 0 ? " not published it" : " not issued it"));
+    return found("not_issued", fmt::format("{}{}{}", who, several ? "have" : "has",
+                                           event().channel != 0 ? " not published it" : " not issued it"));
   }
 
   const Scene& scene_;
@@ -142,8 +144,9 @@ std::string introduce(const Scene& scene, const Object& channel, const Processes
   std::string text;
   for (const Process* process : processes) {
     const std::string_view role = scene.role_of(*process, channel);
-    text += concat(text.empty() ? "" : ", and ", process->describe(), role.empty() ? "" : ", ",
-                   support::printable(role), scene.is_stopped(*process) ? ", which is stopped" : "");
+    text +=
+        fmt::format("{}{}{}{}{}", text.empty() ? "" : ", and ", process->describe(), role.empty() ? "" : ", ",
+                    support::printable(role), scene.is_stopped(*process) ? ", which is stopped" : "");
   }
   return text;
 }
@@ -155,7 +158,7 @@ std::string plain_reason(const Scene& scene, const Diagnosis& diagnosis) {
   if (cause == "broken") return "that can no longer happen, and the driver never lets the stream go on";
   const std::string who = introduce(scene, *scene.channel_of(*diagnosis.wait->event), diagnosis.blockers);
   if (cause == "gpu_pending")
-    return concat("the GPU has not finished the work", who.empty() ? "" : " of ", who);
+    return fmt::format("the GPU has not finished the work{}{}", who.empty() ? "" : " of ", who);
   if (!who.empty()) return "that is up to " + who;
   return cause == "inside_record" ? "another thread or process is in the way"
                                   : "the process that it needs has not come";

@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -6,7 +7,7 @@
 #include <iostream>
 
 #include "driver/files.hpp"
-#include "proto/rendezvous.hpp"
+#include "proto/socket_path.hpp"
 #include "support/system_error.hpp"
 #include "tools/ctl/daemons.hpp"
 #include "tools/ctl/output.hpp"
@@ -17,10 +18,9 @@ namespace {
 
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
-using support::concat;
 using support::quote;
 
-constexpr Timeout kTrialPatience = 60s;
+constexpr Timeout kTrialTimeout = 60s;
 constexpr std::uint64_t kMiB = 1 << 20;
 constexpr rlim_t kFewDescriptors = 1024;
 
@@ -80,21 +80,21 @@ class Doctor {
       try {
         if (!exclusive) return pass(gpus_[i], kind);
       } catch (const GpuIsExclusive& reason) {
-        exclusive = Finding{concat("not tried, since ", reason.what()), true};
+        exclusive = Finding{fmt::format("not tried, since {}", reason.what()), true};
       }
       return *exclusive;
     };
     constexpr const char* cure = "check with nvidia-smi that the GPU has free memory and allows compute";
-    check(concat("GPU ", i, " counter"), cure, [&] { return try_kind(EventKind::counter); });
-    check(concat("GPU ", i, " ipc event"), cure, [&] { return try_kind(EventKind::ipc); });
+    check(fmt::format("GPU {} counter", i), cure, [&] { return try_kind(EventKind::counter); });
+    check(fmt::format("GPU {} ipc event", i), cure, [&] { return try_kind(EventKind::ipc); });
   }
 
   Finding find_gpus() {
     for (int i = 0; i < Device::count(); ++i) gpus_.push_back(Device::ordinal(i));
-    if (!gpus_.empty()) return {concat("it has all that cuev calls, and shows ", gpus_.size(), " GPU(s)")};
+    if (!gpus_.empty()) return {fmt::format("it has all that cuev calls, and shows {} GPU(s)", gpus_.size())};
     const char* why =
         std::getenv("CUDA_VISIBLE_DEVICES") != nullptr ? ", perhaps because of CUDA_VISIBLE_DEVICES" : "";
-    return {concat("there is no GPU", why, ". Counters and host buffers work without one"), true};
+    return {fmt::format("there is no GPU{}. Counters and host buffers work without one", why), true};
   }
 
   Finding find_daemon() {
@@ -104,24 +104,26 @@ class Doctor {
     } catch (const DaemonLost&) {
       return look_at_idle_socket(proto::socket_path(options_.socket));
     }
-    survey_ = survey(options_, socket);
+    snapshot_ = snapshot(options_, socket);
     client_ = connect(options_, socket);
-    return {concat("cuevd ", support::printable(survey_.daemon.version), " answers at ", quote(socket))};
+    return {
+        fmt::format("cuevd {} answers at {}", support::printable(snapshot_.daemon.version), quote(socket))};
   }
 
   static Finding look_at_idle_socket(const fs::path& socket) {
     if (support::environment("CUEV_AUTOSTART") == "0")
-      throw Error(
-          concat("no daemon listens on ", quote(socket.native()), "; start cuevd, or unset CUEV_AUTOSTART"));
+      throw Error(fmt::format("no daemon listens on {}; start cuevd, or unset CUEV_AUTOSTART",
+                              quote(socket.native())));
     if (fs::exists(socket) && !fs::is_socket(socket))
       throw Error(quote(socket.native()) + " is not a socket; remove it, or choose another with CUEV_SOCKET");
     // A daemon makes the socket's own folder.
     const fs::path folder =
         fs::exists(socket.parent_path()) ? socket.parent_path() : socket.parent_path().parent_path();
     if (::access(folder.c_str(), W_OK | X_OK) != 0)
-      support::throw_errno("make a socket under ", quote(folder.native()));
-    return {concat("no daemon listens on ", quote(socket.native()), " now. The first client will start one"),
-            true};
+      support::throw_errno("make a socket under {}", quote(folder.native()));
+    return {
+        fmt::format("no daemon listens on {} now. The first client will start one", quote(socket.native())),
+        true};
   }
 
   [[nodiscard]] Finding look_at_shm() const {
@@ -129,7 +131,7 @@ class Doctor {
     const bool writable =
         ::access(driver::kFilesFolder, W_OK | X_OK) == 0 && ::statvfs(driver::kFilesFolder, &room) == 0;
     const std::uint64_t free = std::uint64_t{room.f_bavail} * room.f_frsize;
-    if (free >= kMiB) return {concat(free / kMiB, " MiB free")};
+    if (free >= kMiB) return {fmt::format("{} MiB free", free / kMiB)};
     const std::string trouble = writable ? "it has under 1 MiB free" : "it cannot be written to";
     if (gpus_.empty()) return {trouble + ", which matters only for ipc events", true};
     throw Error(trouble + ", and ipc events need it" +
@@ -140,36 +142,36 @@ class Doctor {
     rlimit descriptors{};
     ::getrlimit(RLIMIT_NOFILE, &descriptors);
     Finding finding{
-        concat("`ulimit -n` is ", descriptors.rlim_cur, " and `ulimit -Hn` is ", descriptors.rlim_max),
+        fmt::format("`ulimit -n` is {} and `ulimit -Hn` is {}", descriptors.rlim_cur, descriptors.rlim_max),
         descriptors.rlim_max < kFewDescriptors};
     if (finding.is_note) finding.detail += ", which allows a daemon few clients and buffers";
-    auto limits = survey_.usage;
-    for (const auto& gpu : survey_.gpus)
+    auto limits = snapshot_.usage;
+    for (const auto& gpu : snapshot_.gpus)
       limits.push_back({"ipc events on " + gpu.uuid, gpu.ipc_events, gpu.ipc_limit});
     for (const auto& [what, used, limit] : limits) {
       if (used * 10 < limit * 9) continue;
       const std::string use =
-          concat("the daemon has ", used, " of its ", limit, ' ', support::printable(what));
+          fmt::format("the daemon has {} of its {} {}", used, limit, support::printable(what));
       if (used >= limit)
         throw Error(
             use +
             "; close some (see `cuevctl list`), or start cuevd with a larger --max-events or `ulimit -Hn`");
-      finding = {concat(finding.detail, ", and ", use), true};
+      finding = {fmt::format("{}, and {}", finding.detail, use), true};
     }
     return finding;
   }
 
   [[nodiscard]] Finding pass(const std::optional<Device>& gpu, EventKind kind) const {
-    run_trial(client_, gpu, kind, options_.timeout(kTrialPatience));
-    return {concat("passed between two processes", gpu ? " on " + gpu->uuid() : "",
-                   client_ ? "" : ", with no daemon")};
+    run_trial(client_, gpu, kind, options_.timeout(kTrialTimeout));
+    return {fmt::format("passed between two processes{}{}", gpu ? " on " + gpu->uuid() : "",
+                        client_ ? "" : ", with no daemon")};
   }
 
   const Options& options_;
   Json checks_ = Json::array();
   bool healthy_ = true;
   std::vector<Device> gpus_;
-  proto::Survey survey_;
+  proto::Snapshot snapshot_;
   std::optional<Client> client_;
 };
 

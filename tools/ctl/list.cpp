@@ -1,4 +1,5 @@
 // `list`, and `top`, which repeats it with rates.
+#include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -7,7 +8,6 @@
 #include <thread>
 
 #include "support/deadline.hpp"
-#include "support/text.hpp"
 #include "tools/ctl/output.hpp"
 #include "tools/ctl/scene.hpp"
 
@@ -16,7 +16,6 @@ namespace {
 
 using proto::Kind;
 using support::Clock;
-using support::concat;
 
 constexpr std::size_t kMostPids = 4;
 
@@ -76,9 +75,9 @@ void add_parts(Json& row, const Scene& scene, const Object& channel) {
 Json describe(const std::vector<Scene>& scenes) {
   Json listing{{"events", Json::array()}, {"buffers", Json::array()}, {"channels", Json::array()}};
   for (const Scene& scene : scenes) {
-    for (const Object& object : scene.survey().objects) {
+    for (const Object& object : scene.snapshot().objects) {
       if (object.kind == Kind::unknown || object.is_part) continue;
-      Json& row = listing[concat(noun(object.kind), 's')].emplace_back(describe_any(scene, object));
+      Json& row = listing[fmt::format("{}s", noun(object.kind))].emplace_back(describe_any(scene, object));
       if (object.kind == Kind::channel) {
         add_parts(row, scene, object);
       } else if (object.kind == Kind::buffer) {
@@ -98,8 +97,8 @@ std::string pids_of(const Json& processes) {
   std::string text;
   std::size_t shown = 0;
   for (const std::uint32_t pid : pids) {
-    if (shown++ == kMostPids) return concat(text, ",+", pids.size() - kMostPids);
-    text += concat(text.empty() ? "" : ",", pid);
+    if (shown++ == kMostPids) return fmt::format("{},+{}", text, pids.size() - kMostPids);
+    text += fmt::format("{}{}", text.empty() ? "" : ",", pid);
   }
   return text.empty() ? "-" : text;
 }
@@ -150,7 +149,7 @@ std::string tables(const Json& listing, bool with_rates, bool with_sockets) {
       {"buffer", {"gpu", "bytes", "holders"}}};
   std::string text;
   const auto add = [&](const std::string& section) {
-    if (!section.empty()) text += concat(text.empty() ? "" : "\n", section);
+    if (!section.empty()) text += fmt::format("{}{}", text.empty() ? "" : "\n", section);
   };
   for (auto [noun, keys] : sections) {
     if (!with_rates) std::erase(keys, "rate");

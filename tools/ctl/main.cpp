@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <iostream>
@@ -47,8 +48,7 @@ CLI::Option* add_number(CLI::App* command, const std::string& name, std::optiona
     const char* end = text.data() + text.size();
     const auto [stop, error] = std::from_chars(text.data(), end, value);
     if (stop != end || error != std::errc() || !(value >= least))
-      throw CLI::ValidationError(name,
-                                 support::concat("must be a number, and at least ", least, ", not ", text));
+      throw CLI::ValidationError(name, fmt::format("must be a number, and at least {}, not {}", least, text));
     target = value;
     return true;
   };

@@ -1,6 +1,6 @@
 #include <iostream>
 
-#include "proto/rendezvous.hpp"
+#include "proto/socket_path.hpp"
 #include "support/text.hpp"
 #include "tools/ctl/output.hpp"
 #include "tools/ctl/scene.hpp"
@@ -34,14 +34,14 @@ class Metrics {
 
 double seconds(std::uint64_t milliseconds) { return static_cast<double>(milliseconds) / 1000; }
 
-void add_daemon(Metrics& metrics, const proto::Survey& survey) {
-  metrics.add("info", "The daemon's version.", {{"version", survey.daemon.version}}, 1);
-  metrics.add("uptime_seconds", "How long the daemon has run.", {}, seconds(survey.daemon.uptime_ms));
-  for (const auto& usage : survey.usage) {
+void add_daemon(Metrics& metrics, const proto::Snapshot& snapshot) {
+  metrics.add("info", "The daemon's version.", {{"version", snapshot.daemon.version}}, 1);
+  metrics.add("uptime_seconds", "How long the daemon has run.", {}, seconds(snapshot.daemon.uptime_ms));
+  for (const auto& usage : snapshot.usage) {
     metrics.add("used", "How much of a limit is in use.", {{"what", usage.what}}, usage.used);
     metrics.add("limit", "A limit of the daemon.", {{"what", usage.what}}, usage.limit);
   }
-  for (const auto& gpu : survey.gpus) {
+  for (const auto& gpu : snapshot.gpus) {
     const Json labels{{"gpu", gpu.uuid}};
     metrics.add("gpu_ipc_events", "The ipc events on a GPU.", labels, gpu.ipc_events);
     metrics.add("gpu_ipc_limit", "How many ipc events a GPU can have.", labels, gpu.ipc_limit);
@@ -80,8 +80,8 @@ void add_object(Metrics& metrics, const Scene& scene, const Object& object, cons
 }
 
 void add_scene(Metrics& metrics, const Scene& scene) {
-  add_daemon(metrics, scene.survey());
-  for (const Object& object : scene.survey().objects) {
+  add_daemon(metrics, scene.snapshot());
+  for (const Object& object : scene.snapshot().objects) {
     if (object.kind == proto::Kind::buffer) {
       add_object(metrics, scene, object, nullptr);
     } else if (object.is_ready) {
@@ -144,7 +144,7 @@ void metrics(const Options& options) {
   if (std::ranges::count(sockets, own) == 0) add_up(own, false);
   for (const std::string& socket : sockets) {
     std::optional<Scene> scene;
-    try_to([&] { scene.emplace(Found{socket, survey(options, socket)}); });
+    try_to([&] { scene.emplace(Found{socket, snapshot(options, socket)}); });
     add_up(socket, scene.has_value());
     if (scene) add_scene(all, *scene);
   }

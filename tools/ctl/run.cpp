@@ -1,5 +1,6 @@
 #include "tools/ctl/run.hpp"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
@@ -12,12 +13,11 @@ namespace {
 
 namespace fs = std::filesystem;
 using proto::TimelineLine;
-using support::concat;
 using support::quote;
 
 // Beyond every real pid. Processes that had the same one are kept this far apart, as are made-up threads.
 constexpr std::uint64_t kPidRange = 1 << 22;
-constexpr std::uint64_t kFirstLane = 256 * kPidRange;
+constexpr std::uint64_t kFirstStream = 256 * kPidRange;
 
 // In nanoseconds. A wait that is made again sooner than this goes on, as it does for `why`.
 constexpr std::uint64_t kLongestBreak = 100'000'000;
@@ -57,7 +57,7 @@ class ProcessReader {
 
 void read_file(Run& run, const fs::path& path) {
   std::ifstream file(path);
-  if (!file) support::throw_errno("read ", quote(path.native()));
+  if (!file) support::throw_errno("read {}", quote(path.native()));
   std::optional<ProcessReader> process;
   for (std::string text; std::getline(file, text);) {
     for (const std::string_view piece : proto::split_timeline_text(text)) {
@@ -130,8 +130,8 @@ void lay_out_loop_waits(Run& run) {
     if (slice.thread != 0) continue;
     auto& free = free_from[slice.pid];
     const bool reuses = !free.empty() && free.begin()->first < slice.begin;
-    slice.thread = reuses ? free.extract(free.begin()).mapped() : kFirstLane + run.lanes.size();
-    run.lanes[slice.thread] = slice.pid;
+    slice.thread = reuses ? free.extract(free.begin()).mapped() : kFirstStream + run.streams.size();
+    run.streams[slice.thread] = slice.pid;
     free.emplace(slice.end.value_or(UINT64_MAX), slice.thread);
   }
 }
@@ -154,8 +154,8 @@ Run read_run(const std::string& source) {
   Run run;
   for (const fs::path& path : paths) read_file(run, path);
   if (run.programs.empty()) {
-    throw NotFound(concat("there is no trace in ", quote(source), error ? ": " + error.message() : "",
-                          "; run the job with CUEV_TRACE set to that folder"));
+    throw NotFound(fmt::format("there is no trace in {}{}; run the job with CUEV_TRACE set to that folder",
+                               quote(source), error ? ": " + error.message() : ""));
   }
   std::ranges::sort(run.slices, {}, &Slice::begin);
   join_attempts(run);

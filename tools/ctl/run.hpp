@@ -27,7 +27,7 @@ struct Slice {
 
 struct Run {
   std::map<std::uint64_t, std::string> programs;
-  std::map<std::uint64_t, std::uint64_t> lanes;  // the pid of each made-up thread
+  std::map<std::uint64_t, std::uint64_t> streams;  // the pid of each made-up thread
   std::map<EventKey, std::string> names;
   std::vector<Slice> slices;  // the earliest first
   std::size_t skipped_lines = 0;

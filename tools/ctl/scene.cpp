@@ -1,5 +1,6 @@
 #include "tools/ctl/scene.hpp"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -11,7 +12,6 @@ namespace cuev::ctl {
 namespace {
 
 using proto::Health;
-using support::concat;
 
 double seconds(std::uint64_t milliseconds) { return static_cast<double>(milliseconds) / 1000; }
 
@@ -25,8 +25,8 @@ std::vector<Value> values_at(const std::multimap<std::uint64_t, Value>& map, std
 }  // namespace
 
 std::string Process::describe() const {
-  return concat(pid != 0 ? concat("pid ", pid) : "a process in another PID namespace", " (",
-                support::printable(program), ')');
+  return fmt::format("{} ({})", pid != 0 ? fmt::format("pid {}", pid) : "a process in another PID namespace",
+                     support::printable(program));
 }
 
 const char* name_of(Wait::By by) {
@@ -39,7 +39,7 @@ const char* name_of(Health health) {
 }
 
 Scene::Scene(Found found) : found_(std::move(found)) {
-  proto::Survey& rows = found_.survey;
+  proto::Snapshot& rows = found_.snapshot;
   std::ranges::sort(rows.objects, {}, [](const Object& object) { return std::tie(object.name, object.id); });
   std::ranges::sort(rows.holds, {}, [](const Hold& hold) { return std::pair(hold.object, hold.client); });
   const auto key_of = [](const auto& client) { return client.pid != 0 ? client.pid : client.id << 32; };
@@ -61,7 +61,7 @@ Scene::Scene(Found found) : found_(std::move(found)) {
 
 void Scene::find_roles() {
   std::set<std::pair<const Process*, std::string_view>> seen;
-  for (const Hold& hold : survey().holds) {
+  for (const Hold& hold : snapshot().holds) {
     Process* process = clients_.at(hold.client);
     if (!hold.role.empty() && seen.emplace(process, hold.role).second) process->roles.push_back(hold.role);
   }
@@ -78,7 +78,7 @@ std::string_view Scene::awaited_by(const Hold& hold) const {
 }
 
 void Scene::find_waits() {
-  for (const Hold& hold : survey().holds) {
+  for (const Hold& hold : snapshot().holds) {
     const Object& event = *objects_.at(hold.object);
     const bool open = event.health == Health::open;
     const bool for_a_ticket = hold.subject == proto::Subject::ticket;
@@ -87,14 +87,14 @@ void Scene::find_waits() {
                         seconds(hold.waiting_ms), &event, hold.waiting_for, hold.subject, awaited_by(hold)});
     }
     const bool is_stuck = event.kind == proto::Kind::ipc && event.health == Health::broken &&
-                          event.mishap != proto::Mishap::request &&
-                          event.mishap != proto::Mishap::took_the_handle;
+                          event.reason != proto::BreakReason::request &&
+                          event.reason != proto::BreakReason::took_the_handle;
     if (hold.blocked_on > event.completed && (open || is_stuck)) {
       waits_.push_back({&process_of(hold), Wait::By::stream, seconds(hold.blocked_ms), &event,
                         hold.blocked_on, proto::Subject::ticket, awaited_by(hold)});
     }
   }
-  for (const auto& open : survey().opens) {
+  for (const auto& open : snapshot().opens) {
     waits_.push_back({.process = clients_.at(open.client),
                       .by = Wait::By::thread,
                       .seconds = seconds(open.waiting_ms),
@@ -108,8 +108,8 @@ void Scene::find_waits() {
 }
 
 std::span<const Hold> Scene::holds_of(const Object& object) const {
-  const auto holds = std::ranges::lower_bound(survey().holds, object.id, {}, &Hold::object);
-  return {holds, std::ranges::upper_bound(survey().holds, object.id, {}, &Hold::object)};
+  const auto holds = std::ranges::lower_bound(snapshot().holds, object.id, {}, &Hold::object);
+  return {holds, std::ranges::upper_bound(snapshot().holds, object.id, {}, &Hold::object)};
 }
 
 const Object* Scene::channel_of(const Object& part) const {
@@ -147,16 +147,16 @@ std::vector<const Wait*> Scene::waits_on(const Object& object) const {
 }
 
 bool Scene::is_stopped(const Process& process) const {
-  if (survey().daemon.asker_pid != static_cast<std::uint32_t>(::getpid())) return false;
+  if (snapshot().daemon.asker_pid != static_cast<std::uint32_t>(::getpid())) return false;
   std::string stat;
-  std::getline(std::ifstream(concat("/proc/", process.pid, "/stat")), stat, '\0');
+  std::getline(std::ifstream(fmt::format("/proc/{}/stat", process.pid)), stat, '\0');
   const std::size_t end_of_name = stat.rfind(") ");
   return end_of_name != std::string::npos && (stat[end_of_name + 2] == 'T' || stat[end_of_name + 2] == 't');
 }
 
 std::vector<Scene> look(const Options& options) {
   std::vector<Scene> scenes;
-  for (Found& found : survey_all(options)) scenes.emplace_back(std::move(found));
+  for (Found& found : snapshot_all(options)) scenes.emplace_back(std::move(found));
   return scenes;
 }
 

@@ -7,8 +7,8 @@
 
 namespace cuev::ctl {
 
-using Object = proto::Survey::Object;
-using Hold = proto::Survey::Hold;
+using Object = proto::Snapshot::Object;
+using Hold = proto::Snapshot::Hold;
 
 // One process, however many connections it has.
 struct Process {
@@ -30,8 +30,8 @@ struct Wait {
   const Object* event = nullptr;
   std::uint64_t ticket = 0;
   proto::Subject subject = proto::Subject::ticket;
-  std::string_view awaited = {};              // in its user's words, if it has any for the event's channel
-  const proto::Survey::Open* open = nullptr;  // instead of an event
+  std::string_view awaited = {};                // in its user's words, if it has any for the event's channel
+  const proto::Snapshot::Open* open = nullptr;  // instead of an event
 };
 
 struct Consumer {
@@ -43,14 +43,14 @@ struct Consumer {
 const char* name_of(Wait::By by);
 const char* name_of(proto::Health health);
 
-// A daemon's survey, with its rows linked.
+// A daemon's snapshot, with its rows linked.
 class Scene {
  public:
   explicit Scene(Found found);
   Scene(Scene&&) = default;
 
   [[nodiscard]] const std::string& socket() const { return found_.socket; }
-  [[nodiscard]] const proto::Survey& survey() const { return found_.survey; }
+  [[nodiscard]] const proto::Snapshot& snapshot() const { return found_.snapshot; }
   [[nodiscard]] const std::map<std::uint64_t, Process>& processes() const { return processes_; }
   [[nodiscard]] const Process& process_of(const Hold& hold) const { return *clients_.at(hold.client); }
   [[nodiscard]] std::span<const Hold> holds_of(const Object& object) const;

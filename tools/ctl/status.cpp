@@ -1,6 +1,6 @@
 #include <iostream>
 
-#include "support/text.hpp"
+#include <fmt/format.h>
 #include "tools/ctl/output.hpp"
 #include "tools/ctl/scene.hpp"
 
@@ -8,15 +8,15 @@ namespace cuev::ctl {
 namespace {
 
 Json describe(const Scene& scene) {
-  const proto::Survey& survey = scene.survey();
+  const proto::Snapshot& snapshot = scene.snapshot();
   Json daemon{
-      {"socket", scene.socket()}, {"version", survey.daemon.version},
-      {"pid", survey.daemon.pid}, {"uptime_seconds", static_cast<double>(survey.daemon.uptime_ms) / 1000},
-      {"limits", Json::array()},  {"gpus", Json::array()},
+      {"socket", scene.socket()},   {"version", snapshot.daemon.version},
+      {"pid", snapshot.daemon.pid}, {"uptime_seconds", static_cast<double>(snapshot.daemon.uptime_ms) / 1000},
+      {"limits", Json::array()},    {"gpus", Json::array()},
       {"clients", Json::array()}};
-  for (const auto& usage : survey.usage)
+  for (const auto& usage : snapshot.usage)
     daemon["limits"].push_back({{"what", usage.what}, {"used", usage.used}, {"limit", usage.limit}});
-  for (const auto& gpu : survey.gpus) {
+  for (const auto& gpu : snapshot.gpus) {
     daemon["gpus"].push_back({{"uuid", gpu.uuid},
                               {"ipc_events", gpu.ipc_events},
                               {"ipc_limit", gpu.ipc_limit},
@@ -34,7 +34,7 @@ Json describe(const Scene& scene) {
 
 // The headings are the keys.
 std::string section(const Json& list, const char* if_empty) {
-  if (list.empty()) return support::concat('\n', if_empty, '\n');
+  if (list.empty()) return fmt::format("\n{}\n", if_empty);
   std::vector<std::vector<std::string>> rows(1);
   for (const auto& field : list.front().items()) {
     std::string& heading = rows.front().emplace_back(field.key());

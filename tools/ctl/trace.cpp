@@ -1,4 +1,5 @@
 // Writes a job's timeline as one file of the Trace Event Format, which Perfetto opens.
+#include <fmt/format.h>
 #include <fstream>
 #include <iostream>
 
@@ -11,7 +12,6 @@
 namespace cuev::ctl {
 namespace {
 
-using support::concat;
 using support::quote;
 
 class Writer {
@@ -24,7 +24,7 @@ class Writer {
     out_ << R"({"displayTimeUnit":"ns","traceEvents":[)";
     for (const auto& [pid, program] : run_.programs)
       emit({{"ph", "M"}, {"name", "process_name"}, {"pid", pid}, {"args", {{"name", program}}}});
-    for (const auto& [thread, pid] : run_.lanes)
+    for (const auto& [thread, pid] : run_.streams)
       emit({{"ph", "M"},
             {"name", "thread_name"},
             {"pid", pid},
@@ -56,7 +56,7 @@ class Writer {
 
   void emit_slice(const Slice& slice) {
     const std::string& name = run_.names[slice.event];
-    Json entry = at(slice.end ? "X" : "B", slice, slice.begin, concat(slice.action, ' ', name));
+    Json entry = at(slice.end ? "X" : "B", slice, slice.begin, fmt::format("{} {}", slice.action, name));
     if (slice.end) entry["dur"] = microseconds(*slice.end - slice.begin);
     entry["args"] = {{"event", name},
                      {"outcome", slice.ok    ? "ok"
@@ -99,7 +99,7 @@ void trace(const Options& options, const std::string& folder, const std::string&
   std::ostream& out = is_piped ? std::cout : file;
   const std::size_t arrows = out ? Writer(run, out).write() : 0;
   const std::string target = is_piped ? "standard output" : quote(output);
-  if (!out.flush()) support::throw_errno("write ", target);
+  if (!out.flush()) support::throw_errno("write {}", target);
 
   std::ostream& summary = is_piped ? std::cerr : std::cout;
   const auto records = static_cast<std::size_t>(std::ranges::count_if(run.slices, &Slice::is_record));

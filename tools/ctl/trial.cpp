@@ -1,5 +1,6 @@
 #include "tools/ctl/trial.hpp"
 
+#include <fmt/format.h>
 #include <array>
 #include <atomic>
 #include <thread>
@@ -10,7 +11,6 @@
 #include "driver/work_stream.hpp"
 #include "support/child_process.hpp"
 #include "support/shared_memory.hpp"
-#include "support/text.hpp"
 
 namespace cuev::ctl {
 namespace {
@@ -63,7 +63,7 @@ class Trial {
       throw Error(
           "the record did not arrive in time; check nvidia-smi and the kernel's log, or raise --timeout");
     if (board_->failed != 0) throw Error(board_->failure.data());
-    if (result != 0) throw Error(support::concat("one of the two processes ended with ", result));
+    if (result != 0) throw Error(fmt::format("one of the two processes ended with {}", result));
   }
 
  private:

@@ -1,9 +1,9 @@
+#include <fmt/format.h>
 #include <CLI/CLI.hpp>
 #include <iostream>
 #include <random>
 
 #include "support/child_process.hpp"
-#include "support/text.hpp"
 #include "tools/demo/producer.hpp"
 #include "tools/demo/report.hpp"
 
@@ -42,7 +42,7 @@ void describe(CLI::App& app, Arguments& arguments) {
 
 Settings choose_settings(const Arguments& arguments) {
   Settings settings;
-  settings.prefix = support::concat("cuev-ipc-demo/", std::hex, std::random_device()(), '/');
+  settings.prefix = fmt::format("cuev-ipc-demo/{:x}/", std::random_device()());
   if (arguments.device.empty() && Device::count() > 0) settings.gpu = Device::ordinal(0);
   if (!arguments.device.empty() && arguments.device != "host")
     settings.gpu = Device::ordinal(std::stoi(arguments.device));
@@ -71,7 +71,7 @@ void check_started(std::vector<support::ChildProcess>& producers, const std::vec
   try {
     std::rethrow_exception(failure);
   } catch (const PeerLost& error) {
-    complain(support::concat("PeerLost: ", error.what()));
+    complain(fmt::format("PeerLost: {}", error.what()));
     std::_Exit(kExitProducerDied);
   } catch (const std::exception& error) {
     complain(error.what());

@@ -1,7 +1,7 @@
 #include "tools/demo/report.hpp"
 
+#include <fmt/format.h>
 #include <algorithm>
-#include <iomanip>
 #include <iostream>
 
 #include "driver/gpus.hpp"
@@ -10,19 +10,17 @@
 namespace cuev::demo {
 namespace {
 
-using support::concat;
-
-std::string one_decimal(double value) { return concat(std::fixed, std::setprecision(1), value); }
+std::string one_decimal(double value) { return fmt::format("{:.1f}", value); }
 double megabytes(std::uint64_t bytes) { return static_cast<double>(bytes) / 1e6; }
 
 }  // namespace
 
-void complain(const std::string& message) { std::cerr << concat("cuev-ipc-demo: ", message, '\n'); }
+void complain(const std::string& message) { std::cerr << fmt::format("cuev-ipc-demo: {}\n", message); }
 
 void show_progress(const Progress& progress, std::size_t files) {
   if (::isatty(STDERR_FILENO) == 0) return;
-  std::cerr << concat('\r', progress.files.size(), " of ", files, " files, ",
-                      one_decimal(megabytes(progress.bytes)), " MB");
+  std::cerr << fmt::format("\r{} of {} files, {} MB", progress.files.size(), files,
+                           one_decimal(megabytes(progress.bytes)));
 }
 
 void clear_progress() {
@@ -36,8 +34,8 @@ bool print_files(const Listing& listing, const Progress& progress) {
     if (arrival.error != 0) {
       errors.push_back(cannot_read(source.path, arrival.error));
     } else {
-      std::cout << concat(std::hex, std::setfill('0'), std::setw(8), arrival.crc, std::dec, "  ",
-                          arrival.bytes, "  ", support::printable(source.name), '\n');
+      std::cout << fmt::format("{:08x}  {}  {}\n", arrival.crc, arrival.bytes,
+                               support::printable(source.name));
     }
   }
   if (!std::cout.flush()) errors.emplace_back("cannot write to standard output");
@@ -49,9 +47,10 @@ void print_summary(const Settings& settings, int producers, Progress progress) {
   const double elapsed = support::seconds(support::Clock::now() - progress.started);
   std::sort(progress.round_trips.begin(), progress.round_trips.end());
   const double hand_off = support::seconds(progress.round_trips.at(progress.round_trips.size() / 2)) / 2;
-  const std::string device = settings.gpu ? concat(driver::model_of(driver::find_gpu(settings.gpu->uuid())),
-                                                   " (", settings.gpu->uuid(), ")")
-                                          : "none; host buffers";
+  const std::string device =
+      settings.gpu ? fmt::format("{} ({})", driver::model_of(driver::find_gpu(settings.gpu->uuid())),
+                                 settings.gpu->uuid())
+                   : "none; host buffers";
   std::cerr << "GPU:        " << device << '\n'
             << "kind:       " << (settings.kind == EventKind::ipc ? "ipc" : "counter") << '\n'
             << "moved:      " << progress.files.size() << " files, " << one_decimal(megabytes(progress.bytes))

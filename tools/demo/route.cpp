@@ -1,15 +1,15 @@
 #include "tools/demo/route.hpp"
 
+#include <fmt/format.h>
 #include <cstring>
 
 #include "driver/gpus.hpp"
-#include "support/text.hpp"
 
 namespace cuev::demo {
 namespace {
 
 std::string name(const Settings& settings, int producer) {
-  return support::concat(settings.prefix, producer);
+  return fmt::format("{}{}", settings.prefix, producer);
 }
 
 }  // namespace
