@@ -1,6 +1,7 @@
 #include "bench/daemon_costs.hpp"
 
 #include <fmt/format.h>
+
 #include <cstdio>
 #include <fstream>
 #include <random>

@@ -1,6 +1,7 @@
 #include "bench/python_scripts.hpp"
 
 #include <fmt/format.h>
+
 #include <fstream>
 
 #include "support/text.hpp"

@@ -1,6 +1,7 @@
 #include "bench/rows.hpp"
 
 #include <fmt/format.h>
+
 #include <future>
 
 #include "bench/channel_rate.hpp"

@@ -1,6 +1,7 @@
 #include "bench/table_reporter.hpp"
 
 #include <fmt/format.h>
+
 #include <array>
 #include <iomanip>
 

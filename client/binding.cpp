@@ -2,32 +2,36 @@
 #include <cuev/exit.hpp>
 
 #include "client/access.hpp"
-#include "client/buffer_hold.hpp"
+#include "client/buffer/open_buffer.hpp"
 #include "client/channel/consumer_state.hpp"
 #include "client/channel/producer_state.hpp"
-#include "client/handle.hpp"
-#include "client/process.hpp"
+#include "client/connection/fork_aware_handle.hpp"
+#include "client/event/core/event_ended.hpp"
+#include "client/event/core/queued_waits.hpp"
+#include "client/event/monitor/broken_wait_monitor.hpp"
+#include "client/event/monitor/event_monitor.hpp"
+#include "client/process/program_name.hpp"
 
 namespace cuev::binding {
 
 using detail::Access;
-using detail::Process;
+using detail::BrokenWaitMonitor;
 
 const PeerLost& BrokenWait::error() const { return state_->error; }
 pthread_t BrokenWait::thread() const { return state_->wait.thread; }
 pid_t BrokenWait::thread_id() const { return state_->wait.thread_id; }
-void BrokenWait::release() const { Process::get().wait_monitor().release(*state_); }
+void BrokenWait::release() const { BrokenWaitMonitor::get().release(*state_); }
 
 bool BrokenWait::has_reached(pthread_t receiver) const {
   return receiver == thread() ? state_->raised : state_->told;
 }
 
 void BrokenWait::mark_reached(pthread_t receiver) const {
-  Process::get().wait_monitor().mark_reached(*state_,
-                                             receiver == thread() ? thread_id() : detail::this_thread_id());
+  BrokenWaitMonitor::get().mark_reached(*state_,
+                                        receiver == thread() ? thread_id() : detail::this_thread_id());
 }
 
-void interrupt_with(void (*interrupt)(const BrokenWait&)) { detail::WaitMonitor::interrupt = interrupt; }
+void interrupt_with(void (*interrupt)(const BrokenWait&)) { BrokenWaitMonitor::interrupt = interrupt; }
 
 bool is_for_earlier_wait(const Error& error) {
   const auto* ended = dynamic_cast<const detail::EventEnded*>(&error);
@@ -36,7 +40,7 @@ bool is_for_earlier_wait(const Error& error) {
 
 std::function<void()> throw_later(const PeerLost& error) {
   return [copy = dynamic_cast<const detail::EventEnded&>(error)] {
-    detail::telling([&] { throw detail::EventEnded(copy); });
+    detail::public_call([&] { throw detail::EventEnded(copy); });
   };
 }
 
@@ -72,15 +76,15 @@ std::shared_ptr<const SharedBuffer> buffer_of(const Message& message) {
 }
 
 std::shared_ptr<const void> keep_mapped(const SharedBuffer& buffer) {
-  return detail::Handle<detail::BufferHold>::of(Access::handle(buffer)).usable().keep_mapped();
+  return detail::ForkAwareHandle<detail::OpenBuffer>::of(Access::handle(buffer)).usable().keep_mapped();
 }
 
-void set_program_name(std::string_view name) { Process::set_program_name(name); }
+void set_program_name(std::string_view name) { detail::set_program_name(name); }
 
-bool has_stuck_stream() { return Process::get().wait_monitor().has_stuck_stream(); }
+bool has_stuck_stream() { return BrokenWaitMonitor::get().has_stuck_stream(); }
 
-void limit_exit() { Process::get().wait_monitor().limit_exit(peer_lost_exit_status); }
+void limit_exit() { BrokenWaitMonitor::get().limit_exit(peer_lost_exit_status); }
 
-void report_failure(std::string_view cause) { Process::get().report_failure(cause); }
+void report_failure(std::string_view cause) { detail::report_process_failure(cause); }
 
 }  // namespace cuev::binding

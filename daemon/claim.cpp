@@ -6,6 +6,7 @@
 
 #include "proto/socket_path.hpp"
 #include "support/system_error.hpp"
+#include "support/text.hpp"
 
 namespace cuev::daemon {
 

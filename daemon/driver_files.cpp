@@ -12,6 +12,7 @@
 
 #include "daemon/log.hpp"
 #include "driver/files.hpp"
+#include "support/text.hpp"
 
 namespace cuev::daemon {
 namespace {

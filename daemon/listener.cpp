@@ -7,6 +7,7 @@
 #include "daemon/litter.hpp"
 #include "proto/socket_path.hpp"
 #include "support/system_error.hpp"
+#include "support/text.hpp"
 
 namespace cuev::daemon {
 namespace {

@@ -14,6 +14,7 @@
 #include "driver/gpus.hpp"
 #include "proto/socket_path.hpp"
 #include "support/standard_fds.hpp"
+#include "support/text.hpp"
 
 namespace {
 

@@ -5,6 +5,7 @@
 #include <cuev/errors.hpp>
 
 #include "daemon/log.hpp"
+#include "support/text.hpp"
 
 namespace cuev::daemon {
 namespace {

@@ -8,6 +8,7 @@
 #include "proto/domain.hpp"
 #include "proto/liveness.hpp"
 #include "proto/socket_path.hpp"
+#include "support/text.hpp"
 
 namespace cuev::daemon {
 namespace {

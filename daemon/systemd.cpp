@@ -8,6 +8,7 @@
 
 #include "daemon/log.hpp"
 #include "proto/socket_path.hpp"
+#include "support/text.hpp"
 
 namespace cuev::daemon::systemd {
 

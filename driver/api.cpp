@@ -14,8 +14,6 @@
 namespace cuev::driver {
 namespace {
 
-constexpr Api& api = resolved_api;
-
 constexpr const char* kLibrary = "libcuda.so.1";
 constexpr int kAbi = 12000;
 
@@ -59,14 +57,14 @@ const Api& load() {
   constexpr const char* entry = "cuGetProcAddress_v2";
   lookup = reinterpret_cast<PFN_cuGetProcAddress_v12000>(::dlsym(library, entry));
   if (lookup == nullptr) throw_too_old(entry);
-#define CUEV_RESOLVE(member, symbol, version) resolve(#symbol, api.member);
+#define CUEV_RESOLVE(member, symbol, version) resolve(#symbol, resolved_api.member);
   CUEV_DRIVER_FUNCTIONS(CUEV_RESOLVE)
 #undef CUEV_RESOLVE
-  resolve_optional("cuStreamGetGreenCtx", 12040, api.stream_get_green_ctx);
+  resolve_optional("cuStreamGetGreenCtx", 12040, resolved_api.stream_get_green_ctx);
   // NVIDIA's Python bindings ask for it by the first name, and its typedef goes by the second.
-  if (!resolve_optional("cuStreamGetCtx_v2", 12050, api.stream_get_contexts))
-    resolve_optional("cuStreamGetCtx", 12050, api.stream_get_contexts);
-  return api;
+  if (!resolve_optional("cuStreamGetCtx_v2", 12050, resolved_api.stream_get_contexts))
+    resolve_optional("cuStreamGetCtx", 12050, resolved_api.stream_get_contexts);
+  return resolved_api;
 }
 
 // The C library's lock on its list stays held in a child that is forked during the call, so forks wait for
@@ -106,8 +104,8 @@ bool is_loaded() {
 
 std::string describe(CUresult result) {
   const char* name = nullptr;
-  api.get_error_name.unchecked(result, &name);
-  return fmt::format("{} ({})", name != nullptr ? name : "unknown error", result);
+  resolved_api.get_error_name.unchecked(result, &name);
+  return fmt::format("{} ({})", name != nullptr ? name : "unknown error", static_cast<int>(result));
 }
 
 bool is_sticky(int result) {

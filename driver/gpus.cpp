@@ -1,6 +1,7 @@
 #include "driver/gpus.hpp"
 
 #include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>

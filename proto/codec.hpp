@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <cuev/errors.hpp>

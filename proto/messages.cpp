@@ -1,7 +1,9 @@
 #include "proto/messages.hpp"
 
 #include <fmt/format.h>
+
 #include "proto/codec.hpp"
+#include "support/text.hpp"
 
 namespace cuev::proto {
 namespace {

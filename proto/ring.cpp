@@ -1,6 +1,7 @@
 #include "proto/ring.hpp"
 
 #include <fmt/format.h>
+
 #include <algorithm>
 #include <cuev/errors.hpp>
 

@@ -14,6 +14,7 @@
 #include "proto/wire.hpp"
 #include "support/standard_fds.hpp"
 #include "support/system_error.hpp"
+#include "support/text.hpp"
 
 namespace cuev::proto {
 namespace {

@@ -1,6 +1,7 @@
 #include "proto/wire.hpp"
 
 #include <fmt/format.h>
+
 #include <array>
 #include <cstring>
 

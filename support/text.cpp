@@ -1,6 +1,7 @@
 #include "support/text.hpp"
 
 #include <fmt/format.h>
+
 #include <boost/locale/utf.hpp>
 #include <cstdlib>
 

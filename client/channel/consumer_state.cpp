@@ -1,7 +1,12 @@
 #include "client/channel/consumer_state.hpp"
 
 #include <fmt/format.h>
-#include "client/warnings.hpp"
+
+#include "client/base/warnings.hpp"
+#include "client/connection/open_object.hpp"
+#include "client/event/core/event_errors.hpp"
+#include "client/event/host_wait.hpp"
+#include "client/event/stream_scope.hpp"
 
 namespace cuev::detail {
 
@@ -11,27 +16,27 @@ ConsumerState::ConsumerState(ChannelUse use)
     : use_(std::move(use)),
       ready_(channel_->open_ready()),
       done_(join()),
-      recorder_(*done_),
+      recorder_(*done_, *channel_->wording()),
       entries_(channel_->ring().shape().slots) {}
 
 // `done` is a counter on any channel, so that a consumer's death never leaves the producer's stream stuck.
-std::shared_ptr<EventHold> ConsumerState::join() {
-  const Grant grant = channel_->join({.op = proto::Op::create, .kind = proto::Kind::counter});
-  const proto::Reply& reply = grant.response.reply;
+std::shared_ptr<OpenEvent> ConsumerState::join() {
+  const OpenResult opened = channel_->join({.op = proto::Op::create, .kind = proto::Kind::counter});
+  const proto::Reply& reply = opened.response.reply;
   // First, so that the producer never counts a join that then fails.
-  auto done = channel_->described(EventHold::make(grant));
-  done->mark_as_carrying_no_data();
+  auto done = OpenEvent::make(opened, channel_->wording());
+  done->record_order().carries_data = false;
   const proto::Ring& ring = channel_->ring();
   index_ = reply.consumer;
-  if (ring.shape().latest) borrower_ = std::make_unique<Borrower>(ring, index_);
+  if (ring.shape().latest) claimer_ = std::make_unique<SlotClaimer>(ring, index_);
   const bool is_early = channel_->is_early();
   const bool is_alone = (reply.others & ~ring.header().closed) == 0;
-  const std::uint64_t wanted = borrower_ ? 0 : is_early ? 1 : is_alone ? ring.furthest_received() + 1 : 0;
+  const std::uint64_t wanted = claimer_ ? 0 : is_early ? 1 : is_alone ? ring.furthest_received() + 1 : 0;
   ring.enter(index_, reply.object, wanted);
-  // The daemon gives the consumer entry to nobody else while this hold lasts.
+  // The daemon gives the consumer entry to nobody else while this opening lasts.
   next_ = ring.settle(index_, reply.object, ready_->issued()).value_or(1);
   channel_->stop_being_early();
-  if (borrower_) next_ = 1;
+  if (claimer_) next_ = 1;
   if (wanted != 0 && next_ > wanted) {
     warn(fmt::format(
         "a consumer joined {} too late for messages {} to {}; have the producer call wait_for_consumers",
@@ -42,7 +47,7 @@ std::shared_ptr<EventHold> ConsumerState::join() {
 
 // Queues the stream's wait if it has.
 bool ConsumerState::has_come(StreamOrHost stream, std::uint64_t ticket) {
-  if (!stream.is_host()) ready_->check_stream(stream.stream().get());
+  if (!stream.is_host()) check_stream(*ready_, stream.stream().get());
   if (known_complete_ >= ticket) return true;
   const proto::Progress progress = ready_->observe();
   known_complete_ = progress.completed;
@@ -50,9 +55,9 @@ bool ConsumerState::has_come(StreamOrHost stream, std::uint64_t ticket) {
   if (progress.health != proto::Health::open) channel_->throw_ended(*ready_, ticket, progress.health);
   if (stream.is_host() || ready_->issued() < ticket) return false;
   try {
-    ready_->block(stream.stream().get(), ticket, {0s, WaitPolicy::spin});
+    ready_->stream_waiter().block(stream.stream().get(), ticket, {0s, WaitPolicy::spin});
   } catch (const PeerLost&) {
-    throw ready_->producer_lost(ticket, proto::Health::broken);
+    throw broken_error(*ready_, ticket);
   }
   return true;
 }
@@ -61,7 +66,7 @@ void ConsumerState::require_usable() const {
   if (ready_->closed())
     throw Closed(fmt::format("this consumer of {} is closed; join again", channel_->describe()));
   recorder_.check();
-  done_->require_recordable();  // or the producer no longer waits for this consumer
+  require_recordable(*done_);  // or the producer no longer waits for this consumer
 }
 
 void ConsumerState::throw_damaged(std::uint64_t ticket) const {
@@ -114,7 +119,7 @@ std::optional<Message> ConsumerState::take(StreamOrHost stream, std::uint64_t& w
 // A message header comes first, because it names the slot.
 void ConsumerState::prefetch_later_messages() const {
   const proto::Ring& ring = channel_->ring();
-  const std::uint64_t later = next_ + OpenChannel::kPrefetchDistance;
+  const std::uint64_t later = next_ + ChannelCore::kPrefetchDistance;
   if (later <= known_complete_) __builtin_prefetch(&ring.message_header(later));
   if (next_ > known_complete_) return;
   if (const void* data = channel_->host_data_of(ring.message_header(next_).slot)) __builtin_prefetch(data);
@@ -133,48 +138,50 @@ void ConsumerState::throw_blocked_by_itself() const {
                   entries_.size(), channel_->describe()));
 }
 
-void ConsumerState::throw_timeout(std::uint64_t wanted, bool is_full, const Pacer& pacer) const {
+void ConsumerState::throw_timeout(std::uint64_t wanted, bool is_full, const Backoff& backoff) const {
   const char* reason = is_full ? "this consumer's own messages block every slot; release the oldest"
                        : ready_->issued() < wanted
                            ? "it is not published; check the producer and the other consumers"
                            : "the producer's stream has not reached it; check the producer";
   throw TimeoutError(fmt::format("timed out after {:g} s waiting for message {} of {}: {}, or allow longer",
-                                 support::seconds(pacer.timeout()), wanted, channel_->describe(), reason));
+                                 support::seconds(backoff.timeout()), wanted, channel_->describe(), reason));
 }
 
 Message ConsumerState::receive(StreamOrHost stream, Timeout timeout) {
-  if (borrower_) return receive_newest(stream, timeout);
-  Pacer pacer(timeout, WaitPolicy::sleep);
-  const auto is_deadlocked = [&] { return SelfBlock::has_waited_too_long(pacer) && is_blocked_by_itself(); };
+  if (claimer_) return receive_newest(stream, timeout);
+  Backoff backoff(timeout, WaitPolicy::sleep);
+  const auto is_deadlocked = [&] {
+    return SelfBlock::has_waited_too_long(backoff) && is_blocked_by_itself();
+  };
   for (bool in_time = true;;) {
     std::uint64_t wanted = 0;
     bool is_full = false;
     if (auto message = take(stream, wanted, is_full)) return std::move(*message);
     if (is_deadlocked()) throw_blocked_by_itself();
-    if (!in_time) throw_timeout(wanted, is_full, pacer);
-    const Pacer::Until until(pacer, [&] { return is_deadlocked() || has_put_back_; });
-    in_time = ready_->wait_quietly(wanted, EventHold::stage_for(stream.is_host()), pacer) ||
-              pacer.waited() < pacer.timeout();
+    if (!in_time) throw_timeout(wanted, is_full, backoff);
+    const Backoff::Until until(backoff, [&] { return is_deadlocked() || has_put_back_; });
+    in_time = wait_quietly(*ready_, wanted, stage_for(stream.is_host()), backoff) ||
+              backoff.waited() < backoff.timeout();
   }
 }
 
 std::optional<Message> ConsumerState::try_receive(StreamOrHost stream) {
   std::uint64_t wanted = 0;
   bool is_full = false;
-  auto message = borrower_ ? try_receive_newest(stream) : take(stream, wanted, is_full);
-  if (!message) ready_->require_daemon_if_ipc();
+  auto message = claimer_ ? try_receive_newest(stream) : take(stream, wanted, is_full);
+  if (!message) require_daemon_if_ipc(*ready_);
   return message;
 }
 
-std::optional<Need> ConsumerState::need(bool on_host, bool may_wait) {
+std::optional<WaitDependency> ConsumerState::dependency(bool on_host, bool may_wait) {
   const auto lock = mutex_.take(may_wait);
-  if (!lock) return Need{};
+  if (!lock) return WaitDependency{};
   if (ready_->closed() || recorder_.failed() || done_->health() == proto::Health::broken) return std::nullopt;
-  if (borrower_) return need_for_newest();
+  if (claimer_) return dependency_for_newest();
   const std::uint64_t wanted = next_wanted();
   if (ready_->has_answer_for(wanted)) return std::nullopt;
   if (!on_host && ready_->state().issued() >= wanted) return std::nullopt;
-  return Need{ready_->shared_from_this(), {wanted}, true, EventHold::stage_for(on_host)};
+  return WaitDependency{ready_->shared_from_this(), {wanted}, true, stage_for(on_host)};
 }
 
 bool ConsumerState::put_back(const Message& message) {
@@ -182,13 +189,13 @@ bool ConsumerState::put_back(const Message& message) {
   const std::lock_guard lock(mutex_);
   const std::uint64_t ticket = message.ticket_.value();
   const bool is_newest = ticket + 1 == next_;
-  if (ready_->closed() || (borrower_ && !is_newest)) return false;
+  if (ready_->closed() || (claimer_ && !is_newest)) return false;
   if (is_newest) {
     advance_to(ticket);
   } else {
     put_back_.insert(ticket);
   }
-  if (borrower_) borrower_->give_back(message.index_, 0);
+  if (claimer_) claimer_->give_back(message.index_, 0);
   --held_;
   has_put_back_ = true;
   ready_->state().wake();  // other threads wait for a later one
@@ -197,21 +204,21 @@ bool ConsumerState::put_back(const Message& message) {
 
 void ConsumerState::release_locked(const Message& message, StreamOrHost stream) {
   self_block_.note_use();
-  if (borrower_) {
+  if (claimer_) {
     recorder_.record(stream);
-    return borrower_->give_back(message.index_, stream.is_host() ? 0 : done_->state().issued());
+    return claimer_->give_back(message.index_, stream.is_host() ? 0 : done_->state().issued());
   }
   const std::uint64_t ticket = message.ticket_.value();
   if (ticket != released_ + 1) {
-    entry_of(ticket).mark = recorder_.put_off(stream);
-    entry_of(ticket).put_off = true;
+    entry_of(ticket).point = recorder_.defer(stream);
+    entry_of(ticket).is_deferred = true;
     if (ready_->closed()) note_releases_out_of_turn();
     return;
   }
   recorder_.record(stream);
   recorder_.keeping_failure([&] {
-    for (++released_; std::exchange(entry_of(released_ + 1).put_off, false); ++released_) {
-      recorder_.record(std::exchange(entry_of(released_ + 1).mark, nullptr));
+    for (++released_; std::exchange(entry_of(released_ + 1).is_deferred, false); ++released_) {
+      recorder_.record(std::exchange(entry_of(released_ + 1).point, nullptr));
     }
   });
 }
@@ -241,10 +248,10 @@ void ConsumerState::let_go_of(const Message& message, std::unique_lock<EndLock>&
   }
   lock.unlock();
   try {
-    done_->after_streams([self = shared_from_this(), slot = message.index_](Drained drained) {
+    done_->contexts().after_streams([self = shared_from_this(), slot = message.index_](Drained drained) {
       const std::lock_guard later(self->mutex_);
       --self->held_;
-      if (drained == Drained::wholly && self->borrower_) self->borrower_->give_back(slot, 0);
+      if (drained == Drained::wholly && self->claimer_) self->claimer_->give_back(slot, 0);
       if (drained == Drained::wholly && self->held_ == 0) self->done_->close();
       self->leave_if_finished();
     });
@@ -255,11 +262,11 @@ void ConsumerState::let_go_of(const Message& message, std::unique_lock<EndLock>&
 
 // They would wait behind a message that a closed consumer may keep for good.
 void ConsumerState::note_releases_out_of_turn() noexcept {
-  if (borrower_ || entries_.size() > proto::Cursor::kMostTracked || done_->closed()) return;
+  if (claimer_ || entries_.size() > proto::Cursor::kMostTracked || done_->closed()) return;
   recorder_.keeping_failure([&] {
     for (std::uint64_t ticket = released_ + 1; ticket < next_; ++ticket) {
       const Entry& entry = entry_of(ticket);
-      if (entry.put_off && (!entry.mark || entry.mark->query()))
+      if (entry.is_deferred && (!entry.point || entry.point->query()))
         channel_->ring().cursor(index_).note_done_with(ticket);
     }
   });
@@ -276,11 +283,11 @@ void ConsumerState::close() noexcept {
     done_->state().wake();
   }
   use_.name.reset();
-  if (borrower_) borrower_->roster().close();
+  if (claimer_) claimer_->consumers().close();
   leave_if_finished();
 }
 
-// The event's close is itself put off until its records have completed.
+// The event's close is itself deferred until its records have completed.
 void ConsumerState::leave_if_finished() noexcept {
   if (held_ != 0 || !ready_->closed()) return;
   done_->close();

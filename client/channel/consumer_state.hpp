@@ -3,12 +3,16 @@
 #include <cuev/channel.hpp>
 #include <set>
 
-#include "client/channel/channel_hold.hpp"
+#include "client/channel/channel_core.hpp"
 #include "client/channel/end_lock.hpp"
-#include "client/channel/lending.hpp"
-#include "client/channel/recorder.hpp"
+#include "client/channel/latest_slots.hpp"
+#include "client/channel/ordered_recorder.hpp"
+#include "client/channel/owned_event.hpp"
 #include "client/channel/self_block.hpp"
-#include "client/wait_note.hpp"
+#include "client/channel/stream_point.hpp"
+#include "client/event/core/wait_report.hpp"
+#include "client/event/open_event.hpp"
+#include "client/wait/backoff.hpp"
 
 namespace cuev::detail {
 
@@ -18,7 +22,7 @@ class ConsumerState : public std::enable_shared_from_this<ConsumerState> {
  public:
   explicit ConsumerState(ChannelUse use);
 
-  [[nodiscard]] const OpenChannel& channel() const { return *channel_; }
+  [[nodiscard]] const ChannelCore& channel() const { return *channel_; }
 
   Message receive(StreamOrHost stream, Timeout timeout);
   std::optional<Message> try_receive(StreamOrHost stream);
@@ -37,29 +41,29 @@ class ConsumerState : public std::enable_shared_from_this<ConsumerState> {
   }
   [[nodiscard]] SelfBlock& self_block() { return self_block_; }
 
-  // As `Condition::need`, for a receive.
-  std::optional<Need> need(bool on_host, bool may_wait);
-  [[nodiscard]] EventHold& ready() const { return *ready_; }
+  // As `Condition::dependency`, for a receive.
+  std::optional<WaitDependency> dependency(bool on_host, bool may_wait);
+  [[nodiscard]] OpenEvent& ready() const { return *ready_; }
 
  private:
   struct Entry {
     RememberedStream received_on;
-    bool put_off = false;
-    Mark mark;
+    bool is_deferred = false;
+    StreamPointPtr point;
     std::vector<std::byte>
         metadata;  // a copy, since the producer reuses the message headers of a closed consumer
   };
 
-  std::shared_ptr<EventHold> join();
+  std::shared_ptr<OpenEvent> join();
   Entry& entry_of(std::uint64_t ticket) { return entries_[ticket % entries_.size()]; }
   Entry& entry_of(const Message& message) {
-    return borrower_ ? entries_[message.index_] : entry_of(message.ticket_.value());
+    return claimer_ ? entries_[message.index_] : entry_of(message.ticket_.value());
   }
   void require_usable() const;
   [[noreturn]] void throw_damaged(std::uint64_t ticket) const;
   [[nodiscard]] std::uint64_t next_wanted() const { return put_back_.empty() ? next_ : *put_back_.begin(); }
   [[nodiscard]] bool holds_every_slot() const {
-    return !borrower_ && put_back_.empty() && next_ - 1 - released_ >= entries_.size();
+    return !claimer_ && put_back_.empty() && next_ - 1 - released_ >= entries_.size();
   }
   void advance_to(std::uint64_t next) {
     next_ = next;
@@ -67,7 +71,7 @@ class ConsumerState : public std::enable_shared_from_this<ConsumerState> {
   }
   Message hand_out(StreamOrHost stream, std::uint64_t ticket, std::uint64_t header_index);
   bool has_come(StreamOrHost stream, std::uint64_t ticket);
-  [[noreturn]] void throw_timeout(std::uint64_t wanted, bool is_full, const Pacer& pacer) const;
+  [[noreturn]] void throw_timeout(std::uint64_t wanted, bool is_full, const Backoff& backoff) const;
   std::optional<Message> take(StreamOrHost stream, std::uint64_t& wanted, bool& is_full);
   void prefetch_later_messages() const;
   void release_locked(const Message& message, StreamOrHost stream);
@@ -75,21 +79,21 @@ class ConsumerState : public std::enable_shared_from_this<ConsumerState> {
   void note_releases_out_of_turn() noexcept;
   void leave_if_finished() noexcept;
 
-  std::optional<Message> take_newest(StreamOrHost stream, Timeout timeout, Need& need);
+  std::optional<Message> take_newest(StreamOrHost stream, Timeout timeout, WaitDependency& dependency);
   Message receive_newest(StreamOrHost stream, Timeout timeout);
   std::optional<Message> try_receive_newest(StreamOrHost stream);
-  std::optional<Need> need_for_newest();
+  std::optional<WaitDependency> dependency_for_newest();
 
   ChannelUse use_;
-  const OpenChannel* channel_ = use_.channel.get();
+  const ChannelCore* channel_ = use_.channel.get();
   OwnedEvent ready_;
   std::uint32_t index_ = 0;
   std::uint64_t next_ = 0;
-  std::unique_ptr<Borrower> borrower_;  // in `latest` mode
+  std::unique_ptr<SlotClaimer> claimer_;  // in `latest` mode
   OwnedEvent done_;
 
   EndLock mutex_;
-  Recorder recorder_;
+  OrderedRecorder recorder_;
   std::vector<Entry> entries_;
   std::uint64_t released_ = next_ - 1;
   std::uint64_t known_complete_ = 0;

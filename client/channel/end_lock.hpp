@@ -1,7 +1,7 @@
 #pragma once
 
-#include "client/spin_lock.hpp"
-#include "client/tracing.hpp"
+#include "client/base/spin_lock.hpp"
+#include "client/trace/trace_callbacks.hpp"
 
 namespace cuev::detail {
 

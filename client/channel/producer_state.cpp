@@ -1,10 +1,15 @@
 #include "client/channel/producer_state.hpp"
 
 #include <fmt/format.h>
-#include "client/channel/lending.hpp"
+
+#include "client/base/warnings.hpp"
+#include "client/channel/latest_slots.hpp"
 #include "client/channel/retry_limit.hpp"
-#include "client/channel/wait_out.hpp"
-#include "client/warnings.hpp"
+#include "client/channel/wait_step.hpp"
+#include "client/connection/open_object.hpp"
+#include "client/event/core/event_errors.hpp"
+#include "client/event/stream_scope.hpp"
+#include "client/wait/backoff.hpp"
 
 namespace cuev::detail {
 
@@ -20,7 +25,7 @@ constexpr auto kDriverRest = 2ms;
 ProducerState::ProducerState(ChannelUse use)
     : use_(std::move(use)),
       ready_(join()),
-      recorder_(*ready_),
+      recorder_(*ready_, *channel_->wording()),
       entries_(channel_->ring().shape().slots),
       free_(entries_.size()),
       acquired_(entries_.size()) {
@@ -28,12 +33,12 @@ ProducerState::ProducerState(ChannelUse use)
   if (channel_->ring().shape().latest) loans_.emplace(channel_->ring());
 }
 
-std::shared_ptr<EventHold> ProducerState::join() {
-  const Grant grant = channel_->join({.op = proto::Op::open});
-  early_openers_ = grant.response.reply.expected;
+std::shared_ptr<OpenEvent> ProducerState::join() {
+  const OpenResult opened = channel_->join({.op = proto::Op::open});
+  early_openers_ = opened.response.reply.expected;
   channel_->stop_being_early();
   channel_->ring().header().oldest_intact = 1;
-  return channel_->described(EventHold::make(grant));
+  return OpenEvent::make(opened, channel_->wording());
 }
 
 void ProducerState::require_open() const {
@@ -48,22 +53,22 @@ ProducerState::Lock ProducerState::lock_up_to_date(Timeout timeout) {
   for (Lock lock(mutex_);;) {
     require_open();
     note_departures();  // first, so that whoever joined before they left is counted below
-    ready_->require_recordable();
-    if (!is_roster_stale()) return lock;
-    roster_.catch_up(lock, *channel_, *ready_, retries.next(lock, *channel_));
+    require_recordable(*ready_);
+    if (!are_consumers_stale()) return lock;
+    consumers_.refresh(lock, *channel_, *ready_, retries.next(lock, *channel_));
   }
 }
 
 void ProducerState::note_departures() {
-  roster_.drop_leavers();
+  consumers_.drop_departed();
   closed_consumers_ = channel_->ring().header().closed;
 }
 
 // A consumer that has closed stays in the consumer set only for the messages that it still holds.
-bool ProducerState::may_read(const Reader& reader, std::uint64_t message) const {
-  if (reader.finished >= message) return false;
-  if (!has_closed(reader)) return true;
-  const proto::Cursor& cursor = channel_->ring().cursor(reader.index);
+bool ProducerState::may_read(const KnownConsumer& consumer, std::uint64_t message) const {
+  if (consumer.finished >= message) return false;
+  if (!has_closed(consumer)) return true;
+  const proto::Cursor& cursor = channel_->ring().cursor(consumer.index);
   return cursor.received >= message && !cursor.is_done_with(message);
 }
 
@@ -71,9 +76,9 @@ bool ProducerState::may_read(const Reader& reader, std::uint64_t message) const 
 void ProducerState::pass_over_closed_consumers() {
   const auto is_kept = [&](std::uint32_t index) {
     const std::uint64_t message = entries_[index].ticket;
-    return std::ranges::any_of(roster_.readers, [&](const auto& reader) {
-      return has_closed(*reader) && may_read(*reader, message) &&
-             reader->done->issued() < reader->done_ticket(message);
+    return std::ranges::any_of(consumers_.members, [&](const auto& consumer) {
+      return has_closed(*consumer) && may_read(*consumer, message) &&
+             consumer->done->issued() < consumer->done_ticket(message);
     });
   };
   const auto usable = std::find_if_not(free_.begin(), free_.end(), is_kept);
@@ -84,11 +89,11 @@ void ProducerState::pass_over_closed_consumers() {
 // goes as far as every consumer is known to have finished.
 bool ProducerState::give_up_messages_to(std::uint64_t message) {
   if (message < oldest_intact_) return true;
-  if (roster_.joins > 1) look_for_a_gap();
+  if (consumers_.joins > 1) look_for_a_gap();
   std::uint64_t finished = sent_;
-  for (const auto& reader : roster_.readers) finished = std::min(finished, reader->finished);
+  for (const auto& consumer : consumers_.members) finished = std::min(finished, consumer->finished);
   channel_->ring().header().oldest_intact = oldest_intact_ = std::max(message, finished) + 1;
-  return !is_roster_stale();
+  return !are_consumers_stale();
 }
 
 ProducerState::Obstacle ProducerState::own_obstacle(const char* reason) const {
@@ -98,7 +103,7 @@ ProducerState::Obstacle ProducerState::own_obstacle(const char* reason) const {
 // Consumers leave it two slots, so only its own messages can be in the way.
 ProducerState::Obstacle ProducerState::put_an_unread_slot_first() {
   const std::uint64_t newest = known_complete_ = ready_->completed();
-  const auto index = reclaim(*loans_, roster_, free_, [&](std::uint32_t slot) {
+  const auto index = reclaim(*loans_, consumers_, free_, [&](std::uint32_t slot) {
     return entries_[slot].ticket == 0 || entries_[slot].ticket < newest;
   });
   if (!index)
@@ -114,7 +119,7 @@ ProducerState::Obstacle ProducerState::find_obstacle(bool on_host) {
   if (loans_) return put_an_unread_slot_first();
   if (closed_consumers_ != 0) pass_over_closed_consumers();
   const std::uint64_t message = entries_[free_.front()].ticket;
-  if (message != 0 && roster_.joins == 0) {
+  if (message != 0 && consumers_.joins == 0) {
     return {"no consumer has joined, and the first gets every message",
             {ready_->shared_from_this(), {1, proto::Subject::consumers}}};
   }
@@ -122,17 +127,17 @@ ProducerState::Obstacle ProducerState::find_obstacle(bool on_host) {
     return {"a process that was waiting for the channel has yet to join it",
             {ready_->shared_from_this(), {count_consumers() + 1, proto::Subject::consumers}}};
   }
-  for (const auto& reader : roster_.readers) {
-    if (!may_read(*reader, message)) continue;
-    reader->finished = reader->first - 1 + reader->done->completed();
-    if (reader->finished >= message) continue;
-    if (on_host || reader->done->issued() < reader->done_ticket(message)) {
+  for (const auto& consumer : consumers_.members) {
+    if (!may_read(*consumer, message)) continue;
+    consumer->finished = consumer->first - 1 + consumer->done->completed();
+    if (consumer->finished >= message) continue;
+    if (on_host || consumer->done->issued() < consumer->done_ticket(message)) {
       // Another slot may come free first, if another thread or a closed consumer holds it.
       return {"a consumer still has its message",
-              {reader->done->shared_from_this(),
-               {reader->done_ticket(message)},
+              {consumer->done->shared_from_this(),
+               {consumer->done_ticket(message)},
                acquired_.empty() && closed_consumers_ == 0,
-               EventHold::stage_for(on_host)}};
+               stage_for(on_host)}};
     }
   }
   // A consumer may have joined after the slot's last message, or released it without reading.
@@ -140,40 +145,40 @@ ProducerState::Obstacle ProducerState::find_obstacle(bool on_host) {
   return on_host && known_complete_ < message ? own_obstacle(kStillWriting) : Obstacle{};
 }
 
-std::optional<Need> ProducerState::need(bool on_host, bool may_wait) {
+std::optional<WaitDependency> ProducerState::dependency(bool on_host, bool may_wait) {
   const Lock lock = mutex_.take(may_wait);
-  if (!lock) return Need{};
+  if (!lock) return WaitDependency{};
   if (ready_->closed() || recorder_.failed()) return std::nullopt;
   note_departures();
-  const bool is_alone = roster_.joins != 0 ? is_deserted() : ready_->has_lost_daemon();
-  const bool is_cut_off = ready_->is_ipc() && ready_->has_lost_daemon();
-  if ((is_alone && !loans_) || is_cut_off || ready_->health() == proto::Health::broken || is_roster_stale())
+  const bool is_alone = consumers_.joins != 0 ? have_all_left() : ready_->has_lost_daemon();
+  if ((is_alone && !loans_) || ready_->is_cut_off() || ready_->health() == proto::Health::broken ||
+      are_consumers_stale())
     return std::nullopt;
   // Or a caller that tries whenever this says so would spin.
   const bool is_too_soon = on_host && support::Clock::now() - seen_writing_ < kDriverRest;
   Obstacle obstacle = is_too_soon ? own_obstacle(kStillWriting) : find_obstacle(on_host);
-  return obstacle.reason != nullptr ? std::optional(std::move(obstacle.need)) : std::nullopt;
+  return obstacle.reason != nullptr ? std::optional(std::move(obstacle.dependency)) : std::nullopt;
 }
 
 // All of these have been issued. A consumer's death ends its reads, so the stream may simply go on.
 void ProducerState::order_after_last_use(const Entry& entry, Stream stream) {
-  for (const auto& reader : roster_.readers) {
-    if (!loans_ && may_read(*reader, entry.ticket))
-      reader->done->order_after(stream.get(), reader->done_ticket(entry.ticket));
+  for (const auto& consumer : consumers_.members) {
+    if (!loans_ && may_read(*consumer, entry.ticket))
+      consumer->done->stream_waiter().order_after(stream.get(), consumer->done_ticket(entry.ticket));
   }
-  if (known_complete_ < entry.ticket) ready_->order_after(stream.get(), entry.ticket);
-  if (entry.mark) entry.mark->block(stream);
+  if (known_complete_ < entry.ticket) ready_->stream_waiter().order_after(stream.get(), entry.ticket);
+  if (entry.point) entry.point->block(stream);
 }
 
 std::optional<std::uint32_t> ProducerState::take(StreamOrHost stream, Timeout timeout, Obstacle& obstacle) {
   const bool nobody_can_join = ready_->has_lost_daemon();  // first, so that the consumer set has all who did
   Lock lock = lock_up_to_date(timeout);
-  if (!loans_ && roster_.joins == 0 && nobody_can_join) channel_->throw_daemon_lost("a consumer");
+  if (!loans_ && consumers_.joins == 0 && nobody_can_join) channel_->throw_daemon_lost("a consumer");
   for (RetryLimit retries(timeout);;) {
-    if (!loans_ && is_deserted()) throw_deserted();
+    if (!loans_ && have_all_left()) throw_none_left();
     obstacle = find_obstacle(stream.is_host());
     // A newcomer may have borrowed the slot before it was withdrawn, or been promised its message.
-    if (loans_ ? !is_roster_stale()
+    if (loans_ ? !are_consumers_stale()
                : obstacle.reason != nullptr || give_up_messages_to(entries_[free_.front()].ticket)) {
       break;
     }
@@ -181,7 +186,7 @@ std::optional<std::uint32_t> ProducerState::take(StreamOrHost stream, Timeout ti
     lock.unlock();
     lock = lock_up_to_date(left);
   }
-  if (loans_) ready_->require_recordable();  // a break ends the loans of consumers that still read
+  if (loans_) require_recordable(*ready_);  // a break ends the loans of consumers that still read
   if (obstacle.reason == nullptr && stream.is_host() && entries_[free_.front()].is_being_written()) {
     obstacle = own_obstacle(kStillWriting);
     seen_writing_ = support::Clock::now();
@@ -191,11 +196,11 @@ std::optional<std::uint32_t> ProducerState::take(StreamOrHost stream, Timeout ti
   const std::uint32_t index = free_.front();
   Entry& entry = entries_[index];
   if (!stream.is_host()) {
-    ready_->check_stream(stream.stream().get());
+    check_stream(*ready_, stream.stream().get());
     order_after_last_use(entry, stream.stream());
   }
   entry.acquired_on = RememberedStream(stream);
-  entry.mark = nullptr;
+  entry.point = nullptr;
   free_.pop_front();
   acquired_.push_back(index);
   ++held_;
@@ -205,11 +210,11 @@ std::optional<std::uint32_t> ProducerState::take(StreamOrHost stream, Timeout ti
 }
 
 void ProducerState::prefetch_a_later_slot() const {
-  if (free_.size() < OpenChannel::kPrefetchDistance) return;
-  const std::uint32_t index = free_[OpenChannel::kPrefetchDistance - 1];
-  const auto may_read_it = [&](const auto& reader) { return reader->finished < entries_[index].ticket; };
-  if (std::any_of(roster_.readers.begin(), roster_.readers.end(), may_read_it)) return;
-  support::prefetch_to_write(&channel_->ring().message_header(sent_ + 1 + OpenChannel::kPrefetchDistance));
+  if (free_.size() < ChannelCore::kPrefetchDistance) return;
+  const std::uint32_t index = free_[ChannelCore::kPrefetchDistance - 1];
+  const auto may_read_it = [&](const auto& consumer) { return consumer->finished < entries_[index].ticket; };
+  if (std::any_of(consumers_.members.begin(), consumers_.members.end(), may_read_it)) return;
+  support::prefetch_to_write(&channel_->ring().message_header(sent_ + 1 + ChannelCore::kPrefetchDistance));
   if (const void* data = channel_->host_data_of(index)) support::prefetch_to_write(data);
 }
 
@@ -228,20 +233,20 @@ void ProducerState::throw_blocked_by_itself() const {
 }
 
 std::uint32_t ProducerState::acquire(StreamOrHost stream, Timeout timeout) {
-  Pacer pacer(timeout, WaitPolicy::sleep);
-  std::optional<EventHold::Vigil> vigil;
-  for (bool in_time = true;; in_time = pacer.advance()) {
+  Backoff backoff(timeout, WaitPolicy::sleep);
+  std::optional<ExternalWait> report;
+  for (bool in_time = true;; in_time = backoff.advance()) {
     Obstacle obstacle;
     const std::uint64_t closed = channel_->ring().header().closed;
     if (const auto index = take(stream, timeout, obstacle)) return *index;
     if (!in_time) {
       throw TimeoutError(
           fmt::format("timed out after {:g} s waiting for a slot of {}: {}; check that, or allow longer",
-                      support::seconds(pacer.timeout()), channel_->describe(), obstacle.reason));
+                      support::seconds(backoff.timeout()), channel_->describe(), obstacle.reason));
     }
-    if (SelfBlock::has_waited_too_long(pacer) && is_blocked_by_itself()) throw_blocked_by_itself();
-    const Pacer::Until until(pacer, [&] { return channel_->ring().header().closed != closed; });
-    wait_out(*ready_, obstacle.need, pacer, vigil);
+    if (SelfBlock::has_waited_too_long(backoff) && is_blocked_by_itself()) throw_blocked_by_itself();
+    const Backoff::Until until(backoff, [&] { return channel_->ring().header().closed != closed; });
+    wait_one_step(*ready_, obstacle.dependency, backoff, report);
   }
 }
 
@@ -252,7 +257,7 @@ std::optional<std::uint32_t> ProducerState::try_acquire(StreamOrHost stream) {
   } catch (const TimeoutError&) {
     return std::nullopt;  // the daemon has not opened a new consumer's event
   }
-  ready_->require_daemon_if_ipc();
+  require_daemon_if_ipc(*ready_);
   return std::nullopt;
 }
 
@@ -276,13 +281,13 @@ void ProducerState::send_first(const Point& point, std::size_t bytes, std::span<
   free_.push_back(index);
 }
 
-void ProducerState::send_put_off() noexcept {
+void ProducerState::send_deferred() noexcept {
   recorder_.keeping_failure([&] {
-    while (!acquired_.empty() && entries_[acquired_.front()].put_off) {
+    while (!acquired_.empty() && entries_[acquired_.front()].is_deferred) {
       Entry& entry = entries_[acquired_.front()];
-      entry.put_off = false;
-      send_first(std::exchange(entry.mark, nullptr), entry.bytes, entry.metadata);
-      ready_->end_deferral();
+      entry.is_deferred = false;
+      send_first(std::exchange(entry.point, nullptr), entry.bytes, entry.metadata);
+      ready_->recorder().end_deferral();
     }
   });
 }
@@ -302,14 +307,14 @@ void ProducerState::publish(std::uint32_t index, StreamOrHost stream, std::size_
   if (acquired_.front() == index) {
     send_first(stream, bytes, metadata);
     note_slot_gone();
-    return send_put_off();
+    return send_deferred();
   }
   Entry& entry = entries_[index];
   entry.metadata.assign(metadata.begin(), metadata.end());
-  entry.mark = recorder_.put_off(stream);
-  ready_->defer_record();
+  entry.point = recorder_.defer(stream);
+  ready_->recorder().begin_deferral();
   entry.bytes = bytes;
-  entry.put_off = true;
+  entry.is_deferred = true;
   note_slot_gone();
 }
 
@@ -335,29 +340,29 @@ void ProducerState::drop(std::uint32_t index) noexcept {
   if (ready_->closed()) return;
   Entry& entry = entries_[index];
   recorder_.keeping_failure(
-      [&] { entry.acquired_on.use([&](StreamOrHost stream) { entry.mark = mark(stream); }); });
+      [&] { entry.acquired_on.use([&](StreamOrHost stream) { entry.point = point_in(stream); }); });
   acquired_.erase(std::find(acquired_.begin(), acquired_.end(), index));
   free_.push_front(index);
-  send_put_off();
+  send_deferred();
 }
 
 void ProducerState::close(bool finished, std::string_view cause) noexcept {
   const Lock lock(mutex_);
   if (ready_->closed()) return;
-  const auto is_held = [&](std::uint32_t index) { return !entries_[index].put_off; };
+  const auto is_held = [&](std::uint32_t index) { return !entries_[index].is_deferred; };
   bool writing = std::any_of(acquired_.begin(), acquired_.end(), is_held);
   acquired_.erase(std::remove_if(acquired_.begin(), acquired_.end(), is_held), acquired_.end());
-  send_put_off();
+  send_deferred();
   recorder_.keeping_failure([&] {
     writing = writing || std::any_of(entries_.begin(), entries_.end(),
                                      [](const Entry& entry) { return entry.is_being_written(); });
   });
-  if (writing || recorder_.failed()) ready_->mark_left_writing();
+  if (writing || recorder_.failed()) ready_->holder().left_writing = 1;
   if (cause.empty() && !ready_->state().broken()) channel_->ring().header().last_ticket = sent_;
   if (finished && !recorder_.failed()) channel_->ring().header().finished = 1;
   if (!cause.empty()) ready_->mark_failed(cause);
   ready_->close();
-  roster_.close();
+  consumers_.close();
   use_.name.reset();
   if (held_ == 0) use_.memory.reset();
 }

@@ -1,9 +1,10 @@
 #pragma once
 
 #include <fmt/format.h>
-#include "client/channel/channel_hold.hpp"
+
+#include "client/channel/channel_core.hpp"
 #include "client/channel/end_lock.hpp"
-#include "client/interrupts.hpp"
+#include "client/wait/interrupts.hpp"
 
 namespace cuev::detail {
 
@@ -14,7 +15,7 @@ class RetryLimit {
 
   // Returns the time left for the next try, or throws. Every call gets a few tries, however short its
   // timeout.
-  Timeout next(std::unique_lock<EndLock>& lock, const OpenChannel& channel) {
+  Timeout next(std::unique_lock<EndLock>& lock, const ChannelCore& channel) {
     if (!deadline_) deadline_.emplace(timeout_.duration());
     if (++tries_ % kTriesPerCheck != 0) return deadline_->left();
     lock.unlock();

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <chrono>
 
-#include "client/pacer.hpp"
+#include "client/wait/backoff.hpp"
 
 namespace cuev::detail {
 
@@ -12,8 +12,8 @@ namespace cuev::detail {
 class SelfBlock {
  public:
   // A pipeline's other thread needs time to show itself, and a caller with a timeout has said how much.
-  static bool has_waited_too_long(const Pacer& pacer) {
-    return pacer.waited() >= std::chrono::seconds(10) && pacer.timeout() == Timeout{}.duration();
+  static bool has_waited_too_long(const Backoff& backoff) {
+    return backoff.waited() >= std::chrono::seconds(10) && backoff.timeout() == Timeout{}.duration();
   }
 
   void note_taken() { taker_.store(&thread_tag, std::memory_order_relaxed); }

@@ -1,10 +1,12 @@
 #include <fmt/format.h>
+
 #include <cuev/event.hpp>
 #include <mutex>
 #include <utility>
 
+#include "client/gpu/gpu_context.hpp"
 #include "client/local/native_event.hpp"
-#include "client/tracing.hpp"
+#include "client/trace/trace_callbacks.hpp"
 
 namespace cuev {
 namespace {

@@ -1,9 +1,11 @@
 #include "client/local/native_event.hpp"
 
 #include <fmt/format.h>
-#include "client/interrupts.hpp"
-#include "client/pacer.hpp"
-#include "client/thread.hpp"
+
+#include "client/base/background_thread.hpp"
+#include "client/base/cpu_relax.hpp"
+#include "client/wait/backoff.hpp"
+#include "client/wait/interrupts.hpp"
 #include "driver/gpus.hpp"
 
 namespace cuev::detail {
@@ -14,7 +16,7 @@ using driver::loaded_cuda;
 
 // A shorter wait is not worth a thread.
 constexpr auto kPollingAlone = 10ms;
-constexpr auto kLongestPause = 1ms;
+constexpr auto kLongestFollow = 1ms;
 
 unsigned driver_flags(EventOptions options) {
   unsigned bits = CU_EVENT_DEFAULT;
@@ -44,8 +46,7 @@ CUevent open_event(const IpcHandle& handle) {
   if (result == CUDA_ERROR_INVALID_CONTEXT) {
     throw InvalidArgument(
         "cannot open the handle: this process made it, and CUDA opens a handle only in other processes; use "
-        "the "
-        "original event");
+        "the original event");
   }
   throw CudaError(fmt::format("cannot open the handle: {}; its event must still exist, on that GPU, in a "
                               "process of this user that shares /dev/shm",
@@ -81,12 +82,12 @@ bool NativeEvent::wait(Timeout timeout) {
   // A timeout on an interprocess event often means a dead recorder, and that thread would then spin for good.
   const bool may_use_thread = endless || !options_.interprocess;
   std::uint64_t wanted = 0;
-  for (Pacer pacer(timeout, WaitPolicy::sleep); !query();) {
-    if (!pacer.advance()) return query();
-    if (may_use_thread && pacer.waited() >= kPollingAlone) {
-      if (follow_background_wait(wanted, pacer.longest_sleep())) break;
+  for (Backoff backoff(timeout, WaitPolicy::sleep); !query();) {
+    if (!backoff.advance()) return query();
+    if (may_use_thread && backoff.waited() >= kPollingAlone) {
+      if (follow_background_wait(wanted, backoff.longest_sleep())) break;
     } else if (options_.blocking) {
-      pacer.nap();
+      backoff.nap();
     } else {
       relax_cpu();
     }
@@ -103,7 +104,7 @@ bool NativeEvent::follow_background_wait(std::uint64_t& wanted, std::chrono::nan
     ++started_;
   }
   const auto is_over = [&] { return finished_ >= wanted; };
-  if (!changed_.wait_for(lock, std::min<std::chrono::nanoseconds>(most, kLongestPause), is_over))
+  if (!changed_.wait_for(lock, std::min<std::chrono::nanoseconds>(most, kLongestFollow), is_over))
     return false;
   loaded_cuda().event_synchronize.check(result_);
   return true;

@@ -5,7 +5,7 @@
 #include <memory>
 #include <mutex>
 
-#include "client/local/gpu_context.hpp"
+#include "client/gpu/gpu_context.hpp"
 
 namespace cuev::detail {
 

@@ -1,18 +1,16 @@
 #include <cuev/pinned_allocator.hpp>
 
 #include "client/local/pinned_cache.hpp"
-#include "client/process.hpp"
+#include "client/process/deferred_deleter.hpp"
 
 namespace cuev {
 
-// Making the process's state now lets an exit stop the deferred deleter before a static allocator hands it
-// work.
-PinnedAllocator::PinnedAllocator() : cache_(new detail::PinnedCache) { detail::Process::get(); }
+PinnedAllocator::PinnedAllocator() : cache_(new detail::PinnedCache) {}
 
 PinnedAllocator::~PinnedAllocator() {
   std::unique_ptr<detail::PinnedCache> cache(cache_->is_inherited() ? nullptr : cache_);
   try {
-    detail::Process::get().janitor().dispose(std::move(cache), detail::Janitor::kAnyContext);
+    detail::DeferredDeleter::get().dispose(std::move(cache), detail::DeferredDeleter::kAnyContext);
   } catch (const std::exception&) {
     return;  // out of memory, so the cache has been destroyed on this thread
   }

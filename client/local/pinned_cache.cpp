@@ -1,6 +1,7 @@
 #include "client/local/pinned_cache.hpp"
 
 #include <fmt/format.h>
+
 #include <algorithm>
 #include <bit>
 

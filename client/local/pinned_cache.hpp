@@ -5,7 +5,9 @@
 #include <map>
 #include <vector>
 
-#include "client/local/event_shelf.hpp"
+#include "client/base/spin_lock.hpp"
+#include "client/gpu/gpu_context.hpp"
+#include "client/local/event_free_list.hpp"
 
 namespace cuev::detail {
 
@@ -73,7 +75,7 @@ class PinnedCache : public std::pmr::memory_resource {
   void reclaim_locked(SizeClass& size_class, std::vector<Use>& spent);
   void reclaim_all();
 
-  EventShelves events_{{.blocking = true}};
+  EventPoolState events_{{.blocking = true}};
   std::atomic<const GpuContext*> first_context_{nullptr};
   SpinLock mutex_;
   std::map<const char*, Block, std::greater<>> blocks_;

@@ -1,6 +1,8 @@
 #pragma once
 
-#include "client/wait_note.hpp"
+#include "client/event/core/event_core.hpp"
+#include "client/event/core/wait_report.hpp"
+#include "client/process/fork.hpp"
 
 namespace cuev::detail {
 
@@ -13,19 +15,19 @@ class Condition {
   virtual ~Condition() = default;
 
   // None if it is ready. Without `may_wait` it never blocks, even behind another thread's driver call.
-  virtual std::optional<Need> need(bool may_wait) = 0;
+  virtual std::optional<WaitDependency> dependency(bool may_wait) = 0;
 
   // As `Waitable::query`.
-  virtual bool query() { return !need(true); }
+  virtual bool query() { return !dependency(true); }
 
   // Its event, or its channel's `ready` event.
-  [[nodiscard]] virtual EventHold& home() const = 0;
+  [[nodiscard]] virtual EventCore& home() const = 0;
 
-  // Whether this is a forked child's copy, whose locks and holds are the parent's.
-  [[nodiscard]] bool inherited() const { return depth_ != fork_depth.load(std::memory_order_relaxed); }
+  // Whether this is a forked child's copy, whose locks and openings are the parent's.
+  [[nodiscard]] bool inherited() const { return generation_.is_inherited(); }
 
  private:
-  std::uint32_t depth_ = fork_depth;
+  ForkGeneration generation_;
 };
 
 }  // namespace cuev::detail

@@ -1,32 +1,27 @@
-#include <sys/eventfd.h>
 
 #include <cuev/waitable.hpp>
 #include <mutex>
 
-#include "support/standard_fds.hpp"
-#include "support/system_error.hpp"
+#include "client/base/moved_from.hpp"
+#include "client/process/fork.hpp"
+#include "support/event_fd.hpp"
 
 namespace cuev {
 
-class detail::Doorbell {
+class detail::ReadyFd {
  public:
-  explicit Doorbell(const Waitable& waitable) : waitable_(waitable) {
-    const support::StandardFdsFilled filled;
-    shared_->fd.reset(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    if (!shared_->fd) support::throw_errno("create a descriptor to poll");
-    reset(waitable);
-  }
+  explicit ReadyFd(const Waitable& waitable) : waitable_(waitable) { reset(waitable); }
 
-  [[nodiscard]] int fd() const { return shared_->fd.get(); }
+  [[nodiscard]] int fd() const { return shared_->ready.fd(); }
   [[nodiscard]] const Waitable& waitable() const { return waitable_; }
 
   void reset(const Waitable& waitable) {
-    if (::getpid() != owner_)
+    if (generation_.is_inherited())
       throw Closed("this Pollable came through a fork, and stays with the parent; make another");
     subscription_.cancel();
     waitable_ = waitable;
     subscription_ =
-        waitable_.on_ready([shared = shared_, turn = shared_->start_turn()] { shared->ring(turn); });
+        waitable_.on_ready([shared = shared_, turn = shared_->start_turn()] { shared->signal(turn); });
   }
 
  private:
@@ -34,45 +29,35 @@ class detail::Doorbell {
   struct Shared {
     std::uint64_t start_turn() {
       const std::lock_guard lock(mutex);
-      eventfd_t wakes = 0;
-      ::eventfd_read(fd.get(), &wakes);
+      ready.drain();
       return ++turn;
     }
 
-    void ring(std::uint64_t for_turn) {
+    void signal(std::uint64_t for_turn) {
       const std::lock_guard lock(mutex);
-      if (for_turn == turn) ::eventfd_write(fd.get(), 1);
+      if (for_turn == turn) ready.signal();
     }
 
-    support::UniqueFd fd;
+    support::EventFd ready;
     std::mutex mutex;
     std::uint64_t turn = 0;
   };
 
   std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
-  pid_t owner_ = ::getpid();
+  ForkGeneration generation_;
   Waitable waitable_;
   Subscription subscription_;
 };
 
-namespace {
-
-detail::Doorbell& usable(const std::unique_ptr<detail::Doorbell>& doorbell) {
-  if (!doorbell) throw Closed("this object has been moved from; use the one that it was moved to");
-  return *doorbell;
-}
-
-}  // namespace
-
-Pollable::Pollable(const Waitable& waitable) : doorbell_(std::make_unique<detail::Doorbell>(waitable)) {}
+Pollable::Pollable(const Waitable& waitable) : ready_fd_(std::make_unique<detail::ReadyFd>(waitable)) {}
 Pollable::Pollable(Pollable&& other) noexcept = default;
 Pollable& Pollable::operator=(Pollable&& other) noexcept = default;
 Pollable::~Pollable() = default;
 
-int Pollable::fd() const { return usable(doorbell_).fd(); }
+int Pollable::fd() const { return detail::unless_moved_from(ready_fd_).fd(); }
 
-void Pollable::reset() { reset(usable(doorbell_).waitable()); }
+void Pollable::reset() { reset(detail::unless_moved_from(ready_fd_).waitable()); }
 
-void Pollable::reset(const Waitable& waitable) { usable(doorbell_).reset(waitable); }
+void Pollable::reset(const Waitable& waitable) { detail::unless_moved_from(ready_fd_).reset(waitable); }
 
 }  // namespace cuev

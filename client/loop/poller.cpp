@@ -1,9 +1,15 @@
 #include "client/loop/poller.hpp"
 
-#include "client/callback.hpp"
+#include "client/base/background_thread.hpp"
+#include "client/base/callback.hpp"
+#include "client/base/warnings.hpp"
+#include "client/connection/session.hpp"
+#include "client/event/core/event_core.hpp"
+#include "client/event/core/event_errors.hpp"
+#include "client/event/core/wait_report.hpp"
 #include "client/loop/condition.hpp"
-#include "client/thread.hpp"
-#include "client/tracing.hpp"
+#include "client/process/fork.hpp"
+#include "client/trace/trace_callbacks.hpp"
 #include "proto/futex.hpp"
 
 namespace cuev::detail {
@@ -15,10 +21,10 @@ using support::Clock;
 
 // How often every condition is asked, whatever the table says. Also how long an idle thread stays.
 constexpr nanoseconds kThoroughEvery = 1s;
-constexpr nanoseconds kShortestNap = 20us;
+constexpr nanoseconds kShortestPollerNap = 20us;
 // Longer than a waiting thread's, which keeps a thousand pending records under 2% of a core.
-constexpr nanoseconds kLongestNap = 5ms;
-// A futex does not say all that rang it, so a round looks at every watch. After this many, which take a few
+constexpr nanoseconds kLongestPollerNap = 5ms;
+// A futex does not say all that woke it, so a round looks at every watch. After this many, which take a few
 // microseconds, it lets callers and newer wake-ups go first.
 constexpr int kLooksAtOnce = 256;
 
@@ -46,13 +52,13 @@ struct Poller::Watch {
 
   std::uint64_t id = 0;
   std::optional<Armed> armed;
-  std::optional<Clock::time_point> napping_since;  // while what would end it rings no futex
+  std::optional<Clock::time_point> napping_since;  // while what would end it wakes no futex
   std::shared_ptr<Condition> condition;
   std::function<void()> callback;
   std::weak_ptr<void> subscription;
   Clock::time_point started;
   bool logs = false;
-  std::optional<EventHold::Vigil> vigil;
+  std::optional<ExternalWait> report;
 };
 
 struct Poller::Round {
@@ -66,6 +72,8 @@ struct Poller::Round {
   std::vector<std::unique_ptr<Watch>> due;
   std::vector<std::string> overdue;
 };
+
+Poller& Poller::of(const EventCore& event) { return event.session().service<Poller>(); }
 
 Poller::Poller(Session& session)
     : session_(session),
@@ -86,8 +94,8 @@ std::shared_ptr<void> Poller::watch(std::shared_ptr<Condition> condition, std::f
                                     Logging logging) {
   const std::uint64_t id = ++last_id_;
   std::shared_ptr<void> subscription(
-      this, [id, depth = fork_depth.load(), session = session_.shared_from_this()](Poller* poller) {
-        if (depth == fork_depth) poller->forget(id);
+      this, [id, generation = ForkGeneration(), session = session_.shared_from_this()](Poller* poller) {
+        if (!generation.is_inherited()) poller->forget(id);
       });
   auto fresh = std::make_unique<Watch>();
   fresh->id = id;
@@ -126,24 +134,24 @@ void Poller::forget(std::uint64_t id) noexcept {
 bool Poller::is_ready(Watch& watch, Clock::time_point now) {
   const auto napped_since = std::exchange(watch.napping_since, std::nullopt);
   watch.armed.reset();
-  std::optional<Need> need = watch.condition->need(false);
+  std::optional<WaitDependency> dependency = watch.condition->dependency(false);
   bool is_new = false;
-  if (need && need->event) {
-    is_new = !watch.vigil || watch.vigil->need() != *need;
-    if (is_new) watch.vigil.emplace(*need, "poll", true);
-    if (need->is_announced && watch.vigil->is_kept()) {
-      const proto::EventState& state = need->event->state();
-      watch.armed = {state, state.listen(futex_index_), need->wish.ticket};
-      if (is_new) last_listener_[need->event->ref().slot] = watch.id;
-      need = watch.condition->need(false);
-      if (need != watch.vigil->need()) watch.armed.reset();
+  if (dependency && dependency->event) {
+    is_new = !watch.report || watch.report->dependency() != *dependency;
+    if (is_new) watch.report.emplace(*dependency, "poll", true);
+    if (dependency->is_announced && watch.report->is_kept()) {
+      const proto::EventState& state = dependency->event->state();
+      watch.armed = {state, state.listen(futex_index_), dependency->target.ticket};
+      if (is_new) last_listener_[dependency->event->ref().slot] = watch.id;
+      dependency = watch.condition->dependency(false);
+      if (dependency != watch.report->dependency()) watch.armed.reset();
     }
   }
-  if (!need) {
-    watch.vigil.reset();
+  if (!dependency) {
+    watch.report.reset();
     return true;
   }
-  if (watch.vigil) watch.vigil->show(watch.started);
+  if (watch.report) watch.report->show(watch.started);
   if (!watch.armed || watch.armed->state.issued() >= watch.armed->ticket)
     watch.napping_since = is_new ? now : napped_since.value_or(now);
   return false;
@@ -184,16 +192,17 @@ bool Poller::look_at_some(Round& round) {
       round.naps_for_gpus_alone = round.naps_for_gpus_alone && watch.armed;
       if (watch.armed) round.on_gpus.push_back(*watch.armed);
     }
-    if (round.thorough && watch.logs && watch.vigil && is_overdue(round.now - watch.started)) {
+    if (round.thorough && watch.logs && watch.report && is_overdue(round.now - watch.started)) {
       watch.logs = false;
-      round.overdue.push_back(watch.vigil->need().event->explain(watch.vigil->need().wish));
+      round.overdue.push_back(
+          explain_wait(*watch.report->dependency().event, watch.report->dependency().target));
     }
     ++entry;
   }
   return entry != watches_.end();
 }
 
-// A ring that comes meanwhile is served early, and still starts another round.
+// A wake-up that comes meanwhile is served early, and still starts another round.
 void Poller::look_at_all(Round& round) {
   for (bool more = true; more;) {
     more = look_at_some(round);
@@ -210,7 +219,7 @@ void Poller::rest(const Round& round, std::uint32_t wakes, Clock::time_point unt
   for (auto now = round.now; now < until; now = Clock::now()) {
     if (!round.napping_since) return proto::sleep_on(futex_.wakes, wakes, until - now);
     proto::sleep_on(futex_.wakes, wakes,
-                    std::clamp((now - *round.napping_since) / 8, kShortestNap, kLongestNap));
+                    std::clamp((now - *round.napping_since) / 8, kShortestPollerNap, kLongestPollerNap));
     if (futex_.wakes != wakes || !round.naps_for_gpus_alone ||
         std::ranges::any_of(round.on_gpus, &Watch::Armed::may_have_completed)) {
       return;

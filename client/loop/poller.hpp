@@ -13,14 +13,17 @@
 namespace cuev::detail {
 
 class Condition;
+class EventCore;
 class Session;
 
 // Serves all of a session's waits that have no thread of their own. Its one thread sleeps on a futex in the
-// table, which a change to any of their events rings, and naps while a GPU has one of them pending. That
+// table, which a change to any of their events wakes, and naps while a GPU has one of them pending. That
 // thread calls neither CUDA nor the daemon, and ends when it has had nothing to do for a while.
 class Poller {
  public:
   enum class Logging { when_overdue, by_the_caller };
+
+  static Poller& of(const EventCore& event);
 
   explicit Poller(Session& session);
   ~Poller();

@@ -16,7 +16,7 @@ namespace cuev {
 
 namespace detail {
 struct Access;
-class ChannelHold;
+class OpenChannel;
 class ConsumerState;
 class ProducerState;
 }  // namespace detail
@@ -237,9 +237,9 @@ class CUEV_API Channel {
  private:
   friend class Client;
   friend struct detail::Access;
-  explicit Channel(std::shared_ptr<detail::ChannelHold> hold);
+  explicit Channel(std::shared_ptr<detail::OpenChannel> channel);
 
-  std::unique_ptr<detail::Handle<detail::ChannelHold>> handle_;
+  std::unique_ptr<detail::ForkAwareHandle<detail::OpenChannel>> handle_;
 };
 
 }  // namespace cuev

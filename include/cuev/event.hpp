@@ -19,7 +19,7 @@ struct CUevent_st;
 namespace cuev {
 
 namespace detail {
-class EventShelf;
+class EventFreeList;
 class GpuContext;
 }  // namespace detail
 
@@ -100,7 +100,7 @@ class CUEV_API Event {
   friend auto operator<=>(const Event& left, const Event& right) noexcept { return left.id_ <=> right.id_; }
 
  private:
-  friend class detail::EventShelf;
+  friend class detail::EventFreeList;
   struct State;
 
   State& create_in(const detail::GpuContext& context, const IpcHandle* handle = nullptr) const;

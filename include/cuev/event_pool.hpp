@@ -7,7 +7,7 @@
 namespace cuev {
 
 namespace detail {
-class EventShelves;
+class EventPoolState;
 }
 
 /// An event on loan from an `EventPool`. Dropping it gives the event back, or destroys it if the pool has
@@ -25,7 +25,7 @@ class CUEV_API PooledEvent {
   void reset() noexcept { event_.reset(); }
 
  private:
-  friend class detail::EventShelf;
+  friend class detail::EventFreeList;
   struct GiveBack {
     void operator()(const Event* event) const noexcept;
   };
@@ -52,7 +52,7 @@ class CUEV_API EventPool {
   void empty_cache();
 
  private:
-  std::unique_ptr<detail::EventShelves> shelves_;
+  std::unique_ptr<detail::EventPoolState> state_;
 };
 
 }  // namespace cuev

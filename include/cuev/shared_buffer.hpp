@@ -12,10 +12,10 @@ namespace cuev {
 
 namespace detail {
 struct Access;
-class BufferHold;
-class ChannelHold;
-template <class Hold>
-class Handle;
+class OpenBuffer;
+class OpenChannel;
+template <class Object>
+class ForkAwareHandle;
 }  // namespace detail
 
 /// Named memory, on the host or a GPU, that several processes hold. It starts zeroed, outlives its maker and
@@ -50,10 +50,10 @@ class CUEV_API SharedBuffer {
  private:
   friend class Client;
   friend struct detail::Access;
-  friend class detail::ChannelHold;
-  explicit SharedBuffer(std::shared_ptr<detail::BufferHold> hold);
+  friend class detail::OpenChannel;
+  explicit SharedBuffer(std::shared_ptr<detail::OpenBuffer> buffer);
 
-  std::unique_ptr<detail::Handle<detail::BufferHold>> handle_;
+  std::unique_ptr<detail::ForkAwareHandle<detail::OpenBuffer>> handle_;
 };
 
 }  // namespace cuev

@@ -19,9 +19,9 @@
 namespace cuev {
 
 namespace detail {
-class EventHold;
-template <class Hold>
-class Handle;
+class OpenEvent;
+template <class Object>
+class ForkAwareHandle;
 }  // namespace detail
 
 /// What a `SharedEvent` is made of.
@@ -112,9 +112,9 @@ class CUEV_API SharedEvent {
  private:
   friend class Client;
   friend class Waitable;
-  explicit SharedEvent(std::shared_ptr<detail::EventHold> hold);
+  explicit SharedEvent(std::shared_ptr<detail::OpenEvent> event);
 
-  std::unique_ptr<detail::Handle<detail::EventHold>> handle_;
+  std::unique_ptr<detail::ForkAwareHandle<detail::OpenEvent>> handle_;
 };
 
 }  // namespace cuev

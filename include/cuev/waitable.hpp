@@ -13,7 +13,7 @@ namespace cuev {
 
 namespace detail {
 class Condition;
-class Doorbell;
+class ReadyFd;
 }  // namespace detail
 
 /// Something to wait for without giving it a thread. It is **ready** when the call that it stands for would
@@ -75,7 +75,7 @@ class CUEV_API Pollable {
   void reset(const Waitable& waitable);
 
  private:
-  std::unique_ptr<detail::Doorbell> doorbell_;
+  std::unique_ptr<detail::ReadyFd> ready_fd_;
 };
 
 }  // namespace cuev

@@ -1,6 +1,7 @@
 #include "tests/chaos/actor.hpp"
 
 #include <fmt/format.h>
+
 #include <filesystem>
 #include <fstream>
 #include <random>

@@ -1,6 +1,7 @@
 #include "tests/chaos/supervisor.hpp"
 
 #include <fmt/format.h>
+
 #include <csignal>
 #include <cuev/cuev.hpp>
 #include <fstream>

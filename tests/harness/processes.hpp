@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "support/child_process.hpp"
-#include "support/for_good.hpp"
+#include "support/never_destroyed.hpp"
 #include "support/shared_memory.hpp"
 #include "support/temp_folder.hpp"
 
@@ -29,9 +29,9 @@ using support::Shared;
 
 // An object that is never destroyed.
 template <class Object, class... Arguments>
-Object& make_for_good(Arguments&&... arguments) {
+Object& make_leaked(Arguments&&... arguments) {
   auto* object = new Object(std::forward<Arguments>(arguments)...);
-  support::keep_for_good(object);
+  support::leak_on_purpose(object);
   return *object;
 }
 
@@ -47,7 +47,7 @@ class Signal {
 
  private:
   // A stream may still be looking at it when the test is over.
-  const Shared<std::atomic<std::uint64_t>>& word_ = make_for_good<Shared<std::atomic<std::uint64_t>>>();
+  const Shared<std::atomic<std::uint64_t>>& word_ = make_leaked<Shared<std::atomic<std::uint64_t>>>();
 };
 
 // Part of a test, run in a forked process. A failed expectation there makes it exit with 1.

@@ -13,21 +13,21 @@ using driver::cuda;
 constexpr std::size_t kStagingWords = std::size_t{1} << 17;
 
 // Unregistering would wait for streams that a test leaves stuck on purpose.
-CUdeviceptr register_for_good(void* memory, std::size_t bytes) {
+CUdeviceptr register_leaked(void* memory, std::size_t bytes) {
   CUdeviceptr address = 0;
   if (cuda().host_get_device_pointer.unchecked(&address, memory, 0) == CUDA_SUCCESS) return address;
-  return make_for_good<driver::HostRegistration>(memory, bytes).address();
+  return make_leaked<driver::HostRegistration>(memory, bytes).address();
 }
 
 }  // namespace
 
 TestStream::TestStream(std::optional<int> gpu)
     : staging_(static_cast<std::uint64_t*>(
-          make_for_good<support::Mapping>(support::map_anonymous(kStagingWords * sizeof *staging_))
+          make_leaked<support::Mapping>(support::map_anonymous(kStagingWords * sizeof *staging_))
               .get_address())) {
   if (!gpu) return;
   stream_.emplace(driver::find_gpu(driver::visible_gpus().at(static_cast<std::size_t>(*gpu))));
-  register_for_good(staging_, kStagingWords * sizeof *staging_);
+  register_leaked(staging_, kStagingWords * sizeof *staging_);
 }
 
 Ticket TestStream::record(const SharedEvent& event) const {
@@ -45,7 +45,7 @@ void TestStream::hold_until(const Signal& signal) {
 }
 
 CUdeviceptr TestStream::reach(const Signal& signal) {
-  return register_for_good(signal.address(), sizeof(std::uint64_t));
+  return register_leaked(signal.address(), sizeof(std::uint64_t));
 }
 
 void TestStream::raise(CUdeviceptr signal) const { cuda().stream_write_value(get(), signal, 1, 0); }
@@ -87,7 +87,7 @@ bool TestStream::is_held_up() const {
 PinnedReader::PinnedReader(TestStream& stream) : stream_(stream) {
   const CUdevice gpu = driver::current_device();
   scratch_ =
-      make_for_good<driver::GpuMapping>(gpu, driver::allocate_shareable(gpu, kBytes).get(), kBytes).address();
+      make_leaked<driver::GpuMapping>(gpu, driver::allocate_shareable(gpu, kBytes).get(), kBytes).address();
 }
 
 const std::uint64_t& PinnedReader::read(const void* pinned) const {

@@ -46,7 +46,7 @@ class TestStream {
 };
 
 // On GPU 0, for a stream that must not be destroyed, since it is stuck or its context has gone.
-inline TestStream& lasting_stream() { return make_for_good<TestStream>(0); }
+inline TestStream& lasting_stream() { return make_leaked<TestStream>(0); }
 
 // Reads pinned memory on a stream by way of its GPU, since a copy from host to host would make the thread
 // wait. Make it while the stream's context is current, and before any work is held up.

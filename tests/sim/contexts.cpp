@@ -9,7 +9,7 @@
 #include <sstream>
 #include <utility>
 
-#include "support/for_good.hpp"
+#include "support/never_destroyed.hpp"
 #include "support/text.hpp"
 #include "tests/sim/sim.hpp"
 
@@ -299,7 +299,7 @@ CUcontext converted(Green green) { return reinterpret_cast<CUcontext>(green); }
 
 CUresult green_create(Green* green, void* /*resources*/, CUdevice device, unsigned /*flags*/) {
   auto* context = new CUctx_st;
-  cuev::support::keep_for_good(context);
+  cuev::support::leak_on_purpose(context);
   context->device = device;
   context->id = next_id();
   *green = reinterpret_cast<Green>(context);

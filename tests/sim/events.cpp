@@ -1,6 +1,6 @@
 #include <thread>
 
-#include "support/for_good.hpp"
+#include "support/never_destroyed.hpp"
 #include "tests/sim/sim.hpp"
 
 namespace sim {
@@ -60,7 +60,7 @@ CUresult event_create(CUevent* event, unsigned flags) {
     SIM_REQUIRE(place != nullptr, CUDA_ERROR_OUT_OF_MEMORY);
   }
   *event = new CUevent_st{current(), flags, place};
-  cuev::support::keep_for_good(*event);  // one that is never destroyed goes with its context
+  cuev::support::leak_on_purpose(*event);  // one that is never destroyed goes with its context
   return CUDA_SUCCESS;
 }
 

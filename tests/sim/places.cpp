@@ -9,7 +9,7 @@
 #include <map>
 #include <thread>
 
-#include "support/for_good.hpp"
+#include "support/never_destroyed.hpp"
 #include "tests/sim/sim.hpp"
 
 namespace sim {
@@ -107,7 +107,7 @@ CUresult ipc_open_event_handle(CUevent* event, CUipcEventHandle handle) {
   EventPlace* places = map_places(contents.pid, contents.gpu, 0);
   SIM_REQUIRE(places != nullptr, CUDA_ERROR_MAP_FAILED);
   *event = new CUevent_st{current(), CU_EVENT_DISABLE_TIMING, places + contents.index, true};
-  cuev::support::keep_for_good(*event);
+  cuev::support::leak_on_purpose(*event);
   return CUDA_SUCCESS;
 }
 

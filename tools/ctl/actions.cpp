@@ -29,8 +29,8 @@ void synchronize(const SharedEvent& event, Ticket ticket, const Options& options
     throw TimeoutError(
         fmt::format("timed out after {:g} s waiting for ticket {} of event {} (issued {}, completed {}); see "
                     "`cuevctl why`, or raise --timeout",
-                    support::seconds(options.timeout({}).duration()), ticket, support::quote(event.name()),
-                    event.issued(), event.completed()));
+                    support::seconds(options.timeout({}).duration()), ticket.value(),
+                    support::quote(event.name()), event.issued().value(), event.completed().value()));
   }
 }
 

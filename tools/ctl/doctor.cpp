@@ -9,6 +9,7 @@
 #include "driver/files.hpp"
 #include "proto/socket_path.hpp"
 #include "support/system_error.hpp"
+#include "support/text.hpp"
 #include "tools/ctl/daemons.hpp"
 #include "tools/ctl/output.hpp"
 #include "tools/ctl/trial.hpp"

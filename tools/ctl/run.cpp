@@ -7,6 +7,7 @@
 
 #include "proto/timeline.hpp"
 #include "support/system_error.hpp"
+#include "support/text.hpp"
 
 namespace cuev::ctl {
 namespace {

@@ -13,7 +13,7 @@ namespace {
 
 using proto::Health;
 
-double seconds(std::uint64_t milliseconds) { return static_cast<double>(milliseconds) / 1000; }
+double in_seconds(std::uint64_t milliseconds) { return static_cast<double>(milliseconds) / 1000; }
 
 template <class Value>
 std::vector<Value> values_at(const std::multimap<std::uint64_t, Value>& map, std::uint64_t key) {
@@ -84,20 +84,21 @@ void Scene::find_waits() {
     const bool for_a_ticket = hold.subject == proto::Subject::ticket;
     if (hold.waiting_for != 0 && (!for_a_ticket || (open && hold.waiting_for > event.completed))) {
       waits_.push_back({&process_of(hold), hold.in_loop ? Wait::By::loop : Wait::By::thread,
-                        seconds(hold.waiting_ms), &event, hold.waiting_for, hold.subject, awaited_by(hold)});
+                        in_seconds(hold.waiting_ms), &event, hold.waiting_for, hold.subject,
+                        awaited_by(hold)});
     }
     const bool is_stuck = event.kind == proto::Kind::ipc && event.health == Health::broken &&
                           event.reason != proto::BreakReason::request &&
                           event.reason != proto::BreakReason::took_the_handle;
     if (hold.blocked_on > event.completed && (open || is_stuck)) {
-      waits_.push_back({&process_of(hold), Wait::By::stream, seconds(hold.blocked_ms), &event,
+      waits_.push_back({&process_of(hold), Wait::By::stream, in_seconds(hold.blocked_ms), &event,
                         hold.blocked_on, proto::Subject::ticket, awaited_by(hold)});
     }
   }
   for (const auto& open : snapshot().opens) {
     waits_.push_back({.process = clients_.at(open.client),
                       .by = Wait::By::thread,
-                      .seconds = seconds(open.waiting_ms),
+                      .seconds = in_seconds(open.waiting_ms),
                       .open = &open});
   }
   std::ranges::sort(waits_, std::greater(), &Wait::seconds);

@@ -5,6 +5,7 @@
 
 #include "proto/timeline.hpp"
 #include "support/system_error.hpp"
+#include "support/text.hpp"
 #include "tools/ctl/commands.hpp"
 #include "tools/ctl/output.hpp"
 #include "tools/ctl/run.hpp"

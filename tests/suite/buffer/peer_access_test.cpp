@@ -1,7 +1,8 @@
 // GPUs as a cluster shows them, and memory that more than one of them uses.
+#include <fmt/format.h>
+
 #include <future>
 
-#include <fmt/format.h>
 #include "driver/gpus.hpp"
 #include "support/text.hpp"
 #include "tests/harness/fixtures.hpp"

@@ -1,5 +1,6 @@
 // What happens when the daemon stops or dies.
 #include <fmt/format.h>
+
 #include <fstream>
 #include <future>
 

@@ -1,7 +1,8 @@
 // What the daemon and the library do for whoever looks into a job. tests/python has cuevctl's own output.
+#include <fmt/format.h>
+
 #include <future>
 
-#include <fmt/format.h>
 #include "tests/harness/fixtures.hpp"
 #include "tests/harness/messages.hpp"
 

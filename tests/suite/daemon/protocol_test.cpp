@@ -1,7 +1,7 @@
 // Clients that misbehave, and releases that differ.
+#include <fmt/format.h>
 #include <poll.h>
 
-#include <fmt/format.h>
 #include <csignal>
 #include <random>
 

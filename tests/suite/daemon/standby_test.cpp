@@ -1,7 +1,7 @@
 // The daemon is ended with the step, job or container that started it, while others still use it.
+#include <fmt/format.h>
 #include <sys/wait.h>
 
-#include <fmt/format.h>
 #include <random>
 #include <thread>
 

@@ -1,7 +1,7 @@
 // What becomes of the work behind a stream wait whose recorder dies, and of the process that queued it.
 #include <fcntl.h>
-
 #include <fmt/format.h>
+
 #include <csignal>
 #include <future>
 
@@ -158,8 +158,8 @@ TEST_P(BrokenWaitTest, AConsumerThatCannotBeToldIsEndedAndWhatItPassedOnIsBroken
   auto producer = fork_doomed_producer(channel);
   const pid_t dead = producer.pid();
   auto untold = fork_untold_waiter([&](TestStream& stream) {
-    Slot slot = make_for_good<Producer>(onward.producer()).acquire(stream.where());
-    queue_receive(stream, make_for_good<Consumer>(channel.consumer()));
+    Slot slot = make_leaked<Producer>(onward.producer()).acquire(stream.where());
+    queue_receive(stream, make_leaked<Consumer>(channel.consumer()));
     fill_and_publish(stream, slot, 1);
   });
   producer.kill();

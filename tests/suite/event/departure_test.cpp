@@ -3,6 +3,7 @@
 #include <future>
 #include <thread>
 
+#include "support/text.hpp"
 #include "tests/harness/fixtures.hpp"
 
 namespace cuev::test {

@@ -1,5 +1,6 @@
 // Waits for an event that nobody has recorded, or a channel that has had no producer.
 #include <fmt/format.h>
+
 #include "tests/harness/fixtures.hpp"
 #include "tests/harness/messages.hpp"
 

@@ -1,5 +1,6 @@
 // A green context is a share of a GPU's primary context, with streams of its own.
 #include <fmt/format.h>
+
 #include <future>
 #include <iostream>
 #include <thread>
@@ -188,13 +189,15 @@ TEST_F(CudaGreenContextTest, DriverTellsWhichPrimaryContextItShares) {
     std::string answers = fmt::format(
         "primary {} id {}; green {} id {} ({}); cuStreamGetCtx {} ({}); cuStreamGetGreenCtx {} ({})",
         fmt::ptr(green.primary()), driver::id_of(green.primary()), fmt::ptr(green.context()), green_id,
-        identified, fmt::ptr(first_answer), first, fmt::ptr(handle), asked);
+        driver::describe(identified), fmt::ptr(first_answer), driver::describe(first), fmt::ptr(handle),
+        driver::describe(asked));
     if (driver::find_function("cuGreenCtxStreamCreate", 12050) != nullptr) {
       ASSERT_NE(cuda().stream_get_contexts, nullptr) << answers;
       CUcontext shared = nullptr;
       CUgreenCtx_st* again = nullptr;
       const CUresult second = cuda().stream_get_contexts(green.stream(), &shared, &again);
-      answers += fmt::format("; cuStreamGetCtx_v2 {} and {} ({})", shared, again, second);
+      answers += fmt::format("; cuStreamGetCtx_v2 {} and {} ({})", fmt::ptr(shared), fmt::ptr(again),
+                             driver::describe(second));
       EXPECT_EQ(shared, green.primary());
     }
     std::cerr << answers << '\n';

@@ -1,5 +1,6 @@
 // A recorder that lives on without its CUDA context.
 #include <fmt/format.h>
+
 #include "tests/harness/fixtures.hpp"
 
 namespace cuev::test {

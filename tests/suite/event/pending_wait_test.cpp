@@ -169,7 +169,7 @@ TEST_P(CaptureTest, SurvivesEveryKindOfCallAndTheBackgroundThreads) {
         const auto pinned = client.create_buffer({}, 4096, host);
         pinned.pin();
         const auto word =
-            make_for_good<driver::HostRegistration>(gate.address(), sizeof(std::uint64_t)).address();
+            make_leaked<driver::HostRegistration>(gate.address(), sizeof(std::uint64_t)).address();
         cuda().stream_wait_value(stream.get(), word, 1, CU_STREAM_WAIT_VALUE_GEQ);
         stream.block(event, stream.record(event));
         EXPECT_THROW(event.synchronize(400ms), TimeoutError);  // long enough for the context to be examined
@@ -196,7 +196,7 @@ TEST_P(CaptureTest, SurvivesEveryKindOfCallAndTheBackgroundThreads) {
       }
       wait_until("the unmapping", [] {
         const std::string maps = read_file("/proc/self/maps");
-        return maps.find("cuev-buffer") == std::string::npos && !has_thread("cuev-janitor");
+        return maps.find("cuev-buffer") == std::string::npos && !has_thread("cuev-deleter");
       });
     });
   });

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+
 #include "tests/harness/fixtures.hpp"
 
 namespace cuev::test {
@@ -13,7 +14,7 @@ struct Log {
     constexpr std::array actions{"create", "destroy", "record", "wait", "synchronize"};
     std::string line = actions.at(static_cast<std::size_t>(entry.action));
     if (!entry.name.empty()) line += fmt::format(" {}", entry.name);
-    if (entry.ticket) line += fmt::format(" {}", *entry.ticket);
+    if (entry.ticket) line += fmt::format(" {}", entry.ticket->value());
     lines.push_back(line);
     entries.push_back(entry);
   });

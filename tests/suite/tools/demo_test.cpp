@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+
 #include <fstream>
 #include <random>
 

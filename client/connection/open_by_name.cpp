@@ -1,0 +1,53 @@
+#include "client/connection/open_by_name.hpp"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "client/base/warnings.hpp"
+#include "support/text.hpp"
+
+namespace cuev::detail {
+namespace {
+
+// The caller's time is up by then, so a daemon that is slow to suggest names is not waited for.
+constexpr std::chrono::milliseconds kSuggestionTimeout{250};
+
+std::optional<Response> wait_for_name(Session& session, proto::Request request, support::Deadline deadline) {
+  request.wait = true;
+  return session.try_call(request, deadline, [&, warned = false](std::chrono::nanoseconds waited) mutable {
+    if (!is_overdue(waited) || std::exchange(warned, true)) return;
+    warn_of_long_wait(fmt::format("{} {} to be created", noun(request.kind), support::quote(*request.name)));
+  });
+}
+
+}  // namespace
+
+// It asks without waiting first, which tells a missing name from a daemon that does not answer.
+Response await_name(Session& session, proto::Request request, support::Deadline deadline,
+                    const Endpoint& endpoint) {
+  request.suggest = deadline.passed();
+  std::string answer;
+  try {
+    return session.call(request, endpoint.within(deadline.left()).timeout);
+  } catch (const NotFound& error) {
+    answer = error.what();
+  }
+  if (!request.suggest) {
+    if (auto response = wait_for_name(session, request, deadline)) return std::move(*response);
+    request.suggest = true;
+    try {
+      if (auto response = session.try_call(request, support::Deadline(kSuggestionTimeout)))
+        return std::move(*response);
+    } catch (const NotFound& error) {
+      answer = error.what();
+    }
+  }
+  const std::size_t suggestion = answer.find(';');
+  throw NotFound(fmt::format(
+      "the name did not appear in time at {}; check that its creator is running, still holds it, and uses "
+      "the same socket{}",
+      support::quote(session.socket()), suggestion != std::string::npos ? answer.substr(suggestion) : ""));
+}
+
+}  // namespace cuev::detail

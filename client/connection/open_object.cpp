@@ -1,0 +1,97 @@
+#include "client/connection/open_object.hpp"
+
+#include <fmt/format.h>
+
+#include <charconv>
+
+#include "client/connection/session_list.hpp"
+#include "support/text.hpp"
+
+namespace cuev::detail {
+namespace {
+
+constexpr std::string_view kTokenPrefix = "cuev1";
+
+bool take_field(std::string_view& text, std::uint64_t& value) {
+  if (!text.starts_with(':')) return false;
+  const auto [end, error] = std::from_chars(text.data() + 1, text.data() + text.size(), value);
+  text.remove_prefix(static_cast<std::size_t>(end - text.data()));
+  return error == std::errc{};
+}
+
+}  // namespace
+
+void refer_to(const Token& token, proto::Request& request) {
+  std::string_view text = token.text();
+  if (text.starts_with(kTokenPrefix)) {
+    text.remove_prefix(kTokenPrefix.size());
+    if (take_field(text, request.table) && take_field(text, request.object) &&
+        take_field(text, request.token) && text.empty()) {
+      return;
+    }
+  }
+  throw InvalidArgument(
+      fmt::format("{} is not a token; pass the text from share()", support::quote(token.text())));
+}
+
+void rethrow_with(const std::string& context) {
+  try {
+    throw;
+  } catch (const PeerLost&) {
+    throw;  // it says all there is to say, and must keep what it is about
+  } catch (Error& error) {
+    // Only the message is replaced, so the error keeps its type and its members, whatever they are.
+    static_cast<std::runtime_error&>(error) =
+        std::runtime_error(fmt::format("{}: {}", context, error.what()));
+    throw;
+  }
+}
+
+OpenObject::OpenObject(const OpenResult& opened)
+    : connection_(opened.connection), reply_(opened.response.reply) {}
+
+std::optional<Device> OpenObject::device() const {
+  return reply_.gpu.empty() ? std::nullopt : std::optional(Device::from_uuid(reply_.gpu));
+}
+
+Token OpenObject::share() const {
+  require_open();
+  try {
+    const auto response =
+        session().call({.op = proto::Op::share, .hold = id()}, connection_.endpoint->timeout);
+    return Token(
+        fmt::format("{}:{}:{}:{}", kTokenPrefix, session().table_id(), reply_.object, response.reply.token));
+  } catch (const Error&) {
+    rethrow_with("cannot share " + describe());
+  }
+}
+
+OpenResult OpenObject::reopen(Timeout timeout) const {
+  require_open();
+  const Endpoint bounded = connection_.endpoint->within(timeout);
+  try {
+    if (const auto fresh = SessionList::get().connect_if_running(bounded)) {
+      const proto::Request request{
+          .op = proto::Op::open, .kind = reply_.kind, .table = session().table_id(), .object = reply_.object};
+      return {{connection_.endpoint, fresh}, fresh->call(request, bounded.timeout)};
+    }
+  } catch (const Error& error) {
+    const bool gone = dynamic_cast<const NotFound*>(&error) != nullptr ||
+                      dynamic_cast<const DaemonLost*>(&error) != nullptr;
+    if (!gone) rethrow_with("cannot reopen " + describe() + " after a fork");
+  }
+  throw Closed(
+      fmt::format("{} came through a fork, and was gone before this process first used it; keep it open in "
+                  "the parent until then, or pass a token from share()",
+                  describe()));
+}
+
+std::string OpenObject::describe() const {
+  return fmt::format("{} {}", noun(reply_.kind), support::quote(name()));
+}
+
+void OpenObject::throw_closed() const {
+  throw Closed(fmt::format("{} is closed in this process; open it again", describe()));
+}
+
+}  // namespace cuev::detail
