@@ -3,8 +3,7 @@
 Importing needs neither PyTorch nor a GPU, and starts neither CUDA nor the daemon.
 """
 
-from . import _errors, _exit, _failure, _interrupt, _native, _teardown
-from ._broken import Subscription
+from . import _broken_waits, _child_exit, _errors, _failure, _native, _teardown
 from ._channel import Channel, create_channel, open_channel
 from ._channel_ends import Consumer, Producer
 from ._client import Token, remove
@@ -32,6 +31,7 @@ from ._shared_buffer import SharedBuffer, create_buffer, open_buffer
 from ._shared_event import SharedEvent, create_counter, create_event, open_event
 from ._slots import Message, Slot
 from ._streams import HOST
+from ._subscriptions import Subscription
 from ._waiting import Pollable, wait_any
 
 __all__ = [
@@ -85,7 +85,7 @@ for _error in vars(_errors).values():
     if isinstance(_error, type):
         _error.__module__ = __name__
 
-_exit.install()
+_child_exit.install()
 _failure.install()
-_interrupt.install()
+_broken_waits.install()
 _teardown.install()

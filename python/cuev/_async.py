@@ -19,44 +19,44 @@ if TYPE_CHECKING:
 _Result = TypeVar("_Result")
 
 
-class _Post:
+class _LoopWaits:
     """One loop's pending waits. It refers to the loop only while there are some."""
 
     def __init__(self) -> None:
-        self._mailbox = _native.Mailbox()
+        self._queue = _native.NotificationQueue()
         self._keys = itertools.count()
         self._pending: dict[int, asyncio.Future[None]] = {}
 
-    def _finish(self, key: int) -> None:
+    def _wake(self, key: int) -> None:
         future = self._pending.get(key)
         if future is not None and not future.done():
             future.set_result(None)
 
-    def _deliver(self) -> None:
-        for key in self._mailbox.take():
-            self._finish(key)
+    def _on_readable(self) -> None:
+        for key, _ in self._queue.take_all():
+            self._wake(key)
 
-    async def wait(self, loop: asyncio.AbstractEventLoop, waitable: _native.Waitable, most: float) -> None:
+    async def wait(self, loop: asyncio.AbstractEventLoop, waitable: _native.Waitable, timeout: float) -> None:
         """Returns when it is ready, or the time is up."""
         key = next(self._keys)
-        with contextlib.ExitStack() as afterwards:
-            afterwards.callback(self._mailbox.watch(waitable, key).cancel)
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(self._queue.notify_when_ready(waitable, key).cancel)
             if not self._pending:
-                loop.add_reader(self._mailbox.fd(), self._deliver)
+                loop.add_reader(self._queue.fd(), self._on_readable)
             self._pending[key] = loop.create_future()
-            afterwards.callback(self._forget, loop, key)
-            if math.isfinite(most):
-                afterwards.callback(loop.call_later(most, self._finish, key).cancel)
+            cleanup.callback(self._remove, loop, key)
+            if math.isfinite(timeout):
+                cleanup.callback(loop.call_later(timeout, self._wake, key).cancel)
             await self._pending[key]
 
-    def _forget(self, loop: asyncio.AbstractEventLoop, key: int) -> None:
+    def _remove(self, loop: asyncio.AbstractEventLoop, key: int) -> None:
         del self._pending[key]
         if not self._pending and not loop.is_closed():
-            loop.remove_reader(self._mailbox.fd())
+            loop.remove_reader(self._queue.fd())
 
 
-# By the loop's id. Only its waits keep a post alive, so that tasks left in a closed loop can be collected.
-_posts: weakref.WeakValueDictionary[int, _Post] = weakref.WeakValueDictionary()
+# By the loop's id. Only its waits keep an entry alive, so that tasks left in a closed loop can be collected.
+_waits_by_loop: weakref.WeakValueDictionary[int, _LoopWaits] = weakref.WeakValueDictionary()
 
 
 async def retry(
@@ -74,6 +74,6 @@ async def retry(
         left = deadline - time.monotonic()
         if left <= 0:
             raise TimeoutError(f"timed out after {timeout:g} s waiting for {what}; see `cuevctl why`, or allow longer")
-        post = _posts[id(loop)] = _posts.get(id(loop)) or _Post()
-        await post.wait(loop, waitable, left)
+        waits = _waits_by_loop[id(loop)] = _waits_by_loop.get(id(loop)) or _LoopWaits()
+        await waits.wait(loop, waitable, left)
     return result

@@ -7,13 +7,13 @@ from typing import Literal
 
 from . import _devices, _native, _shared_buffer
 from ._arguments import optional_name, seconds, whole_number, wrong_type
-from ._broken import Subscription
 from ._channel_ends import Consumer, Producer
 from ._client import DEFAULT_SOCKET, DEFAULT_TIMEOUT, Token, connect, key_of
 from ._devices import DeviceLike
 from ._errors import InvalidArgument, PeerLost
 from ._shared_buffer import SharedBuffer
 from ._streams import THREADS_GPU, Host, started_torch
+from ._subscriptions import Subscription
 
 
 class Channel:
@@ -153,19 +153,23 @@ def create_channel(
     gpu, torch = _devices.gpu_or_host(device), started_torch()
     on_host = (gpu if buffer is None else buffer._gpu) is None
     follows_torch = kind == "ipc" and on_host and torch is not None  # which makes a context on its current GPU
-    arguments = (
-        optional_name(name),
-        whole_number("slot_bytes", slot_bytes),
-        gpu,
-        None if buffer is None else buffer._buffer,
-        whole_number("slots", slots),
-        whole_number("metadata_bytes", metadata_bytes),
-        torch.cuda.current_device() if follows_torch else THREADS_GPU,
-        kind == "ipc",
-        mode == "latest",
-    )
+    text, slot_bytes = optional_name(name), whole_number("slot_bytes", slot_bytes)
+    slots, metadata_bytes = whole_number("slots", slots), whole_number("metadata_bytes", metadata_bytes)
+    ipc_gpu = torch.cuda.current_device() if follows_torch else THREADS_GPU
     client = connect(DEFAULT_SOCKET if buffer is None else buffer._socket)
-    return _wrap(client, client.create_channel(*arguments, bool(keep)))
+    native = client.create_channel(
+        name=text,
+        slot_bytes=slot_bytes,
+        gpu=gpu,
+        buffer=None if buffer is None else buffer._buffer,
+        slots=slots,
+        metadata_bytes=metadata_bytes,
+        ipc_gpu=ipc_gpu,
+        ipc=kind == "ipc",
+        latest=mode == "latest",
+        keep=bool(keep),
+    )
+    return _wrap(client, native)
 
 
 def open_channel(name: str | Token, *, timeout: float | None = DEFAULT_TIMEOUT) -> Channel:

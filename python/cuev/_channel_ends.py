@@ -7,16 +7,16 @@ import math
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Generic, TypeVar
 
-from . import _async, _native, _self_block, _streams
+from . import _async, _native, _self_deadlock, _streams
 from ._arguments import seconds, utf8, whole_number
-from ._broken import Subscription
 from ._errors import EndOfStream, LimitExceeded, PeerLost, TimeoutError
 from ._failure import cause_of
 from ._slots import ON_HOST as ON_HOST
-from ._slots import Local, Raw, Stream, current_reader
 from ._slots import Message as Message
+from ._slots import ProcessLocal, RawStreamOrHost, Stream, current_reader
 from ._slots import Slot as Slot
 from ._streams import FIRST_ADDRESS, HOST
+from ._subscriptions import Subscription
 
 _Native = TypeVar("_Native", _native.Producer, _native.Consumer)
 _Taken = TypeVar("_Taken")
@@ -24,17 +24,17 @@ _Taken = TypeVar("_Taken")
 
 def _stream_of(by_position: Stream, by_name: Stream, call: str, timeout: float | None) -> Stream:
     largest = FIRST_ADDRESS if timeout is None else None
-    stream: Stream = _streams.first_argument(by_position, by_name, call, "timeout", largest)
+    stream: Stream = _streams.positional_stream(by_position, by_name, call, "timeout", largest)
     return stream
 
 
-def _owner_of(stream: Stream, raw: Raw) -> object:
+def _owner_of(stream: Stream, raw: RawStreamOrHost) -> object:
     if raw is ON_HOST:
         return None
     return _streams.owner_of_current(*raw) if stream is None else stream
 
 
-class _End(Local, Generic[_Native]):
+class _End(ProcessLocal, Generic[_Native]):
     def __init__(self, channel: _native.Channel, join: Callable[[], _Native]) -> None:
         self._slot_bytes = channel.slot_bytes()
         self._gpu = channel.buffer().gpu()
@@ -54,23 +54,23 @@ class _End(Local, Generic[_Native]):
         """What `cuevctl` calls this process, and what it and the log call this end's waits."""
         self._end.describe(role.encode(errors="backslashreplace"), awaited.encode(errors="backslashreplace"))
 
-    def _taking(self, stream: Stream) -> Raw:
+    def _stream_to_take_on(self, stream: Stream) -> RawStreamOrHost:
         # The thread may touch host slots, so by default it is the thread that waits for them.
-        return _streams.or_host(HOST if stream is None and self._gpu is None else stream) or ON_HOST
+        return _streams.raw_or_host(HOST if stream is None and self._gpu is None else stream) or ON_HOST
 
     def _waitable(self, stream: Stream = HOST) -> _native.Waitable:
-        return self._end.waitable(self._taking(stream) is ON_HOST)
+        return self._end.waitable(self._stream_to_take_on(stream) is ON_HOST)
 
     async def _retry(self, stream: Stream, attempt: Callable[[], _Taken | None], timeout: float, what: str) -> _Taken:
         waitable, what = self._waitable(stream), f"{what} of channel {self._name!r}"
         if timeout == math.inf and not self._is_freed_by_tasks and self._end.is_blocked_by_itself():
             try:
-                await _async.retry(waitable, lambda: waitable.query() or None, _self_block.PATIENCE, what)
+                await _async.retry(waitable, lambda: waitable.query() or None, _self_deadlock.TASK_GRACE_PERIOD, what)
                 self._is_freed_by_tasks = True
             except TimeoutError:
                 gc.collect()
                 if self._end.is_blocked_by_itself():
-                    raise _self_block.error(self._end, self._name) from None
+                    raise _self_deadlock.error(self._end, self._name) from None
         return await _async.retry(waitable, attempt, timeout, what)
 
 
@@ -88,16 +88,16 @@ class Producer(_End[_native.Producer]):
         """
         if _stream is not None:
             stream = _stream_of(_stream, stream, "acquire", timeout)
-        raw, patience = self._taking(stream), seconds(timeout)
+        raw, time_left = self._stream_to_take_on(stream), seconds(timeout)
         if self._end.is_blocked_by_itself():
-            patience = _self_block.wait(self._end, self._name, patience)
+            time_left = _self_deadlock.wait(self._end, self._name, time_left)
         slot = Slot(self, raw)  # first, as in `Consumer._receive`
-        slot._slot = self._end.acquire(*raw, patience, _owner_of(stream, raw))
+        slot._slot = self._end.acquire(*raw, time_left, _owner_of(stream, raw))
         return slot
 
     def try_acquire(self, stream: Stream = None) -> Slot | None:
         """The same, but None where the thread would have to wait."""
-        slot = Slot(self, raw := self._taking(stream))
+        slot = Slot(self, raw := self._stream_to_take_on(stream))
         if (native := self._end.try_acquire(*raw, _owner_of(stream, raw))) is None:
             return None
         slot._slot = native
@@ -160,15 +160,15 @@ class Consumer(_End[_native.Consumer]):
 
     # Python runs signal handlers only around calls and loops. So from the native call on there is none here, and if
     # that call's result is dropped for an exception, the message goes back.
-    def _receive(self, stream: Stream, patience: float, loop: _native.MessageLoop | None) -> Message:
-        message = Message(raw := self._taking(stream))
+    def _receive(self, stream: Stream, time_left: float, lease: _native.IteratorLease | None) -> Message:
+        message = Message(raw := self._stream_to_take_on(stream))
         if self._end.is_blocked_by_itself():
-            patience = _self_block.wait(self._end, self._name, patience)
+            time_left = _self_deadlock.wait(self._end, self._name, time_left)
         try:
-            message._message = self._end.receive(*raw, patience, _owner_of(stream, raw), loop)
+            message._message = self._end.receive(*raw, time_left, _owner_of(stream, raw), lease)
         except LimitExceeded as error:
             self._collect_or_raise(error)
-            return self._receive(stream, patience, loop)
+            return self._receive(stream, time_left, lease)
         return message
 
     def _collect_or_raise(self, error: LimitExceeded) -> None:
@@ -183,13 +183,13 @@ class Consumer(_End[_native.Consumer]):
         """The same, but None where the thread would have to wait."""
         return self._try_receive(stream, None)
 
-    def _try_receive(self, stream: Stream, loop: _native.MessageLoop | None) -> Message | None:
-        message = Message(raw := self._taking(stream))
+    def _try_receive(self, stream: Stream, lease: _native.IteratorLease | None) -> Message | None:
+        message = Message(raw := self._stream_to_take_on(stream))
         try:
-            native = self._end.try_receive(*raw, _owner_of(stream, raw), loop)
+            native = self._end.try_receive(*raw, _owner_of(stream, raw), lease)
         except LimitExceeded as error:
             self._collect_or_raise(error)
-            return self._try_receive(stream, loop)
+            return self._try_receive(stream, lease)
         message._message = native  # type: ignore[assignment]
         return (message, None)[native is None]  # before 3.11, handlers run at an `if` too
 
@@ -206,10 +206,10 @@ class Consumer(_End[_native.Consumer]):
         self._end.close()
 
     def __iter__(self) -> Iterator[Message]:
-        return _Loop(self)
+        return _MessageIterator(self)
 
     def __aiter__(self) -> AsyncIterator[Message]:
-        return _Loop(self)
+        return _MessageIterator(self)
 
     def __enter__(self) -> Consumer:
         return self
@@ -218,33 +218,33 @@ class Consumer(_End[_native.Consumer]):
         self.close()
 
 
-class _Loop:
+class _MessageIterator:
     """Unlike a generator, it does not look finished after an exception."""
 
     def __init__(self, consumer: Consumer) -> None:
         self._consumer = consumer
-        self._native = _native.MessageLoop()
+        self._lease = _native.IteratorLease()
 
-    def _move_on(self) -> None:
-        self._native.move_on(*(current_reader() if self._consumer._gpu is None else (*ON_HOST, None)))
+    def _release_previous(self) -> None:
+        self._lease.release(*(current_reader() if self._consumer._gpu is None else (*ON_HOST, None)))
 
-    def __iter__(self) -> _Loop:
+    def __iter__(self) -> _MessageIterator:
         return self
 
     def __next__(self) -> Message:
-        self._move_on()
+        self._release_previous()
         try:
-            return self._consumer._receive(None, math.inf, self._native)
+            return self._consumer._receive(None, math.inf, self._lease)
         except EndOfStream:
             raise StopIteration from None
 
-    def __aiter__(self) -> _Loop:
+    def __aiter__(self) -> _MessageIterator:
         return self
 
     async def __anext__(self) -> Message:
-        self._move_on()
+        self._release_previous()
         consumer = self._consumer
         try:
-            return await consumer._retry(None, lambda: consumer._try_receive(None, self._native), math.inf, "a message")
+            return await consumer._retry(None, lambda: consumer._try_receive(None, self._lease), math.inf, "a message")
         except EndOfStream:
             raise StopAsyncIteration from None

@@ -28,8 +28,8 @@ DeviceLike: TypeAlias = int | str | _TorchDevice | _CupyDevice | _CoreDevice
 
 
 def _as_text(device: Any) -> str | None:
-    is_torchs = hasattr(device, "type") and hasattr(device, "index")
-    return str(device) if isinstance(device, str) or is_torchs else None
+    is_from_torch = hasattr(device, "type") and hasattr(device, "index")
+    return str(device) if isinstance(device, str) or is_from_torch else None
 
 
 def is_cpu(device: object) -> bool:
@@ -72,7 +72,7 @@ def gpu_or_host(device: object) -> str | None:
     return None if device is None or device is HOST or is_cpu(device) else uuid_of(device)
 
 
-def shown(uuid: str | None) -> int | str | None:
+def ordinal_or_uuid(uuid: str | None) -> int | str | None:
     """This process's number for a GPU, which every framework takes; its UUID if the GPU is hidden."""
     ordinal = None if uuid is None else _native.ordinal_of(uuid)
     return uuid if ordinal is None else ordinal

@@ -13,7 +13,7 @@ from ._streams import DEFAULT_STREAM, THREADS_GPU, RawStream, StreamLike
 
 
 def _raw(stream: StreamLike | None) -> RawStream:
-    return (_streams.current() or DEFAULT_STREAM) if stream is None else _streams.of(stream)
+    return (_streams.current() or DEFAULT_STREAM) if stream is None else _streams.raw_of(stream)
 
 
 class Event:

@@ -36,7 +36,7 @@ def _report_last_error() -> None:
         _report(sys.last_value)
 
 
-def _reporting(run: Callable[[], None]) -> None:
+def _run_and_report(run: Callable[[], None]) -> None:
     try:
         run()
     except BaseException as error:
@@ -44,33 +44,33 @@ def _reporting(run: Callable[[], None]) -> None:
         raise
 
 
-def _watch_children() -> None:
+def _hook_children() -> None:
     """`multiprocessing` catches a child's exception, and has no hook for it."""
     bootstrap = BaseProcess._bootstrap  # type: ignore[attr-defined]
 
     @functools.wraps(bootstrap)
-    def watched(process: Any, *arguments: Any, **options: Any) -> Any:
-        process.run = functools.partial(_reporting, process.run)
+    def hooked(process: Any, *arguments: Any, **options: Any) -> Any:
+        process.run = functools.partial(_run_and_report, process.run)
         return bootstrap(process, *arguments, **options)
 
-    BaseProcess._bootstrap = watched  # type: ignore[attr-defined]
+    BaseProcess._bootstrap = hooked  # type: ignore[attr-defined]
 
 
-def _watch_this_child() -> None:
+def _hook_this_child() -> None:
     """It is already running, so all that is left to see is the printing of its traceback."""
     print_exc = traceback.print_exc
 
     @functools.wraps(print_exc)
-    def watched(*arguments: Any, **options: Any) -> None:
+    def hooked(*arguments: Any, **options: Any) -> None:
         if sys._getframe(1).f_globals.get("__name__") == BaseProcess.__module__:
             _report(sys.exc_info()[1])
         print_exc(*arguments, **options)
 
-    traceback.print_exc = watched
+    traceback.print_exc = hooked
 
 
 def install() -> None:
     atexit.register(_report_last_error)
-    _watch_children()
+    _hook_children()
     if multiprocessing.parent_process() is not None:
-        _watch_this_child()
+        _hook_this_child()

@@ -13,7 +13,7 @@ _CUDA = 2
 _NO_ORDERING = -1
 _LEGACY_STREAM = 1
 
-_Kind = TypeVar("_Kind", bound="Memory")
+_Subclass = TypeVar("_Subclass", bound="Memory")
 
 
 class Memory(_native.Exporter):
@@ -28,7 +28,7 @@ class Memory(_native.Exporter):
         raise TypeError("get a Memory from the `data` of a channel's slot or message")
 
     @classmethod
-    def _showing(cls: type[_Kind], native: _native.Buffer) -> _Kind:
+    def _from_native(cls: type[_Subclass], native: _native.Buffer) -> _Subclass:
         memory = cls.__new__(cls)
         _native.Exporter.__init__(memory, native)
         memory._buffer = native
@@ -43,7 +43,7 @@ class Memory(_native.Exporter):
     @property
     def device(self) -> int | str | None:
         """The number of the GPU, or its UUID if this process cannot see it; None for host memory."""
-        return _devices.shown(self._gpu)
+        return _devices.ordinal_or_uuid(self._gpu)
 
     def data_ptr(self) -> int:
         """The memory's address, valid while its buffer is open. For a GPU buffer this starts CUDA."""
@@ -78,7 +78,7 @@ class Memory(_native.Exporter):
             capsule = self._buffer.dlpack(*place, max_version is not None and max_version[0] >= 1)
             producer = _streams.current(place[1]) if place[0] == _CUDA and stream != _NO_ORDERING else None
         if producer is not None and stream != _NO_ORDERING:
-            _order_after(producer, _streams.of(stream or _LEGACY_STREAM)[0], place[1])
+            _order_after(producer, _streams.raw_of(stream or _LEGACY_STREAM)[0], place[1])
         return capsule
 
     def _host_copy(self, max_version: tuple[int, int] | None) -> Any:
@@ -89,21 +89,21 @@ class Memory(_native.Exporter):
             except TypeError:  # before NumPy 2.1
                 return view.copy().__dlpack__()
         if (torch := sys.modules.get("torch")) is None:
-            raise self._nothing_to_copy_with("NumPy or PyTorch")
+            raise self._missing_library_error("NumPy or PyTorch")
         return torch.utils.dlpack.to_dlpack(torch.from_dlpack(self).clone())
 
     def _gpu_copy(self, gpu: int) -> tuple[Any, _streams.RawStream]:
         """With the stream that fills it. Its memory is a framework's, since that of a buffer is slow to get."""
         if (torch := _streams.started_torch()) is not None:
             capsule = torch.utils.dlpack.to_dlpack(torch.from_dlpack(self).clone())
-            return capsule, _streams.of(torch.cuda.current_stream(gpu))
+            return capsule, _streams.raw_of(torch.cuda.current_stream(gpu))
         if (cupy := sys.modules.get("cupy")) is None:
-            raise self._nothing_to_copy_with("PyTorch or CuPy")
+            raise self._missing_library_error("PyTorch or CuPy")
         with cupy.cuda.Device(gpu):
             capsule = cupy.from_dlpack(self).copy().__dlpack__(stream=_NO_ORDERING)
-            return capsule, _streams.of(cupy.cuda.get_current_stream())
+            return capsule, _streams.raw_of(cupy.cuda.get_current_stream())
 
-    def _nothing_to_copy_with(self, wanted: str) -> BufferError:
+    def _missing_library_error(self, wanted: str) -> BufferError:
         return BufferError(f"a copy of buffer {self._name!r} needs {wanted}; make a view, then copy that")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:

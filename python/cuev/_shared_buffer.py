@@ -55,7 +55,7 @@ class SharedBuffer(Memory):
         if self._gpu is not None:
             raise TypeError(f"buffer {self.name!r} is on a GPU; create another, and copy with your framework")
         client = connect(self._socket)
-        copy = wrap(self._socket, client.create_buffer(None, self.size, None, False, False))
+        copy = wrap(self._socket, client.create_buffer(None, self.size, gpu=None, keep=False, exist_ok=False))
         memoryview(_native.Exporter(copy._buffer))[:] = memoryview(_native.Exporter(self._buffer))
         return copy
 
@@ -64,7 +64,7 @@ class SharedBuffer(Memory):
 
 
 def wrap(socket: bytes, native: _native.Buffer) -> SharedBuffer:
-    buffer = SharedBuffer._showing(native)
+    buffer = SharedBuffer._from_native(native)
     buffer._socket = socket
     return buffer
 

@@ -7,12 +7,12 @@ from typing import Literal
 
 from . import _async, _devices, _native, _streams
 from ._arguments import optional_name, optional_ticket, seconds, utf8, whole_number, wrong_type
-from ._broken import Subscription
 from ._client import DEFAULT_SOCKET, DEFAULT_TIMEOUT, Token, connect, key_of
 from ._devices import DeviceLike
 from ._errors import InvalidArgument, PeerLost
 from ._failure import cause_of
 from ._streams import Host, StreamLike
+from ._subscriptions import Subscription
 
 _NEARBY_TICKETS = 1 << 16
 
@@ -36,7 +36,7 @@ class SharedEvent:
 
         With `cuev.HOST`, a counter's record completes at once, after any earlier ones.
         """
-        raw = _streams.or_host(stream)
+        raw = _streams.raw_or_host(stream)
         if raw is None:
             return self._event.record_from_host(seconds(timeout))
         return self._event.record(raw[0], raw[1], seconds(timeout))
@@ -60,7 +60,7 @@ class SharedEvent:
             if stream is not None:
                 raise TypeError("wait() got two streams; if the first is a ticket, pass it as ticket=")
             if ticket is None and hasattr(_stream, "__index__"):
-                self._refuse_a_ticket(
+                self._reject_ticket_as_stream(
                     whole_number("a stream's handle", _stream), has_second_argument=_ticket is not None
                 )
             stream = _stream
@@ -68,13 +68,13 @@ class SharedEvent:
             if ticket is not None:
                 raise TypeError("wait() got two tickets; if the first is a timeout, pass it as timeout=")
             ticket = _ticket
-        raw = _streams.or_host(stream)
+        raw = _streams.raw_or_host(stream)
         if raw is None:
             self.synchronize(ticket, timeout=timeout)
         else:
             self._event.block(raw[0], raw[1], optional_ticket(ticket), seconds(timeout))
 
-    def _refuse_a_ticket(self, number: int, has_second_argument: bool) -> None:
+    def _reject_ticket_as_stream(self, number: int, has_second_argument: bool) -> None:
         """0, 1 and 2 are CUDA's default streams, and any other stream is an address, far from every ticket."""
         is_small = number < _streams.FIRST_ADDRESS or abs(number - self._event.issued()) < _NEARBY_TICKETS
         if is_small and not (number == 0 and has_second_argument):
@@ -133,7 +133,7 @@ class SharedEvent:
     @property
     def device(self) -> int | str | None:
         """The number of an `ipc` event's GPU, or its UUID if this process cannot see it; None for a counter."""
-        return _devices.shown(self._event.gpu())
+        return _devices.ordinal_or_uuid(self._event.gpu())
 
     @property
     def timing(self) -> bool:

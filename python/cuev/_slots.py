@@ -14,19 +14,19 @@ if TYPE_CHECKING:
     from ._channel_ends import Producer
 
 Stream: TypeAlias = StreamLike | Host | None
-Raw: TypeAlias = tuple[int | None, int]
-ON_HOST: Raw = (None, THREADS_GPU)
+RawStreamOrHost: TypeAlias = tuple[int | None, int]
+ON_HOST: RawStreamOrHost = (None, THREADS_GPU)
 
 
-class Local:
+class ProcessLocal:
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"a {type(self).__name__} stays in its process; send the channel instead")
 
 
-def _giving(stream: Stream, taken_on: Raw) -> Raw:
+def _stream_to_finish_on(stream: Stream, taken_on: RawStreamOrHost) -> RawStreamOrHost:
     if stream is None and taken_on != ON_HOST:
         return taken_on
-    return _streams.or_host(stream) or ON_HOST
+    return _streams.raw_or_host(stream) or ON_HOST
 
 
 def current_reader() -> tuple[int | None, int, object]:
@@ -35,19 +35,19 @@ def current_reader() -> tuple[int | None, int, object]:
     return handle, gpu, _streams.owner_of_current(handle, gpu)
 
 
-class Slot(Local):
+class Slot(ProcessLocal):
     """A producer's turn to fill one slot, until `publish` or `discard`. Unpublished, it uses no ticket."""
 
     _slot: _native.Slot
 
-    def __init__(self, producer: Producer, raw: Raw) -> None:
+    def __init__(self, producer: Producer, raw: RawStreamOrHost) -> None:
         self._producer = producer
         self._raw = raw
 
     @property
     def data(self) -> Memory:
         """The slot's bytes. Stop using them at `publish`."""
-        return Memory._showing(self._slot.data())
+        return Memory._from_native(self._slot.data())
 
     def publish(
         self,
@@ -66,9 +66,9 @@ class Slot(Local):
         most = self._producer._slot_bytes
         if _stream is not None:
             largest = max(most, FIRST_ADDRESS) if size is None else None
-            stream = _streams.first_argument(_stream, stream, "publish", "size", largest)
+            stream = _streams.positional_stream(_stream, stream, "publish", "size", largest)
         size = most if size is None else whole_number("a size", size)
-        self._slot.publish(*_giving(stream, self._raw), size, memoryview(metadata).tobytes())
+        self._slot.publish(*_stream_to_finish_on(stream, self._raw), size, memoryview(metadata).tobytes())
 
     def discard(self) -> None:
         """Gives the slot up on purpose, if it has not been published."""
@@ -87,12 +87,12 @@ class Slot(Local):
             )
 
 
-class Message(Local):
+class Message(ProcessLocal):
     """A consumer's hold on one message, until `release` or the end of a `with`, or until it and its views are gone."""
 
     _message: _native.Message
 
-    def __init__(self, raw: Raw) -> None:
+    def __init__(self, raw: RawStreamOrHost) -> None:
         self._raw = raw
 
     @property
@@ -109,14 +109,14 @@ class Message(Local):
     def data(self) -> Memory:
         """The published bytes, to be read only. They hold the slot, unless the message is released on purpose."""
         reader = current_reader() if self._raw == ON_HOST else (*ON_HOST, None)
-        return Memory._showing(self._message.data(*reader))
+        return Memory._from_native(self._message.data(*reader))
 
     def release(self, stream: Stream = None) -> None:
         """Gives the slot back, once the work now on `stream` is done, whatever views there are. Never waits.
 
         By default that is the stream that received the message, or if the thread did, the current one.
         """
-        self._message.release(*_giving(stream, self._raw))
+        self._message.release(*_stream_to_finish_on(stream, self._raw))
 
     def __enter__(self) -> Message:
         return self

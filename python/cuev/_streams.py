@@ -59,7 +59,7 @@ def _torch_current(gpu: int) -> RawStream | None:
     get_handle = getattr(private, "_cuda_getCurrentRawStream", None)
     torch = started_torch()
     if get_gpu is None or get_handle is None:
-        return None if torch is None else of(torch.cuda.current_stream(None if gpu == THREADS_GPU else gpu))
+        return None if torch is None else raw_of(torch.cuda.current_stream(None if gpu == THREADS_GPU else gpu))
     if torch is None:
         # Creating a stream and making it current does not count as starting.
         threads_gpu = _native.threads_gpu()
@@ -75,7 +75,7 @@ def _cupy_current(gpu: int) -> RawStream | None:
     get_stream = getattr(sys.modules.get("cupy.cuda"), "get_current_stream", None)
     if get_stream is None or not _native.process_has_context():
         return None
-    handle, its_gpu = of(get_stream(gpu))
+    handle, its_gpu = raw_of(get_stream(gpu))
     return handle, its_gpu if THREADS_GPU in (gpu, its_gpu) else gpu
 
 
@@ -84,16 +84,16 @@ def current(gpu: int = THREADS_GPU) -> RawStream | None:
 
     With both frameworks in use, a stream that was chosen in either goes before the other's default one.
     """
-    torchs = _torch_current(gpu)
-    if torchs is not None and torchs[0] != 0:
-        return torchs
-    cupys = _cupy_current(gpu)
-    if cupys is not None and cupys[0] != 0:
-        return cupys
-    return torchs or cupys or (None if _native.threads_gpu() is None else (0, gpu))
+    from_torch = _torch_current(gpu)
+    if from_torch is not None and from_torch[0] != 0:
+        return from_torch
+    from_cupy = _cupy_current(gpu)
+    if from_cupy is not None and from_cupy[0] != 0:
+        return from_cupy
+    return from_torch or from_cupy or (None if _native.threads_gpu() is None else (0, gpu))
 
 
-def _is_cupys(value: object) -> bool:
+def _is_from_cupy(value: object) -> bool:
     return type(value).__module__.startswith("cupy")
 
 
@@ -106,7 +106,7 @@ def _handle_of(stream: Any) -> object:
     if hasattr(stream, "cuda_stream"):
         return stream.cuda_stream
     # CuPy's events and memory have a `ptr` too, and the driver would crash on one.
-    if hasattr(stream, "ptr") and (hasattr(stream, "wait_event") or not _is_cupys(stream)):
+    if hasattr(stream, "ptr") and (hasattr(stream, "wait_event") or not _is_from_cupy(stream)):
         return stream.ptr
     if isinstance(stream, int) and not isinstance(stream, bool):
         return stream
@@ -132,7 +132,7 @@ def _check_address(handle: int) -> None:
         raise _not_a_handle(handle)
 
 
-def of(stream: object) -> RawStream:
+def raw_of(stream: object) -> RawStream:
     handle = whole_number("a stream's handle", _handle_of(stream))
     if handle >= FIRST_ADDRESS and handle % 8 == 0:
         if isinstance(stream, int):
@@ -140,16 +140,16 @@ def of(stream: object) -> RawStream:
         return handle, THREADS_GPU
     if handle > _LAST_DEFAULT_HANDLE:
         raise _not_a_handle(handle)
-    if _is_cupys(stream):
+    if _is_from_cupy(stream):
         return handle, sys.modules["cupy.cuda"].runtime.getDevice()
     return handle, getattr(stream, "device_index", THREADS_GPU)
 
 
-def or_host(stream: StreamLike | Host | None) -> RawStream | None:
+def raw_or_host(stream: StreamLike | Host | None) -> RawStream | None:
     """The stream that an argument of a shared event means; None for the host."""
     if stream is None:
         return current()
-    return None if stream is HOST else of(stream)
+    return None if stream is HOST else raw_of(stream)
 
 
 def owner_of_current(handle: int | None, gpu: int) -> object:
@@ -158,7 +158,7 @@ def owner_of_current(handle: int | None, gpu: int) -> object:
     return get_stream(gpu) if handle and get_stream is not None else None
 
 
-def first_argument(by_position: Any, by_name: Any, call: str, other: str, largest: int | None) -> Any:
+def positional_stream(by_position: Any, by_name: Any, call: str, other: str, largest: int | None) -> Any:
     """The stream of a call whose first argument may be a mistake for `other`, if it is a number up to `largest`."""
     if by_name is not None:
         raise TypeError(f"{call}() got two streams; if the first is a {other}, pass it as {other}=")

@@ -13,7 +13,7 @@ from . import _native
 GPU_FRAMEWORKS = frozenset({"cuda", "cupy", "cupy_backends", "cupyx", "torch"})
 
 
-def _keep_gpu_objects_for_good() -> None:
+def _leak_gpu_objects() -> None:
     if not _native.has_stuck_stream():
         return
     import ctypes  # some builds of Python lack it
@@ -33,5 +33,5 @@ class _AfterExitHandlers:
 
 def install() -> None:
     # Registered last, it runs before CuPy's handler, which unloads kernels.
-    threading._register_atexit(atexit.register, _keep_gpu_objects_for_good)  # type: ignore[attr-defined]
+    threading._register_atexit(atexit.register, _leak_gpu_objects)  # type: ignore[attr-defined]
     atexit.register(id, _AfterExitHandlers())

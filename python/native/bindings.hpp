@@ -16,21 +16,25 @@
 namespace cuev::python {
 
 namespace nb = nanobind;
+using namespace nb::literals;
 
 void bind_errors();
 void bind_broken_waits(nb::module_& module);
 void bind_channel(nb::module_& module);
 void bind_client(nb::module_& module);
-void bind_copies(nb::module_& module);
 void bind_events(nb::module_& module);
+void bind_host_memory(nb::module_& module);
 void bind_waits(nb::module_& module);
 void bind_buffer(nb::module_& module);
+
+// For an error that the program is about to get in this thread.
+nb::object to_python_exception(const Error& error);
 
 // Sets the Python exception that stands for one of cuev's. Rethrows any other.
 void set_python_error(const std::exception_ptr& thrown);
 
 // A call is about to raise `PeerLost` in this thread, which must not then get the same from outside.
-void withdraw_needless_throw();
+void withdraw_redundant_throw();
 
 inline Timeout seconds(double count) { return std::chrono::duration<double>(count); }
 

@@ -10,7 +10,7 @@
 namespace cuev::python {
 namespace {
 
-using Share = std::shared_ptr<const SharedBuffer>;
+using BufferPtr = std::shared_ptr<const SharedBuffer>;
 
 // A base class that gives the buffer protocol, which Python code cannot before 3.12.
 struct Exporter {
@@ -26,8 +26,8 @@ void* map(const Buffer& buffer) {
 }
 
 int fill_view(PyObject* exporter, Py_buffer* view, int flags) {
-  auto& [shown, mappings] = nb::cast<Exporter&>(nb::handle(exporter));
-  auto share = std::make_unique<Share>(shown.open());
+  auto& [exported, mappings] = nb::cast<Exporter&>(nb::handle(exporter));
+  auto share = std::make_unique<BufferPtr>(exported.open());
   const SharedBuffer& buffer = **share;
   if (buffer.device()) {
     const std::string message = support::concat("buffer ", support::quote(buffer.name()),
@@ -35,11 +35,11 @@ int fill_view(PyObject* exporter, Py_buffer* view, int flags) {
     PyErr_SetString(PyExc_BufferError, message.c_str());
     return -1;
   }
-  void* const bytes = map(shown);
+  void* const bytes = map(exported);
   if (auto mapping = binding::keep_mapped(buffer); mappings.empty() || mappings.back() != mapping)
     mappings.push_back(std::move(mapping));
-  const auto size = static_cast<Py_ssize_t>(shown.size());
-  if (PyBuffer_FillInfo(view, exporter, bytes, size, shown.is_read_only() ? 1 : 0, flags) != 0) return -1;
+  const auto size = static_cast<Py_ssize_t>(exported.size());
+  if (PyBuffer_FillInfo(view, exporter, bytes, size, exported.is_read_only() ? 1 : 0, flags) != 0) return -1;
   view->internal = share.release();
   return 0;
 }
@@ -59,17 +59,17 @@ int get_view(PyObject* exporter, Py_buffer* view, int flags) noexcept {
 }
 
 void release_view(PyObject* /*exporter*/, Py_buffer* view) noexcept {
-  delete static_cast<Share*>(view->internal);
+  delete static_cast<BufferPtr*>(view->internal);
 }
 
 }  // namespace
 
-Buffer::Buffer(Share buffer) : name_(buffer->name()), size_(buffer->size()), open_(std::move(buffer)) {}
+Buffer::Buffer(BufferPtr buffer) : name_(buffer->name()), size_(buffer->size()), open_(std::move(buffer)) {}
 
-Buffer::Buffer(Share buffer, std::size_t offset, std::size_t size, Access access)
+Buffer::Buffer(BufferPtr buffer, std::size_t offset, std::size_t size, Access access)
     : name_(buffer->name()), offset_(offset), size_(size), access_(access), open_(std::move(buffer)) {}
 
-Share Buffer::open() const {
+BufferPtr Buffer::open() const {
   if (open_) return open_;
   throw Closed(
       support::concat("buffer ", support::quote(name_), " is closed in this process; open it again"));
@@ -85,12 +85,14 @@ void bind_buffer(nb::module_& module) {
       .def("pin", [](Self self) { without_gil([share = self.open()] { share->pin(); }); })
       .def("share",
            [](Self self) { return without_gil([share = self.open()] { return share->share().text(); }); })
-      .def("dlpack",
-           [](Self self, int device_type, int device_id, bool versioned) {
-             const Share share = self.open();
-             return to_dlpack({share, map(self), self.size(), device_type, device_id, self.is_read_only()},
-                              versioned);
-           })
+      .def(
+          "dlpack",
+          [](Self self, int device_type, int device_id, bool versioned) {
+            const BufferPtr share = self.open();
+            return to_dlpack({share, map(self), self.size(), device_type, device_id, self.is_read_only()},
+                             versioned);
+          },
+          "device_type"_a, "device_id"_a, "versioned"_a)
       .def("close", &Buffer::close);
 
   static const std::array<PyType_Slot, 3> slots{{{Py_bf_getbuffer, reinterpret_cast<void*>(get_view)},
@@ -98,7 +100,7 @@ void bind_buffer(nb::module_& module) {
                                                  {0, nullptr}}};
   nb::class_<Exporter>(module, "Exporter", nb::type_slots(slots.data()))
       .def(
-          "__init__", [](Exporter* self, Self buffer) { new (self) Exporter{buffer}; },
+          "__init__", [](Exporter* self, Self buffer) { new (self) Exporter{buffer}; }, "buffer"_a,
           nb::keep_alive<1, 2>());
 }
 

@@ -11,10 +11,10 @@ std::optional<std::string> copy_of(const Name& name) {
   return name ? std::optional(text_of(*name)) : std::nullopt;
 }
 
-// Only reaching the daemon is bounded by `patience`. Later requests get the usual time.
-Client connect(const nb::bytes& path, double patience) {
+// Only reaching the daemon is bounded by `timeout`. Later requests get the usual time.
+Client connect(const nb::bytes& path, double timeout) {
   return without_gil([&, socket = text_of(path)] {
-    Client::connect({.socket = socket, .timeout = seconds(patience)});
+    Client::connect({.socket = socket, .timeout = seconds(timeout)});
     return Client::connect({.socket = socket});
   });
 }
@@ -77,21 +77,23 @@ Channel open_channel(const Client& client, const nb::bytes& key, bool is_token, 
 }  // namespace
 
 void bind_client(nb::module_& module) {
-  const auto plain = nb::arg();
-  const auto optional = nb::arg().none();
-  module.def("connect", connect);
+  const auto name = "name"_a.none();
+  const auto gpu = "gpu"_a.none();
+  module.def("connect", connect, "socket"_a, "timeout"_a);
   nb::class_<Client>(module, "Client")
-      .def("create_event", create_event, optional, optional, plain, plain, plain, plain)
-      .def("open_event", open_event)
-      .def("create_buffer", create_buffer, optional, plain, optional, plain, plain)
-      .def("open_buffer", open_buffer)
-      .def("create_channel", create_channel, optional, plain, optional, optional, plain, plain, plain, plain,
-           plain, nb::arg("keep") = false)
-      .def("open_channel", open_channel)
-      .def("remove",
-           [](const Client& self, const nb::bytes& name) {
-             without_gil([&, text = text_of(name)] { self.remove(text); });
-           })
+      .def("create_event", create_event, name, gpu, "recorder"_a, "keep"_a, "exist_ok"_a, "timing"_a)
+      .def("open_event", open_event, "key"_a, "is_token"_a, "timeout"_a, "recorder"_a)
+      .def("create_buffer", create_buffer, name, "size"_a, gpu, "keep"_a, "exist_ok"_a)
+      .def("open_buffer", open_buffer, "key"_a, "is_token"_a, "timeout"_a)
+      .def("create_channel", create_channel, name, "slot_bytes"_a, gpu, "buffer"_a.none(), "slots"_a,
+           "metadata_bytes"_a, "ipc_gpu"_a, "ipc"_a, "latest"_a, "keep"_a = false)
+      .def("open_channel", open_channel, "key"_a, "is_token"_a, "timeout"_a)
+      .def(
+          "remove",
+          [](const Client& self, const nb::bytes& key) {
+            without_gil([&, text = text_of(key)] { self.remove(text); });
+          },
+          "name"_a)
       .def("socket",
            [](const Client& self) { return nb::bytes(self.socket().data(), self.socket().size()); });
 }

@@ -1,4 +1,4 @@
-#include <array>
+// Turns each of cuev's errors into the exception of the same name in cuev/_errors.py.
 #include <cstring>
 
 #include "python/native/bindings.hpp"
@@ -6,47 +6,25 @@
 namespace cuev::python {
 namespace {
 
-template <class Type>
-bool is_a(const Error& error) {
-  return dynamic_cast<const Type*>(&error) != nullptr;
-}
+// A copy of that module's names, which is never freed, since the module is emptied at exit.
+PyObject* types_by_name = nullptr;
 
-struct Translation {
-  const char* name;
-  bool (*matches)(const Error&);
-  PyObject* type = nullptr;  // kept for good
-};
-
-// A type comes before its base.
-std::array translations{Translation{"TimeoutError", is_a<TimeoutError>},
-                        Translation{"PeerLost", is_a<PeerLost>},
-                        Translation{"EndOfStream", is_a<EndOfStream>},
-                        Translation{"Closed", is_a<Closed>},
-                        Translation{"DaemonLost", is_a<DaemonLost>},
-                        Translation{"NotFound", is_a<NotFound>},
-                        Translation{"AlreadyExists", is_a<AlreadyExists>},
-                        Translation{"LimitExceeded", is_a<LimitExceeded>},
-                        Translation{"TimingDisabled", is_a<TimingDisabled>},
-                        Translation{"NotRecorded", is_a<NotRecorded>},
-                        Translation{"NotComplete", is_a<NotComplete>},
-                        Translation{"TicketTooOld", is_a<TicketTooOld>},
-                        Translation{"InvalidArgument", is_a<InvalidArgument>},
-                        Translation{"CudaError", is_a<CudaError>},
-                        Translation{"Error", [](const Error& /*error*/) { return true; }}};
-
-void raise(const Error& error) {
-  if (is_a<PeerLost>(error)) withdraw_needless_throw();
-  const auto match = [&](const Translation& translation) { return translation.matches(error); };
-  const nb::handle type = std::find_if(translations.begin(), translations.end(), match)->type;
-  const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
-  const nb::object exception =
-      type(nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "backslashreplace")));
-  if (const auto* cuda = dynamic_cast<const CudaError*>(&error)) exception.attr("code") = cuda->code();
-  if (binding::is_for_earlier_wait(error)) exception.attr("_is_for_earlier_wait") = true;
-  PyErr_SetObject(type.ptr(), exception.ptr());
+nb::handle python_type_of(const Error& error) {
+  PyObject* type = PyDict_GetItemString(types_by_name, error.type_name());
+  return type != nullptr ? type : PyDict_GetItemString(types_by_name, "Error");
 }
 
 }  // namespace
+
+nb::object to_python_exception(const Error& error) {
+  if (dynamic_cast<const PeerLost*>(&error) != nullptr) withdraw_redundant_throw();
+  const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
+  nb::object exception =
+      python_type_of(error)(nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "backslashreplace")));
+  if (const auto* cuda = dynamic_cast<const CudaError*>(&error)) exception.attr("code") = cuda->code();
+  if (binding::is_for_earlier_wait(error)) exception.attr("_is_for_earlier_wait") = true;
+  return exception;
+}
 
 void set_python_error(const std::exception_ptr& thrown) {
   try {
@@ -54,15 +32,13 @@ void set_python_error(const std::exception_ptr& thrown) {
   } catch (const Interrupted&) {
     return;
   } catch (const Error& error) {
-    raise(error);
+    const nb::object exception = to_python_exception(error);
+    PyErr_SetObject(exception.type().ptr(), exception.ptr());
   }
 }
 
 void bind_errors() {
-  const auto errors = nb::module_::import_("cuev._errors");
-  for (Translation& translation : translations) {
-    translation.type = nb::object(errors.attr(translation.name)).release().ptr();
-  }
+  types_by_name = nb::module_::import_("cuev._errors").attr("__dict__").attr("copy")().release().ptr();
   nb::register_exception_translator(
       [](const std::exception_ptr& thrown, void* /*payload*/) { set_python_error(thrown); });
 }

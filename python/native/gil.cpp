@@ -8,13 +8,13 @@ bool this_thread_has_gil() {
   return holder != nullptr && holder == PyGILState_GetThisThreadState();
 }
 
-void GilReleased::take_back() {
+void GilReleased::reacquire() {
   park_if_unwound([&] { PyEval_RestoreThread(thread_); });
 }
 
 void GilReleased::run_signal_handlers() {
   if (::gettid() != ::getpid()) return;  // only the main thread runs them
-  take_back();
+  reacquire();
   const bool raised = PyErr_CheckSignals() != 0;
   thread_ = PyEval_SaveThread();
   if (raised) throw Interrupted{};

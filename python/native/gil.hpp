@@ -34,13 +34,13 @@ class GilReleased {
   GilReleased() : thread_(PyEval_SaveThread()) {}
   GilReleased(const GilReleased&) = delete;
   GilReleased& operator=(const GilReleased&) = delete;
-  ~GilReleased() { take_back(); }
+  ~GilReleased() { reacquire(); }
 
   // Throws `Interrupted`.
   void run_signal_handlers();
 
  private:
-  void take_back();
+  void reacquire();
 
   PyThreadState* thread_;
 };

@@ -20,6 +20,38 @@ bool may_be_a_stream(std::uintptr_t handle) {
   return errno != EFAULT && ::dladdr(address, &program) == 0;
 }
 
+void bind_devices(nb::module_& module) {
+  module.def(
+      "uuid_at", [](int ordinal) { return without_gil([&] { return Device::ordinal(ordinal).uuid(); }); },
+      "ordinal"_a);
+  module.def("default_uuid", [] { return without_gil([] { return Device::current().uuid(); }); });
+  module.def(
+      "ordinal_of",
+      [](const std::string& uuid) {
+        return without_gil([&] { return Device::from_uuid(uuid).visible_ordinal(); });
+      },
+      "uuid"_a);
+  module.def("threads_gpu", [] {
+    const bool has_context = driver::started() && driver::current_context() != nullptr;
+    return has_context ? std::optional(driver::current_device()) : std::nullopt;
+  });
+  module.def("may_be_a_stream", may_be_a_stream, "handle"_a);
+  module.def("process_has_context", [] { return driver::started() && driver::gpu_in_use().has_value(); });
+}
+
+void bind_process(nb::module_& module) {
+  module.def(
+      "set_program_name", [](const nb::bytes& name) { binding::set_program_name(text_of(name)); }, "name"_a);
+  module.def(
+      "report_failure", [](const nb::bytes& cause) { binding::report_failure(text_of(cause)); }, "cause"_a);
+  module.def("has_stuck_stream", binding::has_stuck_stream);
+  module.def("limit_exit", binding::limit_exit);
+  module.def("prepare_for_exit", [] {
+    const GilReleased released;
+    prepare_for_exit();
+  });
+}
+
 }  // namespace
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the macro's own
@@ -29,31 +61,12 @@ NB_MODULE(_native, module) {
   module.attr("peer_lost_exit_status") = peer_lost_exit_status;
   bind_errors();
   bind_broken_waits(module);
+  bind_waits(module);
   bind_events(module);
   bind_buffer(module);
   bind_channel(module);
   bind_client(module);
-  bind_copies(module);
-  bind_waits(module);
-
-  module.def("uuid_at",
-             [](int ordinal) { return without_gil([&] { return Device::ordinal(ordinal).uuid(); }); });
-  module.def("default_uuid", [] { return without_gil([] { return Device::current().uuid(); }); });
-  module.def("ordinal_of", [](const std::string& uuid) {
-    return without_gil([&] { return Device::from_uuid(uuid).visible_ordinal(); });
-  });
-  module.def("threads_gpu", [] {
-    const bool has_context = driver::started() && driver::current_context() != nullptr;
-    return has_context ? std::optional(driver::current_device()) : std::nullopt;
-  });
-  module.def("may_be_a_stream", may_be_a_stream);
-  module.def("process_has_context", [] { return driver::started() && driver::gpu_in_use().has_value(); });
-  module.def("set_program_name", [](const nb::bytes& name) { binding::set_program_name(text_of(name)); });
-  module.def("report_failure", [](const nb::bytes& cause) { binding::report_failure(text_of(cause)); });
-  module.def("has_stuck_stream", binding::has_stuck_stream);
-  module.def("limit_exit", binding::limit_exit);
-  module.def("prepare_for_exit", [] {
-    const GilReleased released;
-    prepare_for_exit();
-  });
+  bind_host_memory(module);
+  bind_devices(module);
+  bind_process(module);
 }

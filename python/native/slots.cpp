@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <list>
 
-#include "python/native/kept_object.hpp"
+#include "python/native/thread_safe_ref.hpp"
 
 namespace cuev::python {
 namespace {
 
 // A driver call may wait for a thread that needs the GIL.
 template <class Call>
-void letting_others_run(bool uses_cuda, const Call& call) {
+void without_gil_if(bool uses_cuda, const Call& call) {
   std::optional<GilReleased> released;
   if (uses_cuda && this_thread_has_gil()) released.emplace();
   call();
@@ -18,7 +18,7 @@ void letting_others_run(bool uses_cuda, const Call& call) {
 
 // Takes the item out for a call without the GIL, so that no other thread finds it meanwhile.
 template <class Item, class Call>
-void finish(std::optional<Item>& held, const Call& call) {
+void consume(std::optional<Item>& held, const Call& call) {
   std::optional<Item> item = std::exchange(held, std::nullopt);
   try {
     call(*item);
@@ -44,10 +44,10 @@ struct SlotLease {
   SlotLease(const SlotLease&) = delete;
   SlotLease& operator=(const SlotLease&) = delete;
   ~SlotLease() {
-    if (slot) letting_others_run(is_on_stream, [&] { slot.reset(); });
+    if (slot) without_gil_if(is_on_stream, [&] { slot.reset(); });
   }
 
-  KeptObject stream_owner;
+  ThreadSafeRef stream_owner;
   std::shared_ptr<const SharedBuffer> buffer;  // once its data has been asked for
   pid_t filled_in = 0;
   bool is_on_stream = false;
@@ -60,7 +60,7 @@ struct MessageLease {
   MessageLease& operator=(const MessageLease&) = delete;
   ~MessageLease() {
     if (!message) return;
-    letting_others_run(is_on_stream || !readers.empty(), [&] {
+    without_gil_if(is_on_stream || !readers.empty(), [&] {
       release_after_readers();
       message.reset();
     });
@@ -78,10 +78,10 @@ struct MessageLease {
     std::uintptr_t handle = 0;
     int gpu = -1;
     pid_t pid = ::getpid();
-    KeptObject owner;
+    ThreadSafeRef owner;
   };
 
-  void note_reader(StreamHandle handle, int gpu, nb::handle owner) {
+  void add_reader(StreamHandle handle, int gpu, nb::handle owner) {
     const auto is_it = [&](const Reader& reader) { return reader.handle == handle && reader.gpu == gpu; };
     if (is_on_stream || !handle || std::ranges::any_of(readers, is_it)) return;
     Reader& reader = readers.emplace_front();
@@ -105,20 +105,21 @@ struct MessageLease {
     }
   }
 
-  KeptObject stream_owner;
+  ThreadSafeRef stream_owner;
   std::shared_ptr<const SharedBuffer> buffer;
   bool is_on_stream = false;
   std::list<Reader> readers;
   std::optional<Message> message;
 };
 
-HeldSlot::HeldSlot(Slot slot, bool is_on_stream, nb::handle owner) : lease_(std::make_shared<SlotLease>()) {
+PythonSlot::PythonSlot(Slot slot, bool is_on_stream, nb::handle owner)
+    : lease_(std::make_shared<SlotLease>()) {
   lease_->slot = std::move(slot);
   lease_->is_on_stream = is_on_stream;
   lease_->stream_owner.reset(owner);
 }
 
-HeldSlot::~HeldSlot() {
+PythonSlot::~PythonSlot() {
   if (!is_filled() || lease_->filled_in != ::getpid() || PyErr_Occurred() != nullptr) return;
   park_if_unwound([] {
     const char* text =
@@ -128,16 +129,16 @@ HeldSlot::~HeldSlot() {
   });
 }
 
-SlotLease& HeldSlot::lease() const {
+SlotLease& PythonSlot::lease() const {
   if (lease_ && lease_->slot) return *lease_;
   throw Closed("this slot has been published or discarded; acquire another");
 }
 
-std::size_t HeldSlot::offset() const { return lease().slot->offset(); }
+std::size_t PythonSlot::offset() const { return lease().slot->offset(); }
 
-bool HeldSlot::is_filled() const { return lease_ && lease_->slot && lease_->buffer; }
+bool PythonSlot::is_filled() const { return lease_ && lease_->slot && lease_->buffer; }
 
-Buffer HeldSlot::data() {
+Buffer PythonSlot::data() {
   SlotLease& held = lease();
   if (!held.buffer) {
     held.buffer = binding::buffer_of(*held.slot);
@@ -146,42 +147,42 @@ Buffer HeldSlot::data() {
   return {{lease_, held.buffer.get()}, held.slot->offset(), held.slot->size(), Buffer::Access::writable};
 }
 
-void HeldSlot::publish(StreamHandle handle, int gpu, std::size_t bytes, const nb::bytes& metadata) {
+void PythonSlot::publish(StreamHandle handle, int gpu, std::size_t bytes, const nb::bytes& metadata) {
   const auto text = std::as_bytes(std::span(metadata.c_str(), metadata.size()));
   const auto share = lease_;
-  finish(lease().slot, [&](Slot& slot) {
+  consume(lease().slot, [&](Slot& slot) {
     on_stream_or_host(handle, gpu, [&](StreamOrHost where) { slot.publish(where, bytes, text); });
   });
   lease_.reset();
 }
 
-void HeldSlot::discard() {
+void PythonSlot::discard() {
   if (!lease_ || !lease_->slot) return;
   const auto share = std::move(lease_);
   std::optional<Slot> slot = std::exchange(share->slot, std::nullopt);
-  letting_others_run(share->is_on_stream, [&] { slot.reset(); });
+  without_gil_if(share->is_on_stream, [&] { slot.reset(); });
 }
 
-void MessageLoop::move_on(StreamHandle handle, int gpu, nb::handle owner) {
-  if (const auto last = std::move(lease_)) last->note_reader(handle, gpu, owner);
+void IteratorLease::release(StreamHandle handle, int gpu, nb::handle owner) {
+  if (const auto last = std::move(lease_)) last->add_reader(handle, gpu, owner);
 }
 
-HeldMessage::HeldMessage(Message message, bool is_on_stream, nb::handle owner, MessageLoop* loop)
+PythonMessage::PythonMessage(Message message, bool is_on_stream, nb::handle owner, IteratorLease* iterator)
     : ticket_(message.ticket().value()),
       size_(message.size()),
       metadata_(reinterpret_cast<const char*>(message.metadata().data()), message.metadata().size()),
-      own_share_(std::make_shared<MessageLease>()),
-      lease_(own_share_) {
-  own_share_->message = std::move(message);
-  own_share_->is_on_stream = is_on_stream;
-  own_share_->stream_owner.reset(owner);
-  latest_message = own_share_.get();
-  if (loop != nullptr) std::exchange(loop->lease_, std::move(own_share_)).reset();
+      own_lease_(std::make_shared<MessageLease>()),
+      lease_(own_lease_) {
+  own_lease_->message = std::move(message);
+  own_lease_->is_on_stream = is_on_stream;
+  own_lease_->stream_owner.reset(owner);
+  latest_message = own_lease_.get();
+  if (iterator != nullptr) std::exchange(iterator->lease_, std::move(own_lease_)).reset();
 }
 
 // A signal's handler may raise between the receive and the program's assignment. Python then drops the
 // result with the exception set.
-HeldMessage::~HeldMessage() {
+PythonMessage::~PythonMessage() {
   if (is_seen_) return;
   const auto lease = lease_.lock();
   if (!lease || !lease->message || lease.get() != latest_message || !is_failing()) return;
@@ -192,73 +193,73 @@ HeldMessage::~HeldMessage() {
   }
 }
 
-void HeldMessage::forget_latest() { latest_message = nullptr; }
+void PythonMessage::clear_latest() { latest_message = nullptr; }
 
-std::shared_ptr<MessageLease> HeldMessage::lease() {
+std::shared_ptr<MessageLease> PythonMessage::lease() {
   is_seen_ = true;
   if (auto lease = lease_.lock(); lease && lease->message) return lease;
   throw Closed("this message has been released; copy what is needed before that, or keep a view of its data");
 }
 
-bool HeldMessage::is_held() {
+bool PythonMessage::is_held() {
   is_seen_ = true;
   const auto lease = lease_.lock();
   return lease && lease->message;
 }
 
-std::uint64_t HeldMessage::ticket() {
+std::uint64_t PythonMessage::ticket() {
   is_seen_ = true;
   return ticket_;
 }
 
-std::size_t HeldMessage::size() {
+std::size_t PythonMessage::size() {
   is_seen_ = true;
   return size_;
 }
 
-nb::bytes HeldMessage::metadata() {
+nb::bytes PythonMessage::metadata() {
   is_seen_ = true;
   return nb::bytes(metadata_.data(), metadata_.size());
 }
 
-std::size_t HeldMessage::offset() { return lease()->message->offset(); }
+std::size_t PythonMessage::offset() { return lease()->message->offset(); }
 
-Buffer HeldMessage::data(StreamHandle handle, int gpu, nb::handle owner) {
+Buffer PythonMessage::data(StreamHandle handle, int gpu, nb::handle owner) {
   const auto held = lease();
   if (!held->buffer) held->buffer = binding::buffer_of(*held->message);
   Buffer view({held, held->buffer.get()}, held->message->offset(), size_, Buffer::Access::read_only);
-  held->note_reader(handle, gpu, owner);
+  held->add_reader(handle, gpu, owner);
   return view;
 }
 
-void HeldMessage::release(StreamHandle handle, int gpu) {
+void PythonMessage::release(StreamHandle handle, int gpu) {
   const auto held = lease();
-  finish(held->message, [&](Message& message) {
+  consume(held->message, [&](Message& message) {
     on_stream_or_host(handle, gpu, [&](StreamOrHost where) { message.release(where); });
   });
-  own_share_.reset();
+  own_lease_.reset();
 }
 
 void bind_slots(nb::module_& module) {
-  const auto plain = nb::arg();
-  const auto optional = nb::arg().none();
-  nb::class_<HeldSlot>(module, "Slot")
-      .def("offset", &HeldSlot::offset)
-      .def("data", &HeldSlot::data)
-      .def("is_filled", &HeldSlot::is_filled)
-      .def("publish", &HeldSlot::publish, optional, plain, plain, plain)
-      .def("discard", &HeldSlot::discard);
-  nb::class_<MessageLoop>(module, "MessageLoop")
+  const auto stream = "stream"_a.none();
+  const auto owner = "owner"_a.none();
+  nb::class_<PythonSlot>(module, "Slot")
+      .def("offset", &PythonSlot::offset)
+      .def("data", &PythonSlot::data)
+      .def("is_filled", &PythonSlot::is_filled)
+      .def("publish", &PythonSlot::publish, stream, "gpu"_a, "size"_a, "metadata"_a)
+      .def("discard", &PythonSlot::discard);
+  nb::class_<IteratorLease>(module, "IteratorLease")
       .def(nb::init<>())
-      .def("move_on", &MessageLoop::move_on, optional, plain, optional);
-  nb::class_<HeldMessage>(module, "Message")
-      .def("offset", &HeldMessage::offset)
-      .def("size", &HeldMessage::size)
-      .def("ticket", &HeldMessage::ticket)
-      .def("metadata", &HeldMessage::metadata)
-      .def("data", &HeldMessage::data, optional, plain, optional)
-      .def("is_held", &HeldMessage::is_held)
-      .def("release", &HeldMessage::release, optional, plain);
+      .def("release", &IteratorLease::release, stream, "gpu"_a, owner);
+  nb::class_<PythonMessage>(module, "Message")
+      .def("offset", &PythonMessage::offset)
+      .def("size", &PythonMessage::size)
+      .def("ticket", &PythonMessage::ticket)
+      .def("metadata", &PythonMessage::metadata)
+      .def("data", &PythonMessage::data, stream, "gpu"_a, owner)
+      .def("is_held", &PythonMessage::is_held)
+      .def("release", &PythonMessage::release, stream, "gpu"_a);
 }
 
 }  // namespace cuev::python

@@ -19,11 +19,11 @@ struct SlotLease;
 struct MessageLease;
 
 // `owner` is the Python object that keeps the stream alive. All calls need the GIL, which orders them.
-class HeldSlot {
+class PythonSlot {
  public:
-  HeldSlot(Slot slot, bool is_on_stream, nb::handle owner);
-  HeldSlot(HeldSlot&&) noexcept = default;
-  ~HeldSlot();
+  PythonSlot(Slot slot, bool is_on_stream, nb::handle owner);
+  PythonSlot(PythonSlot&&) noexcept = default;
+  ~PythonSlot();
 
   [[nodiscard]] std::size_t offset() const;
   [[nodiscard]] Buffer data();
@@ -37,31 +37,31 @@ class HeldSlot {
   std::shared_ptr<SlotLease> lease_;
 };
 
-// A `for` loop's hold on its current message, which the loop's variable does not share.
-class MessageLoop {
+// An iterator's share of its current message, which the `for` loop's variable does not have.
+class IteratorLease {
  public:
   // If the thread received the message, its release waits for that stream too.
-  void move_on(StreamHandle handle, int gpu, nb::handle owner);
+  void release(StreamHandle handle, int gpu, nb::handle owner);
 
  private:
-  friend class HeldMessage;
+  friend class PythonMessage;
   std::shared_ptr<MessageLease> lease_;
 };
 
-class HeldMessage {
+class PythonMessage {
  public:
-  HeldMessage(Message message, bool is_on_stream, nb::handle owner, MessageLoop* loop);
-  HeldMessage(HeldMessage&&) noexcept = default;
-  ~HeldMessage();
+  PythonMessage(Message message, bool is_on_stream, nb::handle owner, IteratorLease* iterator);
+  PythonMessage(PythonMessage&&) noexcept = default;
+  ~PythonMessage();
 
   // Call it before each receive: only the thread's latest message can go back.
-  static void forget_latest();
+  static void clear_latest();
 
   [[nodiscard]] std::uint64_t ticket();
   [[nodiscard]] std::size_t size();
   [[nodiscard]] nb::bytes metadata();
   [[nodiscard]] std::size_t offset();
-  // The stream is as in `MessageLoop::move_on`.
+  // The stream is as in `IteratorLease::release`.
   [[nodiscard]] Buffer data(StreamHandle handle, int gpu, nb::handle owner);
   [[nodiscard]] bool is_held();
   void release(StreamHandle handle, int gpu);
@@ -72,7 +72,7 @@ class HeldMessage {
   std::uint64_t ticket_;
   std::size_t size_;
   std::string metadata_;
-  std::shared_ptr<MessageLease> own_share_;
+  std::shared_ptr<MessageLease> own_lease_;
   std::weak_ptr<MessageLease> lease_;
   bool is_seen_ = false;
 };

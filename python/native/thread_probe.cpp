@@ -17,22 +17,22 @@ namespace cuev::python {
 namespace {
 
 // The handler's, the C library's, and the driver's innermost.
-constexpr int kFramesLookedAt = 12;
-constexpr std::chrono::milliseconds kPatience{10};
+constexpr int kMaxFrames = 12;
+constexpr std::chrono::milliseconds kReplyTimeout{10};
 
-// One question is asked at a time. The word holds the id of the thread that is asked, or one of these.
+// One probe runs at a time. The word holds the id of the thread that is probed, or one of these.
 constexpr pid_t kFree = 0;
-constexpr pid_t kBusy = -1;  // an asker is preparing, or a handler is answering
+constexpr pid_t kBusy = -1;  // a prober is preparing, or a handler is answering
 constexpr pid_t kYes = -2;
 constexpr pid_t kNo = -3;
-std::atomic<pid_t> question{kFree};
+std::atomic<pid_t> probe_state{kFree};
 
 // Guarded by kBusy.
-const std::function<bool()>* asked_action = nullptr;
+const std::function<bool()>* probe_action = nullptr;
 std::uintptr_t driver_begin = 0;
 std::uintptr_t driver_end = 0;
 
-int note_if_driver(dl_phdr_info* library, std::size_t /*size*/, void* /*data*/) {
+int find_driver_range(dl_phdr_info* library, std::size_t /*size*/, void* /*data*/) {
   if (std::string_view(library->dlpi_name).find("libcuda.so") == std::string_view::npos) return 0;
   driver_begin = library->dlpi_addr;
   for (const auto& segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
@@ -43,7 +43,7 @@ int note_if_driver(dl_phdr_info* library, std::size_t /*size*/, void* /*data*/) 
 
 bool this_thread_is_in_driver() {
   struct Search {
-    int frames_left = kFramesLookedAt;
+    int frames_left = kMaxFrames;
     bool found = false;
   } search;
   _Unwind_Backtrace(
@@ -57,27 +57,29 @@ bool this_thread_is_in_driver() {
   return search.found;
 }
 
-bool replace(pid_t from, pid_t to) { return question.compare_exchange_strong(from, to); }
+bool change_state(pid_t from, pid_t to) { return probe_state.compare_exchange_strong(from, to); }
 
 void pause_briefly() { std::this_thread::sleep_for(std::chrono::microseconds(100)); }
 
 }  // namespace
 
-// A signal that comes after its question was withdrawn does nothing.
-void answer_probe() {
-  if (replace(::gettid(), kBusy)) question = this_thread_is_in_driver() && (*asked_action)() ? kYes : kNo;
+// A signal that comes after its probe was withdrawn does nothing.
+void handle_probe_signal() {
+  if (change_state(::gettid(), kBusy))
+    probe_state = this_thread_is_in_driver() && (*probe_action)() ? kYes : kNo;
 }
 
 bool run_if_in_driver(pid_t thread_id, int signal, const std::function<bool()>& action) {
-  [[maybe_unused]] static const int registered = ::pthread_atfork(nullptr, nullptr, [] { question = kFree; });
-  while (!replace(kFree, kBusy)) pause_briefly();
-  ::dl_iterate_phdr(note_if_driver, nullptr);
-  asked_action = &action;
-  question = thread_id;
+  [[maybe_unused]] static const int registered =
+      ::pthread_atfork(nullptr, nullptr, [] { probe_state = kFree; });
+  while (!change_state(kFree, kBusy)) pause_briefly();
+  ::dl_iterate_phdr(find_driver_range, nullptr);
+  probe_action = &action;
+  probe_state = thread_id;
   ::tgkill(::getpid(), thread_id, signal);
-  for (const support::Deadline deadline(kPatience);; pause_briefly()) {
-    if (replace(kYes, kFree)) return true;
-    if (replace(kNo, kFree) || (deadline.passed() && replace(thread_id, kFree))) return false;
+  for (const support::Deadline deadline(kReplyTimeout);; pause_briefly()) {
+    if (change_state(kYes, kFree)) return true;
+    if (change_state(kNo, kFree) || (deadline.passed() && change_state(thread_id, kFree))) return false;
   }
 }
 

@@ -9,10 +9,10 @@
 namespace cuev::python {
 
 // The handler, for any thread but the main one.
-void answer_probe();
+void handle_probe_signal();
 
 // If the thread is inside the driver, runs `action` in its handler, and returns the result. Also false if no
-// answer comes within a few milliseconds. `signal` must lead to `answer_probe`.
+// answer comes within a few milliseconds. `signal` must lead to `handle_probe_signal`.
 bool run_if_in_driver(pid_t thread_id, int signal, const std::function<bool()>& action);
 
 }  // namespace cuev::python

@@ -19,8 +19,8 @@ import pytest
 
 import cuev
 import driver
-from dying import DyingProducer
 from helpers import PATIENCE, call_on_another_thread, finish, is_asleep, run_python, start, wait_until
+from killed_producer import KilledProducer
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("daemon")]
 each_source = pytest.mark.parametrize("source", ["event", "channel"])
@@ -93,9 +93,9 @@ def synchronize_in_a_condition(stream):
 def expect_peer_lost_once(producer, block):
     stream = driver.Stream()
     producer.prepare()
-    with pytest.raises(cuev.PeerLost, match=producer.blame) as raised:
+    with pytest.raises(cuev.PeerLost, match=producer.pid_in_errors) as raised:
         producer.wait(stream)
-        producer.die_soon()
+        producer.kill_soon()
         block(stream)
         reached[0] = True
     assert not reached[0]
@@ -123,12 +123,12 @@ def expect_peer_lost_once(producer, block):
     ],
 )
 def test_the_main_thread_gets_peer_lost_once_wherever_it_is(source, block):
-    expect_peer_lost_once(DyingProducer(source), block)
+    expect_peer_lost_once(KilledProducer(source), block)
 
 
 @pytest.mark.parametrize("package", ["torch.nn", "cupy", "cupyx.scipy", "cupy_backends.cuda", "numpy"])
 def test_a_framework_that_swallows_it_does_not_keep_it_from_the_program(package):
-    expect_peer_lost_once(DyingProducer(), synchronize_inside(package))
+    expect_peer_lost_once(KilledProducer(), synchronize_inside(package))
 
 
 @pytest.mark.parametrize(
@@ -143,7 +143,7 @@ def test_a_framework_that_swallows_it_does_not_keep_it_from_the_program(package)
     ],
 )
 def test_another_thread_gets_it_and_the_main_one_does_not(block):
-    call_on_another_thread(expect_peer_lost_once, DyingProducer(), block)
+    call_on_another_thread(expect_peer_lost_once, KilledProducer(), block)
 
 
 def synchronize_with_the_gil_while_cleaning_up(stream):
@@ -157,8 +157,8 @@ def synchronize_with_the_gil_while_cleaning_up(stream):
 @pytest.mark.parametrize("block", [synchronize_with_the_gil, synchronize_with_the_gil_while_cleaning_up])
 def test_one_that_is_stuck_with_the_gil_gets_it_even_if_it_then_keeps_the_gil(block):
     sys.setswitchinterval(PATIENCE)  # so no other thread asks for it
-    call_on_another_thread(expect_peer_lost_once, DyingProducer(), block)
-    wait_until(lambda: not cuev._interrupt._interruptions)
+    call_on_another_thread(expect_peer_lost_once, KilledProducer(), block)
+    wait_until(lambda: not cuev._broken_waits._interruptions)
 
 
 def test_an_idle_prompt_prints_it_and_carries_on():
@@ -170,7 +170,8 @@ def test_an_idle_prompt_prints_it_and_carries_on():
             print(line, file=prompt.stdin, flush=True)
             return prompt.stdout.readline().strip()
 
-        enter("import driver, dying; producer, stream = dying.DyingProducer(), driver.Stream(); print()")
+        enter("import driver; from killed_producer import KilledProducer; print()")
+        enter("producer, stream = KilledProducer(), driver.Stream(); print()")
         pid = int(enter("_ = producer.wait(stream); producer.process.pid"))
         wait_until(lambda: is_asleep(prompt.pid, prompt.pid))
         os.kill(pid, signal.SIGKILL)
@@ -183,25 +184,25 @@ def test_an_idle_prompt_prints_it_and_carries_on():
 
 @each_source
 def test_it_needs_no_daemon(daemon, source):
-    producer, stream = DyingProducer(source), driver.Stream()
-    with pytest.raises(cuev.PeerLost, match=producer.blame):
+    producer, stream = KilledProducer(source), driver.Stream()
+    with pytest.raises(cuev.PeerLost, match=producer.pid_in_errors):
         producer.wait(stream)
         os.kill(daemon.pid, signal.SIGKILL)
-        producer.die_soon()
+        producer.kill_soon()
         synchronize(stream)
     stream.finish()
 
 
 def test_a_thread_that_asks_gets_it_from_its_call_alone():
-    producer = DyingProducer()
+    producer = KilledProducer()
     expect_peer_lost_once(producer, lambda _: producer.event.synchronize(1, timeout=PATIENCE))
 
 
 def test_a_callback_does_not_keep_it_from_the_thread():
-    producer, errors = DyingProducer(), queue.SimpleQueue()
+    producer, errors = KilledProducer(), queue.SimpleQueue()
     subscription = producer.event.on_broken(errors.put)
     expect_peer_lost_once(producer, synchronize)
-    assert producer.blame in str(errors.get(timeout=PATIENCE))
+    assert producer.pid_in_errors in str(errors.get(timeout=PATIENCE))
     subscription.cancel()
 
 
@@ -242,7 +243,7 @@ def test_one_death_that_breaks_many_waits_raises_once(on_main_thread, block):
 
 @pytest.mark.parametrize("helper", ["has ended", "is idle in a pool", "sleeps"])
 def test_the_main_thread_gets_it_for_a_helper_that_cannot(helper):
-    producer, stream, queued, over = DyingProducer(), driver.Stream(), threading.Event(), queue.SimpleQueue()
+    producer, stream, queued, over = KilledProducer(), driver.Stream(), threading.Event(), queue.SimpleQueue()
 
     def prefetch():
         driver.use_gpu()
@@ -261,8 +262,8 @@ def test_the_main_thread_gets_it_for_a_helper_that_cannot(helper):
             task = pool.submit(prefetch)
         queued.wait(PATIENCE)
         try:
-            with pytest.raises(cuev.PeerLost, match=producer.blame):
-                producer.die_soon()
+            with pytest.raises(cuev.PeerLost, match=producer.pid_in_errors):
+                producer.kill_soon()
                 synchronize(stream)
         finally:
             over.put(None)
@@ -270,7 +271,7 @@ def test_the_main_thread_gets_it_for_a_helper_that_cannot(helper):
 
 
 def test_work_stays_held_back_while_its_thread_is_busy_outside_cuda():
-    producer, stream, libc, lock = DyingProducer(), driver.Stream(), ctypes.CDLL(None), ctypes.c_int()
+    producer, stream, libc, lock = KilledProducer(), driver.Stream(), ctypes.CDLL(None), ctypes.c_int()
     libc.pthread_spin_init(ctypes.byref(lock), 0)
     libc.pthread_spin_lock(ctypes.byref(lock))
 
@@ -278,13 +279,13 @@ def test_work_stays_held_back_while_its_thread_is_busy_outside_cuda():
         driver.use_gpu()
         with pytest.raises(cuev.PeerLost):
             producer.wait(stream)
-            producer.die_soon()
+            producer.kill_soon()
             libc.pthread_spin_lock(ctypes.byref(lock))
         return "told"
 
     with concurrent.futures.ThreadPoolExecutor() as pool:
         task = pool.submit(compute)
-        wait_until(lambda: cuev._interrupt._interruptions or task.done())
+        wait_until(lambda: cuev._broken_waits._interruptions or task.done())
         time.sleep(0.2)  # time for the work to be let through
         try:
             assert stream.is_busy() or task.result(PATIENCE) == "told"  # if the error came before the call
@@ -296,20 +297,20 @@ def test_work_stays_held_back_while_its_thread_is_busy_outside_cuda():
 
 @pytest.mark.parametrize("is_traced", [False, True])
 def test_a_process_that_is_forked_straight_after_the_error_runs(monkeypatch, is_traced):
-    producer, stream = DyingProducer(), driver.Stream()
-    monkeypatch.setattr(cuev._interrupt, "_LOOK_AGAIN", 0.5)  # so the fork comes before the clean-up
+    producer, stream = KilledProducer(), driver.Stream()
+    monkeypatch.setattr(cuev._broken_waits, "_POLL_INTERVAL", 0.5)  # so the fork comes before the clean-up
     if is_traced:
         sys.settrace(functools.partial(print, file=io.StringIO()))
     with pytest.raises(cuev.PeerLost):
         producer.wait(stream)
-        producer.die_soon()
+        producer.kill_soon()
         synchronize(stream)
     finish(start(lambda: None))
 
 
 def test_a_tracer_is_left_in_place():
     tracer = functools.partial(print, file=io.StringIO())  # Python drops one of its own that any exception hits
-    producer = DyingProducer()
+    producer = KilledProducer()
     sys.settrace(tracer)
     expect_peer_lost_once(producer, synchronize)
     assert sys.gettrace() is tracer
@@ -317,11 +318,11 @@ def test_a_tracer_is_left_in_place():
 
 def run_waiter(source, kind, then):
     return run_python(f"""
-        import ctypes, time, cuev, driver, dying
-        producer, stream = dying.DyingProducer({source!r}, {kind!r}), driver.Stream()
-        print(producer.blame, flush=True)
+        import ctypes, time, cuev, driver, killed_producer
+        producer, stream = killed_producer.KilledProducer({source!r}, {kind!r}), driver.Stream()
+        print(producer.pid_in_errors, flush=True)
         producer.wait(stream)
-        producer.die_soon()
+        producer.kill_soon()
         {then}
         print("a wrong number")
     """)
@@ -342,15 +343,15 @@ def test_uncaught_it_ends_the_program_like_any_exception(source, kind, then):
 @pytest.mark.parametrize(("owner", "status"), [("cupy", 3), ("the program", cuev.PEER_LOST_EXIT_STATUS)])
 def test_an_exit_does_not_hang_on_an_object_whose_end_waits_for_a_stuck_stream(tmp_path, owner, status):
     result = run_python(f"""
-        import atexit, sys, time, cuev, driver, dying
-        producer, stream = dying.DyingProducer(kind="ipc"), driver.Stream()
+        import atexit, sys, time, cuev, driver, killed_producer
+        producer, stream = killed_producer.KilledProducer(kind="ipc"), driver.Stream()
         memory = type("Memory", (), {{"__del__": driver.function("cuCtxSynchronize"), "__module__": {owner!r}}})()
         if {owner!r} == "cupy":
             atexit.register([globals().pop("memory")].clear)  # as it does for its kernels
         log = open({str(tmp_path / "log")!r}, "w")
         try:
             producer.wait(stream)
-            producer.die_soon()
+            producer.kill_soon()
             time.sleep(600)
         except cuev.PeerLost:
             log.write("never flushed")
@@ -381,7 +382,7 @@ def test_the_loader_does_not_take_it_for_a_workers(on_main_thread):
     loader = pytest.importorskip("cuev.torch", exc_type=ImportError).DataLoader(
         NeverLoads(), num_workers=1, device="cpu"
     )
-    producer, batches = DyingProducer(), iter(loader)
+    producer, batches = KilledProducer(), iter(loader)
     if on_main_thread:
         expect_peer_lost_once(producer, lambda _: next(batches))
     else:

@@ -143,11 +143,11 @@ def test_every_consumer_that_was_waiting_gets_the_first_message(messages):
 
 def test_one_that_waited_only_to_look_delays_the_producer_for_a_while_and_hears_what_it_missed(capfd):
     opened = []
-    (onlooker := threading.Thread(target=lambda: opened.append(cuev.open_channel("frames")))).start()
+    (idle_opener := threading.Thread(target=lambda: opened.append(cuev.open_channel("frames")))).start()
     wait_until(lambda: is_waiting(os.getpid()))
     channel = cuev.create_channel("frames", 8, slots=1)
     producer, consumer = channel.producer(), channel.consumer()
-    onlooker.join()
+    idle_opener.join()
     for _ in range(3):
         producer.acquire(timeout=PATIENCE).publish()
         consumer.receive()

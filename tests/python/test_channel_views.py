@@ -54,7 +54,7 @@ def ends(**options):
     return channel.producer(), channel.consumer()
 
 
-def offer(producer, *values):
+def try_publish(producer, *values):
     """Returns how many found a slot."""
     for count, value in enumerate(values):
         if (slot := producer.try_acquire()) is None:
@@ -68,12 +68,12 @@ def offer(producer, *values):
 @pytest.mark.parametrize("mode", ["queue", "latest"])
 def test_a_view_holds_its_message_until_it_goes(view_of, mode):
     producer, consumer = ends(slots=3, mode=mode)
-    offer(producer, 1)
+    try_publish(producer, 1)
     view = view_of(consumer.receive().data)
-    assert offer(producer, *range(2, 10)) == (2 if mode == "queue" else 8)
+    assert try_publish(producer, *range(2, 10)) == (2 if mode == "queue" else 8)
     assert first_byte(view) == 1
     del view
-    assert offer(producer, 10) == 1
+    assert try_publish(producer, 10) == 1
     assert first_byte(consumer.receive(timeout=0).data) == (2 if mode == "queue" else 10)
 
 
@@ -85,14 +85,14 @@ def test_views_kept_from_a_loop_stay_as_they_were(is_async):
     def keep(message):
         views.append(numpy.asarray(message.data))
         if len(views) == 3:
-            assert offer(producer, 4) == 0
+            assert try_publish(producer, 4) == 0
             producer.close()
 
     async def loop():
         async for message in consumer:
             keep(message)
 
-    offer(producer, 1, 2, 3)
+    try_publish(producer, 1, 2, 3)
     if is_async:
         asyncio.run(loop())
     else:
@@ -103,11 +103,11 @@ def test_views_kept_from_a_loop_stay_as_they_were(is_async):
 
 def test_a_loops_variable_holds_nothing_once_the_loop_has_moved_on_or_ended():
     producer, consumer = ends(slots=1)
-    offer(producer, 1)
+    try_publish(producer, 1)
     for message in consumer:
         assert first_byte(message.data) == 1
         break
-    assert offer(producer, 2) == 1
+    assert try_publish(producer, 2) == 1
     assert (message.ticket, message.metadata) == (1, b"")
     with pytest.raises(cuev.Closed, match="released"):
         first_byte(message.data)
@@ -116,10 +116,10 @@ def test_a_loops_variable_holds_nothing_once_the_loop_has_moved_on_or_ended():
 @pytest.mark.parametrize("release", [cuev.Message.release, cuev.Message.__exit__])
 def test_a_release_on_purpose_gives_the_slot_back_under_a_view(release):
     producer, consumer = ends(slots=1)
-    offer(producer, 1)
+    try_publish(producer, 1)
     view = numpy.asarray((message := consumer.receive()).data)
     release(message)
-    assert offer(producer, 2) == 1
+    assert try_publish(producer, 2) == 1
     assert view[0] == 2
 
 
@@ -127,13 +127,13 @@ def test_a_view_outlasts_a_consumer_that_is_dropped_and_holds_up_no_other():
     channel = cuev.create_channel(None, 8, slots=2)
     producer, other = channel.producer(), channel.consumer()
     leaver = channel.consumer()
-    offer(producer, 1)
+    try_publish(producer, 1)
     message = leaver.receive()
     view = numpy.asarray(message.data)
     del leaver
     for value in range(1, 9):
         assert first_byte(other.receive(timeout=0).data) == value
-        assert offer(producer, value + 1) == 1
+        assert try_publish(producer, value + 1) == 1
     assert view[0] == 1
 
 
@@ -149,14 +149,14 @@ def test_a_view_of_a_forgotten_slot_never_writes_to_a_later_message():
 @pytest.mark.parametrize("view_of", [memoryview, numpy.asarray, numpy.from_dlpack])
 def test_a_message_cannot_be_written_to(view_of):
     producer, consumer = ends()
-    offer(producer, 1)
+    try_publish(producer, 1)
     with pytest.raises((TypeError, ValueError), match="read-only"):
         view_of(consumer.receive().data)[0] = 2
 
 
 def test_a_consumer_that_blocks_the_ring_itself_is_told_and_loses_nothing():
     producer, consumer = ends(slots=2)
-    offer(producer, 1, 2)
+    try_publish(producer, 1, 2)
     oldest = numpy.asarray(consumer.receive().data)
     consumer.receive().release()
     with pytest.raises(cuev.TimeoutError, match="own messages"):
@@ -164,16 +164,16 @@ def test_a_consumer_that_blocks_the_ring_itself_is_told_and_loses_nothing():
     with pytest.raises(cuev.LimitExceeded, match=r"own messages, or views of them.*'frames'"):
         next(iter(consumer))
     del oldest
-    offer(producer, 3)
+    try_publish(producer, 3)
     assert consumer.receive(timeout=0).ticket == 3
 
 
 def test_a_latest_channels_error_names_the_view_in_the_loops_variable():
     producer, consumer = ends(slots=3, mode="latest")
-    offer(producer, 1)
+    try_publish(producer, 1)
     loop = iter(consumer)
     frame = numpy.asarray(next(loop).data)
-    offer(producer, 2)
+    try_publish(producer, 2)
     with pytest.raises(cuev.LimitExceeded, match="loop's variable"):
         next(loop)
     del frame
@@ -181,7 +181,7 @@ def test_a_latest_channels_error_names_the_view_in_the_loops_variable():
 
 
 def test_so_is_a_task_and_a_producer(monkeypatch):
-    monkeypatch.setattr(cuev._self_block, "PATIENCE", 0.01)
+    monkeypatch.setattr(cuev._self_deadlock, "TASK_GRACE_PERIOD", 0.01)
     producer, consumer = ends(slots=1)
     slot = producer.acquire()
     with pytest.raises(cuev.LimitExceeded, match="own unpublished"):
@@ -192,11 +192,11 @@ def test_so_is_a_task_and_a_producer(monkeypatch):
 
 
 def test_one_whose_messages_another_thread_releases_just_waits(monkeypatch):
-    monkeypatch.setattr(cuev._self_block, "_PATIENCE_ALONE", 0.06)
+    monkeypatch.setattr(cuev._self_deadlock, "_THREAD_GRACE_PERIOD", 0.06)
     producer, consumer = ends(slots=1)
-    offer(producer, 1)
+    try_publish(producer, 1)
     message = consumer.receive()
-    threading.Timer(0.2, lambda: (message.release(), offer(producer, 2))).start()
+    threading.Timer(0.2, lambda: (message.release(), try_publish(producer, 2))).start()
     assert consumer.receive(timeout=PATIENCE).ticket == 2
 
 
@@ -204,7 +204,7 @@ def test_one_whose_messages_another_thread_releases_just_waits(monkeypatch):
 def test_a_view_that_only_garbage_holds_blocks_nothing(mode):
     gc.disable()
     producer, consumer = ends(slots=3, mode=mode)
-    offer(producer, 1)
+    try_publish(producer, 1)
     cycle = [numpy.asarray(consumer.receive().data)]
     cycle.append(cycle)
     del cycle
@@ -240,13 +240,13 @@ def test_threads_that_share_a_slot_or_a_message_get_errors_and_no_crash():
     sys.setswitchinterval(1e-6)
     shared = queue.SimpleQueue()
 
-    def meddle():
+    def use_shared():
         while (held := shared.get()) is not None:
             with contextlib.suppress(cuev.Closed, cuev.InvalidArgument), held:
                 assert held.data.size == 8
 
-    meddler = threading.Thread(target=meddle)
-    meddler.start()
+    other_thread = threading.Thread(target=use_shared)
+    other_thread.start()
     for _ in range(5000):
         shared.put(slot := producer.acquire(timeout=PATIENCE))
         with contextlib.suppress(cuev.Closed):
@@ -256,8 +256,8 @@ def test_threads_that_share_a_slot_or_a_message_get_errors_and_no_crash():
                 shared.put(message)
                 message.release()
     shared.put(None)
-    meddler.join()
-    assert offer(producer, 1) == 1
+    other_thread.join()
+    assert try_publish(producer, 1) == 1
 
 
 @pytest.mark.parametrize("number", [0, 1, 2, 32, 4 << 20, 1920 * 1080 * 3, numpy.int64(8 << 20), 0.5])

@@ -17,7 +17,7 @@ import cuev
 import driver
 from helpers import PATIENCE, ask, ctl, finish, is_listening, start, wait_until
 
-AWKWARD = 'a"b\\x\u202eé{}'
+SPECIAL_CHARACTERS = 'a"b\\x\u202eé{}'
 CLONE_NEWUSER = 0x10000000
 
 
@@ -87,13 +87,13 @@ def test_list_is_not_bound_by_the_size_of_a_message(daemon):
 
 
 def test_names_and_programs_stay_inert(daemon):
-    event = cuev.create_counter(AWKWARD)
-    with subprocess.Popen(["\x1b[31m", "wait", AWKWARD], executable=Path(cuev_bin(), "cuevctl")) as waiter:
+    event = cuev.create_counter(SPECIAL_CHARACTERS)
+    with subprocess.Popen(["\x1b[31m", "wait", SPECIAL_CHARACTERS], executable=Path(cuev_bin(), "cuevctl")) as waiter:
         wait_until(lambda: ask("why")["waits"])
         for command in ("status", "list", "why", "metrics"):
             assert not {"\x1b", "\u202e"} & set(ctl(command))
             assert ctl(command, "--json").isascii()
-        assert ask("list")["events"][0]["name"] == AWKWARD
+        assert ask("list")["events"][0]["name"] == SPECIAL_CHARACTERS
         assert ask("why")["waits"][0]["program"] == "\x1b[31m"
         event.record()
     assert waiter.returncode == 0
@@ -101,7 +101,7 @@ def test_names_and_programs_stay_inert(daemon):
 
 
 def test_list_shows_each_role_of_a_process_once_and_as_text(daemon):
-    odd = AWKWARD + "\x1b[2J\nnext"
+    odd = SPECIAL_CHARACTERS + "\x1b[2J\nnext"
     channels = [cuev.create_channel(name, 8) for name in "abc"]
     producers = [channel.producer() for channel in channels]
     assert "ROLE" not in ctl("list")
@@ -274,7 +274,7 @@ def test_looking_does_not_keep_an_idle_daemon():
             wait_until(lambda: subprocess.run(["cuevctl", "status", *where], capture_output=True) and idle.poll() == 0)
 
 
-def become_a_user_of_its_own():
+def enter_user_namespace():
     """So that the default folder is nobody else's."""
     real, made_up = os.geteuid(), 1_000_000 + os.getpid()
     if ctypes.CDLL(None).unshare(CLONE_NEWUSER) != 0:
@@ -292,7 +292,7 @@ def up(*arguments):
 
 def test_finds_the_daemons_of_slurm_jobs():
     group = os.getegid()
-    folder = become_a_user_of_its_own()
+    folder = enter_user_namespace()
     Path("/proc/self/setgroups").write_text("deny")
     Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
     sockets = [f"{folder}/cuevd-{job}.sock" for job in (7, 8)]
@@ -370,23 +370,23 @@ def test_the_textfile_recipe_leaves_no_old_values_when_the_daemon_is_silent_or_g
 def test_promtool_accepts_the_metrics(daemon):
     if not shutil.which("promtool"):
         pytest.skip("promtool is not installed")
-    old = cuev.create_counter(AWKWARD)
-    cuev.remove(AWKWARD)
+    old = cuev.create_counter(SPECIAL_CHARACTERS)
+    cuev.remove(SPECIAL_CHARACTERS)
     channel = cuev.create_channel("channel", 8)
-    with old, cuev.create_counter(AWKWARD), channel.consumer(), channel.consumer():
+    with old, cuev.create_counter(SPECIAL_CHARACTERS), channel.consumer(), channel.consumer():
         text = ctl("metrics")
     series = [line.rpartition(" ")[0] for line in text.splitlines() if not line.startswith("#")]
     assert len(series) == len(set(series))
     subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
 
 
-def results(code=0):
+def doctor_checks(code=0):
     return {check["name"]: check for check in ask("doctor", code=code)["checks"]}
 
 
 def test_doctor_takes_no_gpu_for_no_failure(daemon):
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    checks = results()
+    checks = doctor_checks()
     assert (checks["driver"]["result"], checks["host counter"]["result"]) == ("note", "ok")
     assert "there is no GPU" in ctl("doctor")
 
@@ -396,7 +396,7 @@ def test_doctor_takes_no_gpu_for_no_failure(daemon):
 def test_doctor_passes_both_kinds_on_each_gpu(daemon, with_daemon):
     if not with_daemon:
         os.environ.update(CUEV_SOCKET=os.environ["CUEV_SOCKET"] + "-unused", CUEV_AUTOSTART="1")
-    checks = results()
+    checks = doctor_checks()
     on_gpus = [check for name, check in checks.items() if name.startswith("GPU")]
     assert f"shows {len(on_gpus) // 2} GPU" in checks["driver"]["detail"]
     assert {(check["result"], "no daemon" in check["detail"]) for check in on_gpus} == {("ok", not with_daemon)}
@@ -405,7 +405,7 @@ def test_doctor_passes_both_kinds_on_each_gpu(daemon, with_daemon):
 @pytest.mark.simulated
 def test_doctor_catches_a_driver_whose_streams_do_not_wait(daemon):
     os.environ["CUEV_SIM_IGNORE_WAITS"] = "1"
-    check = results(code=1)["GPU 1 ipc event"]
+    check = doctor_checks(code=1)["GPU 1 ipc event"]
     assert (check["result"], check["detail"]) == ("failed", "a wait ended before its record")
 
 
@@ -416,29 +416,29 @@ def test_doctor_takes_exclusive_mode_for_no_failure(daemon, with_daemon):
         os.environ.update(CUEV_SOCKET=os.environ["CUEV_SOCKET"] + "-unused", CUEV_AUTOSTART="1")
     with tempfile.TemporaryDirectory(prefix="cuev-tmp-") as folder:
         os.environ["CUEV_SIM_EXCLUSIVE"] = folder
-        on_gpus = [check for name, check in results().items() if name.startswith("GPU")]
+        on_gpus = [check for name, check in doctor_checks().items() if name.startswith("GPU")]
         assert [(check["result"], "exclusive mode" in check["detail"]) for check in on_gpus] == [("note", True)] * 4
         if with_daemon:
             assert ask("status")["daemons"][0]["gpus"] == []
         os.environ["CUEV_SIM_MPS"] = "1"
-        assert results()["GPU 0 ipc event"]["result"] == "ok"
+        assert doctor_checks()["GPU 0 ipc event"]["result"] == "ok"
 
 
 def test_doctor_gives_each_failure_its_cure():
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     with tempfile.TemporaryDirectory(prefix="cuev-tmp-") as folder:
         path = os.environ["CUEV_SOCKET"] = f"{folder}/socket"
-        assert "start cuevd" in results(code=1)["socket"]["cure"]
+        assert "start cuevd" in doctor_checks(code=1)["socket"]["cure"]
         with subprocess.Popen(["cuevd", "--max-events", "1", "--log-level", "off"]) as full:
             try:
                 wait_until(lambda: is_listening(path))
                 ctl("create", "only")
                 ctl("create", "another", code=9)
-                assert "--max-events" in results(code=1)["limits"]["cure"]
+                assert "--max-events" in doctor_checks(code=1)["limits"]["cure"]
             finally:
                 full.terminate()
         os.environ["CUEV_AUTOSTART"] = "1"
         Path(path).touch()
         assert "Cure: remove it" in ctl("doctor", code=1)
         os.environ["CUEV_SOCKET"] = "/" + "x" * 200
-        assert "at most 107 bytes" in results(code=1)["socket"]["cure"]
+        assert "at most 107 bytes" in doctor_checks(code=1)["socket"]["cure"]

@@ -12,8 +12,8 @@ import pytest
 
 import cuev
 import driver
-from dying import DyingProducer
 from helpers import PATIENCE, finish, require, start, wait_until
+from killed_producer import KilledProducer
 
 pytestmark = pytest.mark.usefixtures("daemon")
 each_daemon_fate = pytest.mark.parametrize("daemon_dies", [False, True])
@@ -86,7 +86,7 @@ def start_gpu(request):
 @each_daemon_fate
 @pytest.mark.parametrize("source", ["event", "channel"])
 def test_what_a_relay_passes_on_names_the_first_to_die(daemon, start_gpu, source, daemon_dies):
-    first, onward = DyingProducer(source), cuev.create_channel(None, 16, 0)
+    first, onward = KilledProducer(source), cuev.create_channel(None, 16, 0)
     consumer, has_published = onward.consumer(), driver.Word()
 
     def relay():
@@ -96,7 +96,7 @@ def test_what_a_relay_passes_on_names_the_first_to_die(daemon, start_gpu, source
             slot.publish()
         first.prepare()
         slot = producer.acquire(gpu.stream)
-        with pytest.raises(cuev.PeerLost, match=first.blame):
+        with pytest.raises(cuev.PeerLost, match=first.pid_in_errors):
             memory = first.wait(gpu.stream)
             gpu.copy(memory, slot.data)
             slot.publish()
@@ -108,11 +108,11 @@ def test_what_a_relay_passes_on_names_the_first_to_die(daemon, start_gpu, source
     with consumer.receive(gpu.stream, timeout=PATIENCE) as message:
         assert gpu.read(message.data) == 7
     wait_until(lambda: has_published.value)
-    with pytest.raises(cuev.PeerLost, match=f"was waiting for {first.blame}"):
+    with pytest.raises(cuev.PeerLost, match=f"was waiting for {first.pid_in_errors}"):
         message = consumer.receive(gpu.stream, timeout=PATIENCE)
         if daemon_dies:
             os.kill(daemon.pid, signal.SIGKILL)
-        first.die_soon()
+        first.kill_soon()
         gpu.read(message.data)
     finish(second)
     onward.synchronize(1, timeout=0)
@@ -120,12 +120,12 @@ def test_what_a_relay_passes_on_names_the_first_to_die(daemon, start_gpu, source
 
 @each_daemon_fate
 def test_a_stopped_waiter_delays_no_other_and_is_told_when_it_resumes(daemon, start_gpu, daemon_dies):
-    producer, has_queued = DyingProducer(), driver.Word()
+    producer, has_queued = KilledProducer(), driver.Word()
 
     def wait(once_queued):
         gpu = start_gpu()
         producer.prepare()
-        with pytest.raises(cuev.PeerLost, match=producer.blame):
+        with pytest.raises(cuev.PeerLost, match=producer.pid_in_errors):
             memory = producer.wait(gpu.stream)
             once_queued()
             gpu.read(memory)
@@ -137,7 +137,7 @@ def test_a_stopped_waiter_delays_no_other_and_is_told_when_it_resumes(daemon, st
         os.waitid(os.P_PID, stopped.pid, os.WSTOPPED)
         if daemon_dies:
             os.kill(daemon.pid, signal.SIGKILL)
-        producer.die_soon()
+        producer.kill_soon()
 
     stopped = start(wait, lambda: setattr(has_queued, "value", 1))
     wait(stop_it_and_kill)

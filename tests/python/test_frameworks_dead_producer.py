@@ -3,8 +3,8 @@
 import pytest
 
 import cuev
-from dying import DyingProducer
 from helpers import call_on_another_thread, require, run_python
+from killed_producer import KilledProducer
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.usefixtures("daemon")]
 
@@ -43,9 +43,9 @@ def expect_peer_lost(producer, framework, use):
     names = {}
     exec(begin, names)
     producer.prepare()
-    with pytest.raises(cuev.PeerLost, match=producer.blame):
+    with pytest.raises(cuev.PeerLost, match=producer.pid_in_errors):
         names["memory"] = producer.wait()
-        producer.die_soon()
+        producer.kill_soon()
         exec(f"batch = {view}; result = {use}", names)
     assert "result" not in names
     assert eval(f"({view}).tolist()", names) == [1, 0]  # the context works, and this is what it would have used
@@ -56,13 +56,13 @@ def expect_peer_lost(producer, framework, use):
 @pytest.mark.parametrize(("framework", "use"), USES)
 def test_no_result_is_used_and_the_context_lives(framework, use):
     require(framework)
-    expect_peer_lost(DyingProducer(), framework, use)
+    expect_peer_lost(KilledProducer(), framework, use)
 
 
 @pytest.mark.parametrize(("framework", "use"), USES)
 def test_nor_by_another_thread_that_receives_from_a_channel(framework, use):
     require(framework)
-    producer = DyingProducer("channel")
+    producer = KilledProducer("channel")
     call_on_another_thread(expect_peer_lost, producer, framework, use)
 
 
@@ -73,15 +73,15 @@ def test_the_program_ends_with_the_cause(framework, source, kind, is_told, statu
     require(framework)
     begin, view, uses = FRAMEWORKS[framework]
     result = run_python(f"""
-        import time, dying
-        producer = dying.DyingProducer({source!r}, {kind!r})
+        import time, killed_producer
+        producer = killed_producer.KilledProducer({source!r}, {kind!r})
         {begin}
-        print(producer.blame, flush=True)
+        print(producer.pid_in_errors, flush=True)
         memory = producer.wait()
         batch = {view}
-        producer.die_soon()
+        producer.kill_soon()
         print({"time.sleep(600)" if is_told else uses[0]})
     """)
     assert result.returncode == status, result.stderr
-    (blame,) = result.stdout.splitlines()
-    assert blame in result.stderr.splitlines()[-1]
+    (pid_in_errors,) = result.stdout.splitlines()
+    assert pid_in_errors in result.stderr.splitlines()[-1]

@@ -16,7 +16,7 @@ from helpers import ask, ctl, finish, run_python, start, wait_until
 OLD = Path(__file__).with_name("timeline_v1")
 
 
-def joined(folder):
+def merge_trace(folder):
     """The slices and arrows, by the rules of the Trace Event Format, which it checks on the way."""
     output = folder / "run.json"
     summary = ask("trace", folder, "-o", output)
@@ -65,7 +65,7 @@ def test_an_arrow_goes_from_each_record_to_the_waits_that_it_ended(daemon, tmp_p
         finish(waiter)
     doomed.kill()
 
-    slices, arrows, summary = joined(tmp_path / "new")
+    slices, arrows, summary = merge_trace(tmp_path / "new")
     me = os.getpid()
     assert {(brief(record), brief(wait)) for record, wait in arrows} == {
         ((me, f"record {name}", 1), (waiters[0].pid, f"synchronize {name}", 1)),
@@ -89,7 +89,7 @@ def test_a_channels_waits_lead_back_to_the_other_end(daemon, tmp_path):
     producer.close()
     finish(consumer)
     assert ((os.getpid(), "record batches#ready", 1), (consumer.pid, "wait batches#ready", 1)) in [
-        (brief(record), brief(wait)) for record, wait in joined(tmp_path)[1]
+        (brief(record), brief(wait)) for record, wait in merge_trace(tmp_path)[1]
     ]
 
 
@@ -98,12 +98,14 @@ def test_streams_records_and_waits_are_traced(daemon, tmp_path):
     os.environ["CUEV_TRACE"] = str(tmp_path)
     event = cuev.create_event("event", device=0)
     event.wait(Stream(), event.record(Stream()))
-    assert [(record["name"], wait["name"]) for record, wait in joined(tmp_path)[1]] == [("record event", "block event")]
+    assert [(record["name"], wait["name"]) for record, wait in merge_trace(tmp_path)[1]] == [
+        ("record event", "block event")
+    ]
 
 
 def test_files_of_format_1_still_open_despite_a_cut_line_and_a_shared_pid(tmp_path):
     shutil.copytree(OLD, tmp_path, dirs_exist_ok=True)
-    _, [(record, wait)], summary = joined(tmp_path)
+    _, [(record, wait)], summary = merge_trace(tmp_path)
     assert (record["name"], wait["name"], wait["dur"]) == ("record ready", "synchronize ready", 5.0)
     assert record["pid"] != wait["pid"]
     assert summary["skipped_lines"] == 1
@@ -115,7 +117,7 @@ def test_files_that_were_joined_read_as_they_do_apart(tmp_path):
     apart = ctl("trace", OLD, "-o", "-")
     assert ctl("trace", tmp_path, "-o", "-") == apart
     assert ctl("trace", tmp_path / "cuev-all.jsonl", "-o", "-") == apart
-    assert joined(tmp_path)[2]["skipped_lines"] == 1
+    assert merge_trace(tmp_path)[2]["skipped_lines"] == 1
 
 
 @pytest.mark.parametrize(("lost", "skipped", "outcome"), [(0, 0, "ok"), (1, 0, "ok"), (9, 1, "unfinished")])
@@ -123,7 +125,7 @@ def test_a_joined_process_keeps_its_own_spans_wherever_the_last_was_cut(tmp_path
     first = timeline([("a", 1, 0, 1, True)])
     second = timeline([("a", 1, 2, 3, False)], pid=8, program="odd {")
     (tmp_path / "cuev-all.jsonl").write_text(first[: len(first) - lost] + second)
-    slices, _, summary = joined(tmp_path)
+    slices, _, summary = merge_trace(tmp_path)
     assert [(each["pid"], each["args"]["outcome"]) for each in slices] == [(7, outcome), (8, "given up or failed")]
     assert (summary["processes"], summary["skipped_lines"]) == (2, skipped)
 
@@ -185,7 +187,7 @@ def test_a_receive_that_keeps_timing_out_is_a_run_of_attempts(daemon, tmp_path):
     for _ in range(20):
         with pytest.raises(TimeoutError):
             consumer.receive(timeout=0.005)
-    slices = joined(tmp_path)[0]
+    slices = merge_trace(tmp_path)[0]
     assert {brief(each) for each in slices} == {(os.getpid(), "wait batches#ready", 1)}
     assert max(each["args"].get("attempts", 1) for each in slices) > 1  # a busy machine may leave a long gap
 

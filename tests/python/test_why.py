@@ -136,7 +136,7 @@ def test_explains_a_channels_waits(daemon):
         wait_until(lambda: waits(1)[0]["cause"] == "no_producer")
 
 
-def told(pid):
+def only_wait(pid):
     """A process's only wait, and what follows "for" in its sentence."""
     found = []
 
@@ -164,16 +164,17 @@ def test_a_described_wait_is_told_in_the_users_words(daemon):
     with cuev.create_channel("batches", 8), cuev.create_counter("go on") as go_on:
         trainer = start(train)
         alone = "worker 1 to load samples [20, 21]: the process that it needs has not come."
-        wait_until(lambda: told(trainer.pid)[1] == alone)
+        wait_until(lambda: only_wait(trainer.pid)[1] == alone)
 
         worker = start(load)
-        lead = f"worker 1 to load samples [20, 21]: that is up to pid {worker.pid} ({told(trainer.pid)[0]['program']})"
-        wait_until(lambda: told(trainer.pid)[1] == f"{lead}, server.")
+        program = only_wait(trainer.pid)[0]["program"]
+        lead = f"worker 1 to load samples [20, 21]: that is up to pid {worker.pid} ({program})"
+        wait_until(lambda: only_wait(trainer.pid)[1] == f"{lead}, server.")
         go_on.record()
-        wait_until(lambda: told(trainer.pid)[1] == f"{lead}, worker 1.")
+        wait_until(lambda: only_wait(trainer.pid)[1] == f"{lead}, worker 1.")
         os.kill(worker.pid, signal.SIGSTOP)
-        wait_until(lambda: told(trainer.pid)[1] == f"{lead}, worker 1, which is stopped.")
-        wait = told(trainer.pid)[0]
+        wait_until(lambda: only_wait(trainer.pid)[1] == f"{lead}, worker 1, which is stopped.")
+        wait = only_wait(trainer.pid)[0]
         assert [wait[key] for key in ("name", "ticket", "cause", "blockers")] == ["batches", 1, "stopped", [worker.pid]]
         assert wait["awaited"] == "worker 1 to load samples [20, 21]"
         trainer.kill()
@@ -192,16 +193,16 @@ def test_a_producers_words_cover_each_of_its_waits_and_nobody_elses(daemon):
             signal.pause()
 
     server = start(serve)
-    wait_until(lambda: told(server.pid)[1] == "a trainer: the process that it needs has not come.")
+    wait_until(lambda: only_wait(server.pid)[1] == "a trainer: the process that it needs has not come.")
     consumer = channel.consumer()
     with consumer.receive():
-        wait_until(lambda: told(server.pid)[0]["cause"] == "slot_held")
-        wait, words = told(server.pid)
+        wait_until(lambda: only_wait(server.pid)[0]["cause"] == "slot_held")
+        wait, words = only_wait(server.pid)
         assert words == f"a trainer: that is up to pid {os.getpid()} ({wait['program']})."
     consumer.receive().release()
-    wait_until(lambda: told(server.pid)[1] == "a trainer: it is itself still using the memory that this needs.")
+    wait_until(lambda: only_wait(server.pid)[1] == "a trainer: it is itself still using the memory that this needs.")
     with cuev.Pollable(consumer):
-        wait = told(os.getpid())[0]
+        wait = only_wait(os.getpid())[0]
         assert wait["awaited"] is None
         assert 'message 3 of channel "batches"' in wait["text"]
     server.kill()

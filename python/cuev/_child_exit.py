@@ -7,7 +7,7 @@ import threading
 from . import _native
 
 # After the finalizers that flush queues, which may still pickle events.
-_LAST = -1000
+_LAST_PRIORITY = -1000
 
 
 def _threads_to_join() -> list[threading.Thread]:
@@ -17,22 +17,22 @@ def _threads_to_join() -> list[threading.Thread]:
     ]
 
 
-def _finish_after_other_threads() -> None:
+def _prepare_after_other_threads() -> None:
     while others := _threads_to_join():
         others[0].join()
     _native.prepare_for_exit()
 
 
-def _finish() -> None:
+def _prepare_for_exit() -> None:
     # Before 3.12.4, a child joins its threads only after this, and they may still record. It then joins ours too.
     if _threads_to_join():
-        threading.Thread(target=_finish_after_other_threads, name="cuev-exit", daemon=False).start()
+        threading.Thread(target=_prepare_after_other_threads, name="cuev-exit", daemon=False).start()
     else:
         _native.prepare_for_exit()
 
 
 def _register(_module: object = None) -> None:
-    multiprocessing.util.Finalize(None, _finish, exitpriority=_LAST)
+    multiprocessing.util.Finalize(None, _prepare_for_exit, exitpriority=_LAST_PRIORITY)
 
 
 def install() -> None:

@@ -10,7 +10,7 @@ import driver
 from helpers import PATIENCE, wait_until
 
 
-class DyingProducer:
+class KilledProducer:
     """Make it before CUDA has started."""
 
     def __init__(self, source="event", kind="counter"):
@@ -24,7 +24,7 @@ class DyingProducer:
         self.process = multiprocessing.get_context("fork").Process(target=self._produce, args=(is_pending,))
         self.process.start()
         wait_until(lambda: is_pending.value)
-        self.blame = f"pid {self.process.pid} "
+        self.pid_in_errors = f"pid {self.process.pid} "
 
     def _produce(self, is_pending):
         stream = driver.Stream()
@@ -57,5 +57,5 @@ class DyingProducer:
         self._message = self._consumer.receive(stream, timeout=PATIENCE)
         return self._message.data
 
-    def die_soon(self):
+    def kill_soon(self):
         self._may_die.value = 1

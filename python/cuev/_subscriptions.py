@@ -1,7 +1,8 @@
-"""Runs `on_broken` callbacks on a Python thread, which the library's own thread wakes through a pipe."""
+"""Runs `on_broken` callbacks on a Python thread, which takes their errors from a notification queue."""
 
 import itertools
 import os
+import select
 import sys
 import threading
 import traceback
@@ -12,7 +13,6 @@ from . import _native
 from ._arguments import wrong_type
 from ._errors import PeerLost
 
-_KEY_BYTES = 8
 THREAD_NAME = "cuev-on-broken"
 _Breakable = _native.SharedEvent | _native.Channel | _native.Producer | _native.Consumer
 
@@ -24,22 +24,7 @@ class Subscription:
         if not callable(callback):
             raise wrong_type("a callback", "callable", callback)
         self._callback: Callable[[PeerLost], object] | None = callback
-        self._is_made = threading.Event()  # an event that is broken already tells at once
-        try:
-            self._native = _dispatcher.subscribe(event, self)
-        except BaseException:
-            self._callback = None
-            raise
-        finally:
-            self._is_made.set()
-
-    def _notify(self) -> None:
-        self._is_made.wait()
-        if (callback := self._callback) is not None:
-            try:
-                self._native.check()
-            except PeerLost as error:
-                callback(error.with_traceback(None))
+        self._native = _dispatcher.subscribe(event, self)
 
     def cancel(self) -> None:
         """Ends the subscription. It does not wait for a call that is already under way."""
@@ -48,44 +33,52 @@ class Subscription:
 
 
 class _Dispatcher:
+    """The first subscription starts its thread."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._pipe: tuple[int, int] | None = None
+        self._queue: _native.NotificationQueue | None = None
         self._keys = itertools.count()
         self._subscriptions: weakref.WeakValueDictionary[int, Subscription] = weakref.WeakValueDictionary()
 
-    def subscribe(self, event: _Breakable, subscription: Subscription) -> _native.BrokenSubscription:
+    def subscribe(self, event: _Breakable, subscription: Subscription) -> _native.Subscription:
         with self._lock:
-            if self._pipe is None:
-                pipe = os.pipe()
-                threading.Thread(target=self._run, args=(pipe[0],), name=THREAD_NAME, daemon=True).start()
-                self._pipe = pipe
+            if self._queue is None:
+                queue = _native.NotificationQueue()
+                threading.Thread(target=self._run, args=(queue,), name=THREAD_NAME, daemon=True).start()
+                self._queue = queue
             key = next(self._keys)
             self._subscriptions[key] = subscription
-        return event.write_when_broken(self._pipe[1], key)
+        return event.notify_when_broken(self._queue, key)
 
     def close_inherited(self) -> None:
-        for descriptor in self._pipe or ():
-            os.close(descriptor)
+        self._subscriptions.clear()
+        if self._queue is not None:
+            self._queue.close_inherited()
 
-    def _run(self, descriptor: int) -> None:
-        while key := os.read(descriptor, _KEY_BYTES):
-            self._notify(int.from_bytes(key, sys.byteorder))
+    def _run(self, queue: _native.NotificationQueue) -> None:
+        poller, readable = select.poll(), (queue.fd(), select.POLLIN)
+        poller.register(*readable)
+        # If a callback forks, this thread goes on in the child too, where the queue is closed.
+        while self is _dispatcher and poller.poll() == [readable]:
+            for key, error in queue.take_all():
+                assert error is not None
+                self._run_callback(key, error)
 
-    def _notify(self, key: int) -> None:
+    def _run_callback(self, key: int, error: _native.PendingError) -> None:
         subscription = self._subscriptions.get(key)
         try:
-            if subscription is not None:
-                subscription._notify()
+            if subscription is not None and (callback := subscription._callback) is not None:
+                callback(error.deliver())
         except BaseException:  # not even sys.exit() may end the thread that the other callbacks need
             print(f"cuev: an on_broken callback raised\n{traceback.format_exc()}", end="", file=sys.stderr)
 
 
-def _start_afresh() -> None:
+def _reset_after_fork() -> None:
     global _dispatcher
     inherited, _dispatcher = _dispatcher, _Dispatcher()
     inherited.close_inherited()
 
 
 _dispatcher = _Dispatcher()
-os.register_at_fork(after_in_child=_start_afresh)
+os.register_at_fork(after_in_child=_reset_after_fork)

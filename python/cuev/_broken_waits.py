@@ -27,9 +27,9 @@ from ._errors import PeerLost
 from ._native import BrokenWait
 from ._teardown import GPU_FRAMEWORKS
 
-_LOOK_AGAIN = 0.002
+_POLL_INTERVAL = 0.002
 # For a thread in a long call. It must be well short of the 4 s after which the library ends the process.
-_PATIENCE = 3.0
+_LONG_CALL_TIMEOUT = 3.0
 _LIBRARIES = sys.stdlib_module_names | GPU_FRAMEWORKS | {"cuev", "numpy"}
 
 
@@ -58,10 +58,10 @@ class _Interruption:
         _frame_hook.add(self._thread, self._frame, self._before_instruction)
         if not self._is_in_finalizer:
             # Only a class can be thrown. Calling this one gives the error.
-            kind = type("PeerLost", (PeerLost,), {"__new__": lambda *_: self._take(), "__module__": "cuev"})
+            kind = type("PeerLost", (PeerLost,), {"__new__": lambda *_: self._mark_thrown(), "__module__": "cuev"})
             _native.throw_in(self._thread, kind, self._waits)
 
-    def _take(self) -> PeerLost:
+    def _mark_thrown(self) -> PeerLost:
         with _lock:
             self._is_thrown = True
             for wait in self._waits:
@@ -73,9 +73,9 @@ class _Interruption:
             return
         has_arrived = any(frame is self._frame for frame, _ in traceback.walk_tb(self._error.__traceback__))
         if self.is_due() or (self._is_thrown and not has_arrived):
-            raise self._take()
+            raise self._mark_thrown()
 
-    def is_under_way(self) -> bool:
+    def is_in_progress(self) -> bool:
         return _interruptions.get(self._thread) is self and self._frame in _stack_of(self._thread)
 
     def end(self) -> bool:
@@ -113,7 +113,7 @@ def _package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
-def _runs_the_program(stack: list[FrameType]) -> bool:
+def _runs_user_code(stack: list[FrameType]) -> bool:
     """An idle worker of a pool does not, and an exception would only break the pool."""
     return any(_package_of(frame) not in sys.stdlib_module_names for frame in stack)
 
@@ -129,20 +129,20 @@ def _is_running(thread_id: int) -> bool:
         return False
 
 
-def _stop_looking_for_throws() -> None:
+def _clear_async_exception_flag() -> None:
     """Before 3.13, a throw that is withdrawn leaves the interpreter looking for it until some thread takes one.
     That slows every thread, and under a tracer it is an endless loop."""
     with contextlib.suppress(StopIteration):
         _native.throw_here(StopIteration)
 
 
-def _see_through(interruption: _Interruption | None) -> None:
+def _wait_until_finished(interruption: _Interruption | None) -> None:
     if interruption is not None:
-        while interruption.is_under_way():
-            _stop_looking_for_throws()
-            time.sleep(_LOOK_AGAIN)
+        while interruption.is_in_progress():
+            _clear_async_exception_flag()
+            time.sleep(_POLL_INTERVAL)
         interruption.end()
-    _stop_looking_for_throws()
+    _clear_async_exception_flag()
 
 
 def _deliver_to_main(wait: BrokenWait) -> None:
@@ -152,25 +152,25 @@ def _deliver_to_main(wait: BrokenWait) -> None:
         if _is_at_a_prompt(stack):
             print(f"cuev.PeerLost: {wait.message().decode(errors='backslashreplace')}", file=sys.stderr)
             wait.mark_reached(thread)
-        elif _runs_the_program(stack):
+        elif _runs_user_code(stack):
             interruption = _interrupt(thread, stack[0], [wait])
             del stack  # or its variables would outlast their frames
-            if interruption is not None and interruption.is_under_way():
+            if interruption is not None and interruption.is_in_progress():
                 _native.signal_main_thread()
                 wait.release()
-            _see_through(interruption)
+            _wait_until_finished(interruption)
         else:
             return  # the program is over
-    _see_through(_interruptions.get(thread))  # if the signal's handler came first
+    _wait_until_finished(_interruptions.get(thread))  # if the signal's handler came first
 
 
 def _deliver_to_its_thread(wait: BrokenWait, interruption: _Interruption) -> None:
     """While the thread is in a call outside CUDA, others could use the results. So the work is held back until the
     call ends, and if it does not, the main thread is told too."""
     start, next_probe = time.monotonic(), 0.0
-    while not wait.has_reached(wait.thread()) and interruption.is_under_way():
+    while not wait.has_reached(wait.thread()) and interruption.is_in_progress():
         waited = time.monotonic() - start
-        if waited > _PATIENCE:
+        if waited > _LONG_CALL_TIMEOUT:
             _deliver_to_main(wait)
             break
         is_running = _is_running(wait.thread_id())
@@ -180,11 +180,11 @@ def _deliver_to_its_thread(wait: BrokenWait, interruption: _Interruption) -> Non
             if is_running if is_in_driver is None else is_in_driver:
                 break
             next_probe = 2 * waited  # each one interrupts a sleeping thread's system call
-        _stop_looking_for_throws()
-        time.sleep(_LOOK_AGAIN)
-    if interruption.is_under_way():
+        _clear_async_exception_flag()
+        time.sleep(_POLL_INTERVAL)
+    if interruption.is_in_progress():
         wait.release()
-    _see_through(interruption)
+    _wait_until_finished(interruption)
 
 
 def _deliver(wait: BrokenWait) -> None:
@@ -195,7 +195,7 @@ def _deliver(wait: BrokenWait) -> None:
         return
     while not wait.has_reached(thread):
         stack = _stack_of(thread)
-        if not wait.thread_is_alive() or not _runs_the_program(stack):
+        if not wait.thread_is_alive() or not _runs_user_code(stack):
             del stack
             _deliver_to_main(wait)
             if wait.has_reached(main):
@@ -205,7 +205,7 @@ def _deliver(wait: BrokenWait) -> None:
         del stack
         if interruption is not None:
             _deliver_to_its_thread(wait, interruption)
-    _see_through(_interruptions.get(thread))  # if the stand-in came first
+    _wait_until_finished(_interruptions.get(thread))  # if the placeholder came first
 
 
 def _on_signal(_number: int, frame: FrameType | None) -> None:
@@ -214,7 +214,7 @@ def _on_signal(_number: int, frame: FrameType | None) -> None:
         _interrupt(threading.get_ident(), frame, _native.signalled_waits())
 
 
-class _StandInError(PeerLost):
+class _PlaceholderError(PeerLost):
     """For any other thread that is stuck with the GIL. Making one does the signal handler's work, and gives the
     real error."""
 
@@ -228,7 +228,7 @@ class _StandInError(PeerLost):
         return PeerLost("a wait has broken")  # in a finalizer, whose caller then gets the real one
 
 
-def _take_a_signal() -> int:
+def _reserve_signal() -> int:
     """0 if none can be had. Libraries tend to take real-time signals from the ends of the range."""
     if threading.current_thread() is threading.main_thread():
         for number in range(signal.SIGRTMIN + 13, signal.SIGRTMAX):
@@ -238,17 +238,17 @@ def _take_a_signal() -> int:
     return 0
 
 
-def _start_afresh() -> None:
+def _reset_after_fork() -> None:
     global _lock
     _lock = threading.RLock()
     for interruption in list(_interruptions.values()):
         interruption.end()
-        _stop_looking_for_throws()
+        _clear_async_exception_flag()
 
 
 def install() -> None:
-    _native.install_interrupts(_deliver, _StandInError, _take_a_signal())
-    os.register_at_fork(after_in_child=_start_afresh)
+    _native.install_interrupts(_deliver, _PlaceholderError, _reserve_signal())
+    os.register_at_fork(after_in_child=_reset_after_fork)
     atexit.register(_native.stop_interrupts)
 
 

@@ -1,17 +1,17 @@
-"""Ends the wait of a producer or a consumer that holds every slot itself. client/channel/self_block.hpp has the rule
-for any language; this adds what Python knows: that garbage can hold a slot, and whether there are other threads."""
+"""Ends the wait of a producer or a consumer that holds every slot itself. The library has the rule for any language;
+this adds what Python knows: that garbage can hold a slot, and whether there are other threads."""
 
 import gc
 import threading
 import time
 
-from . import _broken, _native
+from . import _native, _subscriptions
 from ._errors import LimitExceeded, TimeoutError
 
-_BEFORE_COLLECTING = 0.05
+_COLLECT_AFTER = 0.05
 # The producer may be about to close, and the end of the stream is no error.
-_PATIENCE_ALONE = 1.0
-PATIENCE = 10.0
+_THREAD_GRACE_PERIOD = 1.0
+TASK_GRACE_PERIOD = 10.0
 
 End = _native.Producer | _native.Consumer
 
@@ -29,24 +29,24 @@ def error(end: End, name: str) -> LimitExceeded:
 
 
 def _is_the_only_thread() -> bool:
-    return sum(thread.name != _broken.THREAD_NAME for thread in threading.enumerate()) == 1
+    return sum(thread.name != _subscriptions.THREAD_NAME for thread in threading.enumerate()) == 1
 
 
 def wait(end: End, name: str, timeout: float) -> float:
     """Returns what is left of `timeout`, for the call itself."""
     started = time.monotonic()
 
-    def stays_blocked(patience: float) -> bool:
-        if timeout <= patience:
+    def stays_blocked(period: float) -> bool:
+        if timeout <= period:
             return False
         try:
-            _native.wait_any([end.waitable(True)], started + patience - time.monotonic())
+            _native.wait_any([end.waitable(True)], started + period - time.monotonic())
         except TimeoutError:
             return end.is_blocked_by_itself()
         return False
 
-    if stays_blocked(_BEFORE_COLLECTING):
+    if stays_blocked(_COLLECT_AFTER):
         gc.collect()
-        if end.is_blocked_by_itself() and _is_the_only_thread() and stays_blocked(_PATIENCE_ALONE):
+        if end.is_blocked_by_itself() and _is_the_only_thread() and stays_blocked(_THREAD_GRACE_PERIOD):
             raise error(end, name)
     return timeout - (time.monotonic() - started)

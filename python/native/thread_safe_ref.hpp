@@ -5,12 +5,12 @@
 namespace cuev::python {
 
 // A reference to a Python object that any thread may drop, with or without the GIL.
-class KeptObject {
+class ThreadSafeRef {
  public:
-  KeptObject() = default;
-  KeptObject(const KeptObject&) = delete;
-  KeptObject& operator=(const KeptObject&) = delete;
-  ~KeptObject();
+  ThreadSafeRef() = default;
+  ThreadSafeRef(const ThreadSafeRef&) = delete;
+  ThreadSafeRef& operator=(const ThreadSafeRef&) = delete;
+  ~ThreadSafeRef();
 
   // Needs the GIL. None keeps nothing.
   void reset(nanobind::handle object);

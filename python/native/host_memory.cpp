@@ -30,7 +30,7 @@ void stream_line(std::byte* to, const std::byte* from) {
 
 // An ordinary store first reads its line, and memcpy avoids that only for sizes far above one sample's.
 // The CPU prefetches within a page, so it goes through several side by side.
-void copy_past_the_cache(std::byte* to, const std::byte* from, std::size_t bytes) {
+void copy_non_temporal(std::byte* to, const std::byte* from, std::size_t bytes) {
   std::size_t done = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % kLine);
   std::memcpy(to, from, done);
   for (; bytes - done >= kPagesAtOnce * kPage; done += kPagesAtOnce * kPage) {
@@ -44,7 +44,7 @@ void copy_past_the_cache(std::byte* to, const std::byte* from, std::size_t bytes
   _mm_sfence();  // a later release store does not order these
 }
 #else
-void copy_past_the_cache(std::byte* to, const std::byte* from, std::size_t bytes) {
+void copy_non_temporal(std::byte* to, const std::byte* from, std::size_t bytes) {
   std::memcpy(to, from, bytes);
 }
 #endif
@@ -52,8 +52,7 @@ void copy_past_the_cache(std::byte* to, const std::byte* from, std::size_t bytes
 void gather(std::uintptr_t to, const std::vector<std::uintptr_t>& sources, std::size_t bytes_each) {
   const GilReleased released;
   for (const std::uintptr_t from : sources) {
-    copy_past_the_cache(reinterpret_cast<std::byte*>(to), reinterpret_cast<const std::byte*>(from),
-                        bytes_each);
+    copy_non_temporal(reinterpret_cast<std::byte*>(to), reinterpret_cast<const std::byte*>(from), bytes_each);
     to += bytes_each;
   }
 }
@@ -76,10 +75,10 @@ void keep_freed_memory([[maybe_unused]] std::size_t bytes) {
 
 }  // namespace
 
-void bind_copies(nb::module_& module) {
-  module.def("gather", gather);
-  module.def("prefer_huge_pages", prefer_huge_pages);
-  module.def("keep_freed_memory", keep_freed_memory);
+void bind_host_memory(nb::module_& module) {
+  module.def("gather", gather, "target"_a, "sources"_a, "bytes_each"_a);
+  module.def("prefer_huge_pages", prefer_huge_pages, "address"_a, "size"_a);
+  module.def("keep_freed_memory", keep_freed_memory, "size"_a);
 }
 
 }  // namespace cuev::python
