@@ -1,10 +1,14 @@
 """Each test runs in a forked process of its own, which may start CUDA, against a cuevd on a private socket."""
 
+import compileall
 import contextlib
+import importlib.util
 import multiprocessing
+import multiprocessing.connection
 import os
 import signal
 import tempfile
+import time
 import traceback
 from pathlib import Path
 
@@ -14,6 +18,11 @@ from helpers import PATIENCE, running_daemon, wait_until
 
 # No test may reach the user's own daemon by mistake.
 os.environ.update(CUEV_SOCKET="/dev/null/no-socket", CUEV_AUTOSTART="0")
+
+
+def pytest_configure():
+    """The tests write no bytecode as they go, so each interpreter that they start would compile the package again."""
+    compileall.compile_dir(Path(importlib.util.find_spec("cuev").origin).parent, quiet=2)
 
 
 @pytest.fixture
@@ -36,6 +45,17 @@ def run_test(function, arguments, report):
         report.send(("failed", traceback.format_exc()))
 
 
+def wait_for_report(results, process):
+    deadline = time.monotonic() + 3 * PATIENCE
+    # The test's children keep the sentinel open, so it may not show a death.
+    while not multiprocessing.connection.wait([results, process.sentinel], 0.25) and process.is_alive():
+        assert time.monotonic() < deadline, "gave up waiting"
+    if results.poll():
+        return results.recv()
+    wait_until(lambda: not process.is_alive())
+    return "failed", f"it ended with {process.exitcode}"
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
     arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
@@ -44,8 +64,7 @@ def pytest_pyfunc_call(pyfuncitem):
     process = context.Process(target=run_test, args=(pyfuncitem.obj, arguments, report))
     process.start()
     try:
-        wait_until(lambda: results.poll() or not process.is_alive(), 3 * PATIENCE)
-        outcome, text = results.recv() if results.poll() else ("failed", f"it ended with {process.exitcode}")
+        outcome, text = wait_for_report(results, process)
         if outcome == "passed":
             wait_until(lambda: not process.is_alive())
     finally:

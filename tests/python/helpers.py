@@ -17,10 +17,11 @@ START_METHODS = ["fork", "spawn", "forkserver"]
 
 
 def wait_until(condition, patience=PATIENCE):
-    deadline = time.monotonic() + patience
+    started = time.monotonic()
     while not condition():
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.001)
+        waited = time.monotonic() - started
+        assert waited < patience, "gave up waiting"
+        time.sleep(min(max(waited / 8, 0.001), 0.05))  # many conditions start a program
 
 
 def is_listening(path):

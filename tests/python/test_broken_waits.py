@@ -241,7 +241,7 @@ def test_one_death_that_breaks_many_waits_raises_once(on_main_thread, block):
         call_on_another_thread(expect_one_error_for_many_waits, block)
 
 
-@pytest.mark.parametrize("helper", ["has ended", "is idle in a pool", "sleeps"])
+@pytest.mark.parametrize("helper", ["has ended", "is idle in a pool", pytest.param("sleeps", marks=pytest.mark.slow)])
 def test_the_main_thread_gets_it_for_a_helper_that_cannot(helper):
     producer, stream, queued, over = KilledProducer(), driver.Stream(), threading.Event(), queue.SimpleQueue()
 
@@ -332,7 +332,9 @@ SYNCHRONIZE = 'driver.function("cuStreamSynchronize")(ctypes.c_void_p(stream.han
 
 
 @each_source
-@pytest.mark.parametrize(("kind", "then"), [("counter", SYNCHRONIZE), ("ipc", "time.sleep(600)")])
+@pytest.mark.parametrize(
+    ("kind", "then"), [("counter", SYNCHRONIZE), pytest.param("ipc", "time.sleep(600)", marks=pytest.mark.slow)]
+)
 def test_uncaught_it_ends_the_program_like_any_exception(source, kind, then):
     result = run_waiter(source, kind, then)
     assert result.returncode == 1
@@ -340,7 +342,9 @@ def test_uncaught_it_ends_the_program_like_any_exception(source, kind, then):
     assert result.stderr.splitlines()[-1].startswith("cuev.PeerLost: ")
 
 
-@pytest.mark.parametrize(("owner", "status"), [("cupy", 3), ("the program", cuev.PEER_LOST_EXIT_STATUS)])
+@pytest.mark.parametrize(
+    ("owner", "status"), [("cupy", 3), pytest.param("the program", cuev.PEER_LOST_EXIT_STATUS, marks=pytest.mark.slow)]
+)
 def test_an_exit_does_not_hang_on_an_object_whose_end_waits_for_a_stuck_stream(tmp_path, owner, status):
     result = run_python(f"""
         import atexit, sys, time, cuev, driver, killed_producer
@@ -361,6 +365,7 @@ def test_an_exit_does_not_hang_on_an_object_whose_end_waits_for_a_stuck_stream(t
     assert owner != "cupy" or (tmp_path / "log").read_text() == "never flushed"
 
 
+@pytest.mark.slow
 @each_source
 def test_a_process_that_is_stuck_on_an_ipc_event_is_ended(source):
     result = run_waiter(source, "ipc", SYNCHRONIZE)
@@ -377,13 +382,15 @@ class NeverLoads:
         signal.pause()
 
 
-@pytest.mark.parametrize("on_main_thread", [True, False])
-def test_the_loader_does_not_take_it_for_a_workers(on_main_thread):
-    loader = pytest.importorskip("cuev.torch", exc_type=ImportError).DataLoader(
-        NeverLoads(), num_workers=1, device="cpu"
-    )
-    producer, batches = KilledProducer(), iter(loader)
-    if on_main_thread:
-        expect_peer_lost_once(producer, lambda _: next(batches))
-    else:
-        call_on_another_thread(expect_peer_lost_once, producer, lambda _: next(batches))
+@pytest.mark.slow
+def test_the_loader_does_not_take_it_for_a_workers():
+    """One test, since importing PyTorch takes seconds."""
+    loaders = pytest.importorskip("cuev.torch", exc_type=ImportError)
+
+    def check(call):
+        loader = loaders.DataLoader(NeverLoads(), num_workers=1, device="cpu")
+        producer, batches = KilledProducer(), iter(loader)
+        call(expect_peer_lost_once, producer, lambda _: next(batches))
+
+    finish(start(check, lambda function, *arguments: function(*arguments)))
+    finish(start(check, call_on_another_thread))

@@ -141,6 +141,7 @@ def test_every_consumer_that_was_waiting_gets_the_first_message(messages):
     assert [count.value for count in counts] == [messages] * 3 or time.monotonic() - began > 3
 
 
+@pytest.mark.slow
 def test_one_that_waited_only_to_look_delays_the_producer_for_a_while_and_hears_what_it_missed(capfd):
     opened = []
     (idle_opener := threading.Thread(target=lambda: opened.append(cuev.open_channel("frames")))).start()

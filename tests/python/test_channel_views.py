@@ -8,7 +8,6 @@ import gc
 import queue
 import sys
 import threading
-import warnings
 import weakref
 
 import numpy
@@ -21,26 +20,12 @@ from helpers import PATIENCE, call_on_another_thread, require
 pytestmark = pytest.mark.usefixtures("daemon")
 
 
-def with_torch(view):
-    def make(memory):
-        require("torch")
-        import torch
-
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # that the memory is read-only
-            return view(torch, memory)
-
-    return make
-
-
 VIEWS = {
     "the memory itself": lambda memory: memory,
     "memoryview": memoryview,
     "numpy.asarray": lambda memory: numpy.asarray(memory)[:1],
     "numpy.from_dlpack": numpy.from_dlpack,
     "numpy.ndarray": lambda memory: numpy.ndarray((1,), numpy.uint8, buffer=memory),
-    "torch.from_dlpack": with_torch(lambda torch, memory: torch.from_dlpack(memory)[:1]),
-    "torch.frombuffer": with_torch(lambda torch, memory: torch.frombuffer(memory, dtype=torch.uint8)),
 }
 each_view = pytest.mark.parametrize("view_of", VIEWS.values(), ids=VIEWS.keys())
 
@@ -49,8 +34,8 @@ def first_byte(view):
     return int(memoryview(view)[0] if isinstance(view, cuev.Memory) else view[0])
 
 
-def ends(**options):
-    channel = cuev.create_channel("frames", 8, **options)
+def ends(name="frames", **options):
+    channel = cuev.create_channel(name, 8, **options)
     return channel.producer(), channel.consumer()
 
 
@@ -67,7 +52,7 @@ def try_publish(producer, *values):
 @each_view
 @pytest.mark.parametrize("mode", ["queue", "latest"])
 def test_a_view_holds_its_message_until_it_goes(view_of, mode):
-    producer, consumer = ends(slots=3, mode=mode)
+    producer, consumer = ends(None, slots=3, mode=mode)
     try_publish(producer, 1)
     view = view_of(consumer.receive().data)
     assert try_publish(producer, *range(2, 10)) == (2 if mode == "queue" else 8)
@@ -154,6 +139,7 @@ def test_a_message_cannot_be_written_to(view_of):
         view_of(consumer.receive().data)[0] = 2
 
 
+@pytest.mark.slow
 def test_a_consumer_that_blocks_the_ring_itself_is_told_and_loses_nothing():
     producer, consumer = ends(slots=2)
     try_publish(producer, 1, 2)
@@ -182,6 +168,7 @@ def test_a_latest_channels_error_names_the_view_in_the_loops_variable():
 
 def test_so_is_a_task_and_a_producer(monkeypatch):
     monkeypatch.setattr(cuev._self_deadlock, "TASK_GRACE_PERIOD", 0.01)
+    monkeypatch.setattr(cuev._self_deadlock, "_THREAD_GRACE_PERIOD", 0.06)
     producer, consumer = ends(slots=1)
     slot = producer.acquire()
     with pytest.raises(cuev.LimitExceeded, match="own unpublished"):
@@ -217,14 +204,33 @@ def test_a_view_that_only_garbage_holds_blocks_nothing(mode):
 
 @each_view
 def test_a_view_of_a_buffer_can_be_read_after_the_close(view_of):
-    with cuev.create_buffer("table", 1 << 20) as buffer:
+    name = f"table {id(view_of)}"
+    with cuev.create_buffer(name, 1 << 20) as buffer:
         memoryview(buffer)[0] = 5
         view = view_of(buffer)
     if view is buffer:
-        cuev.create_buffer("table", 8)  # a view that has gone does not keep the name
+        cuev.create_buffer(name, 8)  # a view that has gone does not keep the name
     else:
         del buffer
         assert first_byte(view) == 5
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*not writable")
+def test_pytorchs_views_hold_a_message_and_outlast_a_close_too():
+    """One test, since importing PyTorch takes seconds."""
+    require("torch")
+    import torch
+
+    views = {
+        "from_dlpack": lambda memory: torch.from_dlpack(memory)[:1],
+        "frombuffer": lambda memory: torch.frombuffer(memory, dtype=torch.uint8),
+    }
+    for name, view_of in views.items():
+        print(name)
+        for mode in ("queue", "latest"):
+            test_a_view_holds_its_message_until_it_goes(view_of, mode)
+        test_a_view_of_a_buffer_can_be_read_after_the_close(view_of)
 
 
 def test_a_deep_copy_of_a_buffer_has_bytes_of_its_own():

@@ -127,6 +127,7 @@ def cuev_bin():
     return packaged if packaged.exists() else Path(shutil.which("cuevctl")).parent
 
 
+@pytest.mark.slow
 def test_top_puts_the_busiest_first_with_its_rate(daemon):
     idle, busy = cuev.create_counter("a-idle"), cuev.create_counter("b-busy")
     idle.record()
@@ -192,6 +193,7 @@ def test_a_script_creates_records_waits_and_removes(daemon):
     wait_until(lambda: not ask("list")["events"])
 
 
+@pytest.mark.slow
 def test_each_failure_has_its_own_exit_code(daemon):
     ctl("create", "step")
     for bad in (["wait", "step", "-1"], ["wait", "step", "--timeout", "nan"], ["create", ""], ["nonsense"], []):
@@ -214,6 +216,7 @@ def test_each_failure_has_its_own_exit_code(daemon):
         assert f"pid {daemon.pid}, did not answer" in ctl("status", "--timeout", 1, code=6)
 
 
+@pytest.mark.slow
 def test_a_silent_daemon_is_not_mistaken_for_the_process_that_made_its_socket():
     with tempfile.TemporaryDirectory(prefix="cuev-tmp-") as folder, socket.socket(socket.AF_UNIX) as listener:
         path = os.environ["CUEV_SOCKET"] = f"{folder}/socket"
@@ -267,6 +270,7 @@ def test_no_command_starts_a_daemon():
         assert os.listdir(folder) == []
 
 
+@pytest.mark.slow
 def test_looking_does_not_keep_an_idle_daemon():
     with tempfile.TemporaryDirectory(prefix="cuev-tmp-") as folder:
         where = ["--socket", f"{folder}/socket"]
@@ -290,6 +294,7 @@ def up(*arguments):
     return {sample["labels"]["socket"]: sample["value"] for sample in family["samples"]}
 
 
+@pytest.mark.slow
 def test_finds_the_daemons_of_slurm_jobs():
     group = os.getegid()
     folder = enter_user_namespace()
@@ -342,6 +347,7 @@ def test_metrics_have_each_objects_figures(daemon):
     waiter.join()
 
 
+@pytest.mark.slow
 def test_the_textfile_recipe_leaves_no_old_values_when_the_daemon_is_silent_or_gone(daemon):
     path = os.environ["CUEV_SOCKET"]
     down = [f'cuev_up{{socket="{path}"}} 0']

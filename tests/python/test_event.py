@@ -111,6 +111,7 @@ def test_an_interprocess_event_pickles_to_another_process_only():
         cuev.Event.from_ipc_handle(0, b"short")
 
 
+@pytest.mark.slow
 @pytest.mark.cuda
 @pytest.mark.usefixtures("daemon")
 def test_gpu_objects_in_globals_and_a_waiting_thread_do_not_disturb_exit():

@@ -6,11 +6,12 @@ import queue
 import signal
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
 import cuev
-from helpers import PATIENCE, finish, start, wait_until
+from helpers import PATIENCE, ctl, finish, start, wait_until
 
 pytestmark = pytest.mark.usefixtures("daemon")
 
@@ -58,6 +59,33 @@ def test_a_killed_recorder_is_named():
     process.kill()
     with pytest.raises(cuev.PeerLost, match=f'ticket 2 of event "ready".*pid {process.pid}'):
         event.synchronize(2, timeout=PATIENCE)
+
+
+def test_each_callback_gets_its_own_events_error_even_if_they_queue_up():
+    events, errors, may_return = [cuev.create_counter(name) for name in "abc"], queue.SimpleQueue(), threading.Event()
+    for event in events:
+        ctl("break", event.name)
+    subscriptions = [events[0].on_broken(lambda error: (errors.put(("a", error)), may_return.wait(PATIENCE)))]
+    received = [errors.get(timeout=PATIENCE)]
+    subscriptions += [event.on_broken(lambda error, name=event.name: errors.put((name, error))) for event in events[1:]]
+    may_return.set()
+    received += [errors.get(timeout=PATIENCE) for _ in events[1:]]
+    assert sorted((name, type(error), f'"{name}"' in str(error)) for name, error in received) == [
+        (name, cuev.PeerLost, True) for name in "abc"
+    ]
+
+
+def test_a_forked_child_closes_the_descriptor_of_its_parents_callbacks():
+    event = cuev.create_counter()
+    subscription = event.on_broken(print)
+    descriptor = Path(f"/proc/self/fd/{cuev._subscriptions._dispatcher._queue.fd()}")
+
+    def is_open():
+        return descriptor.is_symlink() and "eventfd" in os.readlink(descriptor)
+
+    finish(start(lambda: os._exit(is_open())))
+    assert is_open()
+    subscription.cancel()
 
 
 def test_a_stopped_daemon_ends_a_wait(daemon):

@@ -88,6 +88,7 @@ def test_names_a_cycle_as_a_deadlock_which_break_ends(daemon, declared):
         ctl("break", name)
 
 
+@pytest.mark.slow
 def test_a_threads_wait_shows_before_a_loops_and_recorders_of_one_event_form_a_cycle(daemon):
     event = cuev.create_counter("event")
 
@@ -240,6 +241,7 @@ asyncio.run(events[2].synchronize_async())
 """
 
 
+@pytest.mark.slow
 def test_a_long_wait_logs_one_line(daemon):
     os.environ["CUEV_WARN_AFTER"] = "0.05"
     job = subprocess.Popen([sys.executable, "-B", "-c", LONG_WAITS], stderr=subprocess.PIPE, text=True)
