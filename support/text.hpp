@@ -1,18 +1,9 @@
 #pragma once
 
-#include <sstream>
 #include <string>
 #include <string_view>
 
 namespace cuev::support {
-
-template <class... Parts>
-std::string concat(const Parts&... parts) {
-  std::ostringstream out;
-  out.imbue(std::locale::classic());
-  (out << ... << parts);
-  return out.str();
-}
 
 // Whether `text` is valid UTF-8 with no control characters.
 bool is_plain_text(std::string_view text);

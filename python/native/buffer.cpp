@@ -1,5 +1,6 @@
 #include "python/native/buffer.hpp"
 
+#include <fmt/format.h>
 #include <array>
 #include <vector>
 
@@ -30,8 +31,7 @@ int fill_view(PyObject* exporter, Py_buffer* view, int flags) {
   auto share = std::make_unique<BufferPtr>(exported.open());
   const SharedBuffer& buffer = **share;
   if (buffer.device()) {
-    const std::string message = support::concat("buffer ", support::quote(buffer.name()),
-                                                " is on a GPU; use torch.from_dlpack or cupy.from_dlpack");
+    const std::string message = fmt::format("buffer {} is on a GPU; use torch.from_dlpack or cupy.from_dlpack", support::quote(buffer.name()));
     PyErr_SetString(PyExc_BufferError, message.c_str());
     return -1;
   }
@@ -72,7 +72,7 @@ Buffer::Buffer(BufferPtr buffer, std::size_t offset, std::size_t size, Access ac
 BufferPtr Buffer::open() const {
   if (open_) return open_;
   throw Closed(
-      support::concat("buffer ", support::quote(name_), " is closed in this process; open it again"));
+      fmt::format("buffer {} is closed in this process; open it again", support::quote(name_)));
 }
 
 void bind_buffer(nb::module_& module) {
