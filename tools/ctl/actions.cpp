@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include <fmt/format.h>
+
 #include "support/deadline.hpp"
 #include "support/text.hpp"
 #include "tools/ctl/daemons.hpp"
@@ -12,8 +13,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-void report(const Options& options, const std::string& socket, const std::string& name,
-            std::optional<Ticket> ticket = {}) {
+void print_result(const Options& options, const std::string& socket, const std::string& name,
+                  std::optional<Ticket> ticket = {}) {
   Json result{{"name", name}, {"socket", socket}};
   if (ticket) result["ticket"] = ticket->value();
   if (options.json) return print(result);
@@ -29,8 +30,8 @@ void synchronize(const SharedEvent& event, Ticket ticket, const Options& options
     throw TimeoutError(
         fmt::format("timed out after {:g} s waiting for ticket {} of event {} (issued {}, completed {}); see "
                     "`cuevctl why`, or raise --timeout",
-                    support::seconds(options.timeout({}).duration()), ticket, support::quote(event.name()),
-                    event.issued(), event.completed()));
+                    support::seconds(options.timeout({}).duration()), ticket.value(),
+                    support::quote(event.name()), event.issued().value(), event.completed().value()));
   }
 }
 
@@ -39,11 +40,11 @@ void synchronize(const SharedEvent& event, Ticket ticket, const Options& options
 void break_waits(const Options& options, const std::string& name) {
   const std::string socket = choose_socket(options, name);
   try {
-    ask(options, socket, {.op = proto::Op::break_by_name, .program = "cuevctl", .name = name});
+    send_request(options, socket, {.op = proto::Op::break_by_name, .program = "cuevctl", .name = name});
   } catch (const NotFound& error) {
     throw NotFound(fmt::format("cannot break {}: {}", support::quote(name), error.what()));
   }
-  report(options, socket, name);
+  print_result(options, socket, name);
 }
 
 void create(const Options& options, const std::string& name, std::optional<int> gpu, bool timing,
@@ -51,7 +52,7 @@ void create(const Options& options, const std::string& name, std::optional<int> 
   const Client client = connect(options, choose_socket(options, name));
   const SharedEventOptions kept{.keep = true, .exist_ok = exist_ok, .timing = timing};
   (gpu ? client.create_event(name, Device::ordinal(*gpu), kept) : client.create_counter(name, kept)).close();
-  report(options, client.socket(), name);
+  print_result(options, client.socket(), name);
 }
 
 void record(const Options& options, const std::string& name) {
@@ -62,7 +63,7 @@ void record(const Options& options, const std::string& name) {
   const Ticket ticket =
       event.kind() == EventKind::ipc ? event.record(Stream(), timeout) : event.record(host, timeout);
   synchronize(event, ticket, options, deadline);
-  report(options, client.socket(), name, ticket);
+  print_result(options, client.socket(), name, ticket);
 }
 
 void wait(const Options& options, const std::string& name, std::optional<std::uint64_t> ticket) {
@@ -71,13 +72,13 @@ void wait(const Options& options, const std::string& name, std::optional<std::ui
   const SharedEvent event = client.open_event(name, deadline.left());
   const Ticket wanted = ticket ? Ticket{*ticket} : std::max(event.issued(), Ticket{1});
   synchronize(event, wanted, options, deadline);
-  report(options, client.socket(), name, wanted);
+  print_result(options, client.socket(), name, wanted);
 }
 
 void remove(const Options& options, const std::string& name) {
   const Client client = connect(options, choose_socket(options, name));
   client.remove(name);
-  report(options, client.socket(), name);
+  print_result(options, client.socket(), name);
 }
 
 }  // namespace cuev::ctl

@@ -18,11 +18,11 @@ namespace {
 using namespace std::chrono_literals;
 using support::quote;
 
-constexpr Timeout kDefaultThreshold = 10s;
+constexpr Timeout kDefaultTimeout = 10s;
 
 // Even `--timeout 0` must let the daemon answer.
-Timeout patience(const Options& options) {
-  return std::max<std::chrono::nanoseconds>(options.timeout(kDefaultThreshold).duration(), 1s);
+Timeout answer_timeout(const Options& options) {
+  return std::max<std::chrono::nanoseconds>(options.timeout(kDefaultTimeout).duration(), 1s);
 }
 
 bool names_a_socket(const Options& options) {
@@ -34,7 +34,7 @@ bool names_a_socket(const Options& options) {
       fmt::format("no daemon listens {}; start cuevd or a job that uses cuev, or pass --socket", where));
 }
 
-std::vector<std::string> only(const std::string& socket) {
+std::vector<std::string> only_socket(const std::string& socket) {
   if (!proto::try_connect(socket)) throw_no_daemon("on " + quote(socket));
   return {socket};
 }
@@ -55,13 +55,13 @@ std::string pid_clause(const std::string& socket) {
 
 }  // namespace
 
-support::UniqueFd ask(const Options& options, const std::string& socket, proto::Request request) {
+support::UniqueFd send_request(const Options& options, const std::string& socket, proto::Request request) {
   const support::UniqueFd connection = proto::try_connect(socket);
   if (!connection) throw_no_daemon("on " + quote(socket));
   request.id = 1;
   proto::send_some(connection.get(), proto::encode(request));  // it fits in a new socket's buffer
 
-  const support::Deadline deadline(patience(options).duration());
+  const support::Deadline deadline(answer_timeout(options).duration());
   proto::LineBuffer lines;
   std::deque<support::UniqueFd> fds;
   for (;;) {
@@ -84,12 +84,12 @@ support::UniqueFd ask(const Options& options, const std::string& socket, proto::
 }
 
 proto::Snapshot snapshot(const Options& options, const std::string& socket) {
-  return proto::read_snapshot(ask(options, socket, {.op = proto::Op::snapshot}).get());
+  return proto::read_snapshot(send_request(options, socket, {.op = proto::Op::snapshot}).get());
 }
 
 std::vector<std::string> find_sockets(const Options& options) {
   const std::string own = proto::socket_path(options.socket);
-  if (names_a_socket(options)) return only(own);
+  if (names_a_socket(options)) return only_socket(own);
   proto::check_default_folder(own);
   std::vector<std::string> sockets;
   std::error_code no_folder;
@@ -102,9 +102,9 @@ std::vector<std::string> find_sockets(const Options& options) {
   return sockets;
 }
 
-std::vector<Found> snapshot_all(const Options& options) {
+std::vector<DaemonSnapshot> snapshot_all(const Options& options) {
   const auto sockets = find_sockets(options);
-  std::vector<Found> found;
+  std::vector<DaemonSnapshot> found;
   for (const std::string& socket : sockets) {
     try {
       found.push_back({socket, snapshot(options, socket)});
@@ -120,7 +120,7 @@ std::vector<Found> snapshot_all(const Options& options) {
 std::string choose_socket(const Options& options, const std::string& name) {
   proto::check_name(name);
   std::string own = proto::socket_path(options.socket);
-  const auto sockets = proto::in_a_job() ? only(own) : find_sockets(options);
+  const auto sockets = proto::in_a_job() ? only_socket(own) : find_sockets(options);
   if (sockets.size() == 1) return sockets.front();
 
   std::vector<std::string> having;
@@ -139,7 +139,7 @@ std::string choose_socket(const Options& options, const std::string& name) {
 Client connect(const Options& options, const std::string& socket) {
   ::setenv("CUEV_AUTOSTART", "0", 1);
   return Client::connect(
-      {.socket = socket, .timeout = options.seconds ? patience(options) : default_timeout});
+      {.socket = socket, .timeout = options.seconds ? answer_timeout(options) : default_timeout});
 }
 
 }  // namespace cuev::ctl

@@ -8,13 +8,13 @@
 
 namespace cuev::ctl {
 
-struct Found {
+struct DaemonSnapshot {
   std::string socket;
   proto::Snapshot snapshot;
 };
 
 // Returns the reply's descriptor, if it has one. Throws the daemon's error.
-support::UniqueFd ask(const Options& options, const std::string& socket, proto::Request request);
+support::UniqueFd send_request(const Options& options, const std::string& socket, proto::Request request);
 
 proto::Snapshot snapshot(const Options& options, const std::string& socket);
 
@@ -23,7 +23,7 @@ proto::Snapshot snapshot(const Options& options, const std::string& socket);
 std::vector<std::string> find_sockets(const Options& options);
 
 // If some answer and others do not, it says so on standard error and goes on.
-std::vector<Found> snapshot_all(const Options& options);
+std::vector<DaemonSnapshot> snapshot_all(const Options& options);
 
 // The one daemon that a command on `name` means.
 std::string choose_socket(const Options& options, const std::string& name);

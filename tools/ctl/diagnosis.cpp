@@ -1,6 +1,7 @@
 #include "tools/ctl/diagnosis.hpp"
 
 #include <fmt/format.h>
+
 #include <set>
 
 #include "support/text.hpp"
@@ -18,12 +19,12 @@ constexpr double kShortestInDeadlock = 0.2;
 constexpr std::size_t kMostNamed = 3;
 
 template <class Test>
-Processes holders_who(const Scene& scene, const Object& event, Test test) {
+Processes holders_who(const SnapshotIndex& index, const Object& event, Test test) {
   Processes found;
   std::set<const Process*> seen;
-  for (const Hold& hold : scene.holds_of(event)) {
-    const Process* process = &scene.process_of(hold);
-    if (test(hold) && seen.insert(process).second) found.push_back(process);
+  for (const Opening& opening : index.openings_of(event)) {
+    const Process* process = &index.process_of(opening);
+    if (test(opening) && seen.insert(process).second) found.push_back(process);
   }
   return found;
 }
@@ -36,10 +37,10 @@ std::string names_of(const Processes& processes) {
                                        : text;
 }
 
-std::string awaited_by(const Scene& scene, const Wait& wait) {
+std::string awaited_by(const SnapshotIndex& index, const Wait& wait) {
   if (wait.open != nullptr)
     return fmt::format("{} {} to appear", noun(wait.open->kind), quote(wait.open->name));
-  const Object* channel = scene.channel_of(*wait.event);
+  const Object* channel = index.channel_of(*wait.event);
   const std::string what =
       channel != nullptr ? "channel " + quote(channel->name) : "event " + quote(wait.event->name);
   if (wait.subject == Subject::turn) return "its turn to record " + what;
@@ -49,22 +50,23 @@ std::string awaited_by(const Scene& scene, const Wait& wait) {
   return fmt::format("message {} of {}", wait.ticket, what);
 }
 
-class Examiner {
+class WaitDiagnoser {
  public:
-  Examiner(const Scene& scene, const Wait& wait)
-      : scene_(scene), wait_(wait), result_{.wait = &wait, .awaited = awaited_by(scene, wait)} {}
+  WaitDiagnoser(const SnapshotIndex& index, const Wait& wait)
+      : index_(index), wait_(wait), result_{.wait = &wait, .awaited = awaited_by(index, wait)} {}
 
   Diagnosis run() {
-    if (wait_.open != nullptr) return found("no_such_name", "nobody has created it");
-    if (wait_.subject == Subject::consumers) return found("no_consumer", "it has not joined");
+    if (wait_.open != nullptr) return conclude("no_such_name", "nobody has created it");
+    if (wait_.subject == Subject::consumers) return conclude("no_consumer", "it has not joined");
     if (wait_.subject == Subject::own_slot)
-      return found("own_slot", "the producer itself holds every slot, or its stream is still writing to one");
+      return conclude("own_slot",
+                      "the producer itself holds every slot, or its stream is still writing to one");
     if (wait_.subject == Subject::turn) return blame_the_owner();
     if (event().health == proto::Health::broken) {
-      return found("broken", "the ipc event is broken, and the driver never lets the stream go on");
+      return conclude("broken", "the ipc event is broken, and the driver never lets the stream go on");
     }
     if (event().issued >= wait_.ticket) return blame_the_gpu();
-    result_.blockers = holders_who(scene_, event(), [](const Hold& hold) { return hold.recorder; });
+    result_.blockers = holders_who(index_, event(), [](const Opening& opening) { return opening.recorder; });
     return result_.blockers.empty() ? blame_nobody() : blame_the_recorders();
   }
 
@@ -75,45 +77,46 @@ class Examiner {
   [[nodiscard]] Processes stopped_blockers() const {
     Processes stopped;
     std::ranges::copy_if(result_.blockers, std::back_inserter(stopped),
-                         [&](const Process* process) { return scene_.is_stopped(*process); });
+                         [&](const Process* process) { return index_.is_stopped(*process); });
     return stopped;
   }
 
-  Diagnosis found(const char* cause, std::string reason) {
+  Diagnosis conclude(const char* cause, std::string reason) {
     result_.cause = cause;
     result_.reason = std::move(reason);
     return std::move(result_);
   }
 
   Diagnosis blame_the_owner() {
-    result_.blockers = holders_who(scene_, event(), [](const Hold& hold) { return hold.inside_record; });
+    result_.blockers =
+        holders_who(index_, event(), [](const Opening& opening) { return opening.inside_record; });
     result_.blame = Blame::stream;  // a running owner waits only for a GPU
     const std::string who = result_.blockers.empty() ? "another recorder" : names_of(result_.blockers);
-    if (!stopped_blockers().empty()) return found("stopped", who + " is stopped inside record");
-    return found("inside_record", who + " is inside record");
+    if (!stopped_blockers().empty()) return conclude("stopped", who + " is stopped inside record");
+    return conclude("inside_record", who + " is inside record");
   }
 
   Diagnosis blame_the_gpu() {
-    result_.blockers =
-        holders_who(scene_, event(), [&](const Hold& hold) { return hold.last_ticket > event().completed; });
+    result_.blockers = holders_who(
+        index_, event(), [&](const Opening& opening) { return opening.last_ticket > event().completed; });
     result_.blame = Blame::stream;
     const char* what = is_for_a_slot() ? "reading the slot" : "it";
-    return found("gpu_pending", fmt::format("the GPU has not finished {}{}{}", what,
-                                            result_.blockers.empty() ? "" : ", on a stream of ",
-                                            names_of(result_.blockers)));
+    return conclude("gpu_pending", fmt::format("the GPU has not finished {}{}{}", what,
+                                               result_.blockers.empty() ? "" : ", on a stream of ",
+                                               names_of(result_.blockers)));
   }
 
   // Any holder could record, but one that waits for the same event is hardly about to.
   Diagnosis blame_nobody() {
-    if (event().channel != 0) return found("no_producer", "the channel has no producer yet");
-    result_.blockers = holders_who(scene_, event(), [&](const Hold& hold) {
-      return hold.waiting_for == 0 && &scene_.process_of(hold) != wait_.process;
+    if (event().channel != 0) return conclude("no_producer", "the channel has no producer yet");
+    result_.blockers = holders_who(index_, event(), [&](const Opening& opening) {
+      return opening.waiting_for == 0 && &index_.process_of(opening) != wait_.process;
     });
     result_.blame = Blame::holder;
     const std::string others =
         result_.blockers.empty() ? "" : ", though it is open in " + names_of(result_.blockers);
-    if (event().issued == 0) return found("never_recorded", "nobody has ever recorded it" + others);
-    return found("no_recorder", "its recorders have left" + others);
+    if (event().issued == 0) return conclude("never_recorded", "nobody has ever recorded it" + others);
+    return conclude("no_recorder", "its recorders have left" + others);
   }
 
   Diagnosis blame_the_recorders() {
@@ -126,37 +129,40 @@ class Examiner {
                                               : "the recorder";
     const std::string who = fmt::format("{}, {}, ", role, names_of(named));
     if (!stopped.empty()) {
-      return found("stopped", fmt::format("{}{}{} stopped", who, is_for_a_slot() ? "holds the slot and " : "",
-                                          several ? "are" : "is"));
+      return conclude("stopped",
+                      fmt::format("{}{}{} stopped", who, is_for_a_slot() ? "holds the slot and " : "",
+                                  several ? "are" : "is"));
     }
-    if (is_for_a_slot()) return found("slot_held", who + "holds the slot");
-    return found("not_issued", fmt::format("{}{}{}", who, several ? "have" : "has",
-                                           event().channel != 0 ? " not published it" : " not issued it"));
+    if (is_for_a_slot()) return conclude("slot_held", who + "holds the slot");
+    return conclude("not_issued", fmt::format("{}{}{}", who, several ? "have" : "has",
+                                              event().channel != 0 ? " not published it" : " not issued it"));
   }
 
-  const Scene& scene_;
+  const SnapshotIndex& index_;
   const Wait& wait_;
   Diagnosis result_;
 };
 
 // Such as `pid 12 (python), DataLoader worker 1, which is stopped`.
-std::string introduce(const Scene& scene, const Object& channel, const Processes& processes) {
+std::string describe_with_roles(const SnapshotIndex& index, const Object& channel,
+                                const Processes& processes) {
   std::string text;
   for (const Process* process : processes) {
-    const std::string_view role = scene.role_of(*process, channel);
+    const std::string_view role = index.role_of(*process, channel);
     text +=
         fmt::format("{}{}{}{}{}", text.empty() ? "" : ", and ", process->describe(), role.empty() ? "" : ", ",
-                    support::printable(role), scene.is_stopped(*process) ? ", which is stopped" : "");
+                    support::printable(role), index.is_stopped(*process) ? ", which is stopped" : "");
   }
   return text;
 }
 
 // For somebody who uses a thing that is built on a channel, and knows nothing of the channel.
-std::string plain_reason(const Scene& scene, const Diagnosis& diagnosis) {
+std::string plain_reason(const SnapshotIndex& index, const Diagnosis& diagnosis) {
   const std::string_view cause = diagnosis.cause;
   if (cause == "own_slot") return "it is itself still using the memory that this needs";
   if (cause == "broken") return "that can no longer happen, and the driver never lets the stream go on";
-  const std::string who = introduce(scene, *scene.channel_of(*diagnosis.wait->event), diagnosis.blockers);
+  const std::string who =
+      describe_with_roles(index, *index.channel_of(*diagnosis.wait->event), diagnosis.blockers);
   if (cause == "gpu_pending")
     return fmt::format("the GPU has not finished the work{}{}", who.empty() ? "" : " of ", who);
   if (!who.empty()) return "that is up to " + who;
@@ -165,7 +171,7 @@ std::string plain_reason(const Scene& scene, const Diagnosis& diagnosis) {
 }
 
 // Whether it holds up a thread, and only the processes that it names can end it.
-bool is_firm(const Diagnosis& diagnosis) {
+bool is_certain(const Diagnosis& diagnosis) {
   return diagnosis.blame == Blame::recorder && diagnosis.wait->by == Wait::By::thread &&
          std::ranges::count(diagnosis.blockers, diagnosis.wait->process) == 0;
 }
@@ -190,11 +196,11 @@ const Process* next_in_cycle(const Diagnosis& diagnosis) {
 
 }  // namespace
 
-Diagnosis diagnose(const Scene& scene, const Wait& wait) {
-  Diagnosis diagnosis = Examiner(scene, wait).run();
+Diagnosis diagnose(const SnapshotIndex& index, const Wait& wait) {
+  Diagnosis diagnosis = WaitDiagnoser(index, wait).run();
   if (!wait.awaited.empty()) {
     diagnosis.awaited = support::printable(wait.awaited);
-    diagnosis.reason = plain_reason(scene, diagnosis);
+    diagnosis.reason = plain_reason(index, diagnosis);
   }
   return diagnosis;
 }
@@ -207,7 +213,7 @@ std::vector<Deadlock> find_deadlocks(const std::vector<Diagnosis>& diagnoses) {
     for (const Diagnosis& diagnosis : diagnoses) {
       const bool counts = diagnosis.blame != Blame::stream && !diagnosis.blockers.empty() &&
                           diagnosis.wait->seconds >= kShortestInDeadlock;
-      if (counts && (!certain || is_firm(diagnosis))) waits.push_back(&diagnosis);
+      if (counts && (!certain || is_certain(diagnosis))) waits.push_back(&diagnosis);
     }
     const auto stuck = find_stuck(waits);
     for (const auto& [start, wait] : stuck) {

@@ -1,7 +1,7 @@
 // Why each wait has not ended, and which of them never will.
 #pragma once
 
-#include "tools/ctl/scene.hpp"
+#include "tools/ctl/snapshot_index.hpp"
 
 namespace cuev::ctl {
 
@@ -20,7 +20,7 @@ struct Diagnosis {
   std::vector<const Process*> blockers = {};
 };
 
-Diagnosis diagnose(const Scene& scene, const Wait& wait);
+Diagnosis diagnose(const SnapshotIndex& index, const Wait& wait);
 
 struct Deadlock {
   std::vector<const Process*> cycle;  // each waits for the next

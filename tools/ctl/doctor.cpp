@@ -11,7 +11,7 @@
 #include "support/system_error.hpp"
 #include "tools/ctl/daemons.hpp"
 #include "tools/ctl/output.hpp"
-#include "tools/ctl/trial.hpp"
+#include "tools/ctl/self_test.hpp"
 
 namespace cuev::ctl {
 namespace {
@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 using support::quote;
 
-constexpr Timeout kTrialTimeout = 60s;
+constexpr Timeout kSelfTestTimeout = 60s;
 constexpr std::uint64_t kMiB = 1 << 20;
 constexpr rlim_t kFewDescriptors = 1024;
 
@@ -38,10 +38,10 @@ class Doctor {
     check("driver", "check nvidia-smi, and reinstall the driver if that fails too",
           [&] { return find_gpus(); });
     check("socket", "choose another with CUEV_SOCKET", [&] { return find_daemon(); });
-    check("/dev/shm", "mount a tmpfs there that you can write to", [&] { return look_at_shm(); });
-    check("limits", "close what is not in use", [&] { return look_at_limits(); });
+    check("/dev/shm", "mount a tmpfs there that you can write to", [&] { return check_shm(); });
+    check("limits", "close what is not in use", [&] { return check_limits(); });
     check("host counter", "restart the daemon", [&] {
-      return client_ ? pass(std::nullopt, EventKind::counter)
+      return client_ ? self_test(std::nullopt, EventKind::counter)
                      : Finding{"not tried, since it needs a daemon", true};
     });
     for (std::size_t i = 0; i < gpus_.size(); ++i) check_gpu(i);
@@ -51,10 +51,10 @@ class Doctor {
 
  private:
   template <class Check>
-  void check(const std::string& name, const char* usual_cure, const Check& look) {
+  void check(const std::string& name, const char* usual_remedy, const Check& run_check) {
     Json& entry = checks_.emplace_back(Json{{"name", name}});
     try {
-      const Finding finding = look();
+      const Finding finding = run_check();
       entry.update(
           {{"result", finding.is_note ? "note" : "ok"}, {"detail", finding.detail}, {"cure", nullptr}});
     } catch (const std::exception& error) {
@@ -63,7 +63,7 @@ class Doctor {
       const std::size_t split = text.find("; ");
       entry.update({{"result", "failed"},
                     {"detail", text.substr(0, split)},
-                    {"cure", split != std::string::npos ? text.substr(split + 2) : usual_cure}});
+                    {"cure", split != std::string::npos ? text.substr(split + 2) : usual_remedy}});
     }
     if (options_.json) return;
     std::string result = entry["result"];
@@ -74,11 +74,11 @@ class Doctor {
   }
 
   void check_gpu(std::size_t i) {
-    // Once it is known, nothing more is tried, since every trial needs two processes on the GPU.
+    // Once it is known, nothing more is tried, since every self-test needs two processes on the GPU.
     std::optional<Finding> exclusive;
     const auto try_kind = [&](EventKind kind) {
       try {
-        if (!exclusive) return pass(gpus_[i], kind);
+        if (!exclusive) return self_test(gpus_[i], kind);
       } catch (const GpuIsExclusive& reason) {
         exclusive = Finding{fmt::format("not tried, since {}", reason.what()), true};
       }
@@ -102,7 +102,7 @@ class Doctor {
     try {
       socket = find_sockets(options_).front();
     } catch (const DaemonLost&) {
-      return look_at_idle_socket(proto::socket_path(options_.socket));
+      return check_idle_socket(proto::socket_path(options_.socket));
     }
     snapshot_ = snapshot(options_, socket);
     client_ = connect(options_, socket);
@@ -110,7 +110,7 @@ class Doctor {
         fmt::format("cuevd {} answers at {}", support::printable(snapshot_.daemon.version), quote(socket))};
   }
 
-  static Finding look_at_idle_socket(const fs::path& socket) {
+  static Finding check_idle_socket(const fs::path& socket) {
     if (support::environment("CUEV_AUTOSTART") == "0")
       throw Error(fmt::format("no daemon listens on {}; start cuevd, or unset CUEV_AUTOSTART",
                               quote(socket.native())));
@@ -126,7 +126,7 @@ class Doctor {
         true};
   }
 
-  [[nodiscard]] Finding look_at_shm() const {
+  [[nodiscard]] Finding check_shm() const {
     struct statvfs room {};
     const bool writable =
         ::access(driver::kFilesFolder, W_OK | X_OK) == 0 && ::statvfs(driver::kFilesFolder, &room) == 0;
@@ -138,7 +138,7 @@ class Doctor {
                 (writable ? "; remove old files there, or give it more (docker run --shm-size)" : ""));
   }
 
-  [[nodiscard]] Finding look_at_limits() const {
+  [[nodiscard]] Finding check_limits() const {
     rlimit descriptors{};
     ::getrlimit(RLIMIT_NOFILE, &descriptors);
     Finding finding{
@@ -161,8 +161,8 @@ class Doctor {
     return finding;
   }
 
-  [[nodiscard]] Finding pass(const std::optional<Device>& gpu, EventKind kind) const {
-    run_trial(client_, gpu, kind, options_.timeout(kTrialTimeout));
+  [[nodiscard]] Finding self_test(const std::optional<Device>& gpu, EventKind kind) const {
+    run_self_test(client_, gpu, kind, options_.timeout(kSelfTestTimeout));
     return {fmt::format("passed between two processes{}{}", gpu ? " on " + gpu->uuid() : "",
                         client_ ? "" : ", with no daemon")};
   }

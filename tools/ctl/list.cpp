@@ -9,7 +9,7 @@
 
 #include "support/deadline.hpp"
 #include "tools/ctl/output.hpp"
-#include "tools/ctl/scene.hpp"
+#include "tools/ctl/snapshot_index.hpp"
 
 namespace cuev::ctl {
 namespace {
@@ -19,22 +19,22 @@ using support::Clock;
 
 constexpr std::size_t kMostPids = 4;
 
-Json who(const Process& process) {
+Json process_fields(const Process& process) {
   return {{"pid", process.pid}, {"program", process.program}, {"roles", process.roles}};
 }
 
-Json describe_any(const Scene& scene, const Object& object) {
+Json common_fields(const SnapshotIndex& index, const Object& object) {
   Json row{{"name", object.name}, {"kind", name_of(object.kind)}, {"gpu", or_null(object.gpu)},
-           {"id", object.id},     {"socket", scene.socket()},     {"named", object.named},
+           {"id", object.id},     {"socket", index.socket()},     {"named", object.named},
            {"keep", object.keep}, {"holders", Json::array()}};
-  for (const Hold& hold : scene.holds_of(object)) {
-    Json& holder = row["holders"].emplace_back(who(scene.process_of(hold)));
-    if (noun(object.kind) == "event") holder["recorder"] = hold.recorder;
+  for (const Opening& opening : index.openings_of(object)) {
+    Json& holder = row["holders"].emplace_back(process_fields(index.process_of(opening)));
+    if (noun(object.kind) == "event") holder["recorder"] = opening.recorder;
   }
   if (object.kind == Kind::buffer) return row;
   row["waiters"] = Json::array();
-  for (const Wait* wait : scene.waits_on(object)) {
-    Json& waiter = row["waiters"].emplace_back(who(*wait->process));
+  for (const Wait* wait : index.waits_on(object)) {
+    Json& waiter = row["waiters"].emplace_back(process_fields(*wait->process));
     waiter["by"] = name_of(wait->by);
     waiter["seconds"] = wait->seconds;
     if (object.kind != Kind::channel) waiter["ticket"] = wait->ticket;
@@ -49,22 +49,22 @@ void add_progress(Json& row, const Object& event) {
   row["state"] = name_of(event.health);
 }
 
-void add_parts(Json& row, const Scene& scene, const Object& channel) {
+void add_parts(Json& row, const SnapshotIndex& index, const Object& channel) {
   row["mode"] = channel.latest ? "latest" : "queue";
   row["slots"] = channel.slots;
   row["slot_bytes"] = channel.bytes;
   row["producer"] = nullptr;
   row["consumers"] = Json::array();
-  for (const Object* part : scene.parts_of(channel)) {
+  for (const Object* part : index.parts_of(channel)) {
     if (!part->gpu.empty()) row["gpu"] = part->gpu;
     if (!part->is_ready) continue;
     add_progress(row, *part);
-    for (const Hold& hold : scene.holds_of(*part)) {
-      if (hold.recorder) row["producer"] = who(scene.process_of(hold));
+    for (const Opening& opening : index.openings_of(*part)) {
+      if (opening.recorder) row["producer"] = process_fields(index.process_of(opening));
     }
   }
-  for (const Consumer& consumer : scene.consumers_of(channel)) {
-    Json& end = row["consumers"].emplace_back(who(*consumer.process));
+  for (const Consumer& consumer : index.consumers_of(channel)) {
+    Json& end = row["consumers"].emplace_back(process_fields(*consumer.process));
     end["id"] = consumer.done->id;
     end["released"] = consumer.done->completed;
     end["holding_up_seconds"] = consumer.holding_up;
@@ -72,14 +72,14 @@ void add_parts(Json& row, const Scene& scene, const Object& channel) {
 }
 
 // A channel's events are shown only as the channel.
-Json describe(const std::vector<Scene>& scenes) {
+Json listing_of(const std::vector<SnapshotIndex>& indexes) {
   Json listing{{"events", Json::array()}, {"buffers", Json::array()}, {"channels", Json::array()}};
-  for (const Scene& scene : scenes) {
-    for (const Object& object : scene.snapshot().objects) {
+  for (const SnapshotIndex& index : indexes) {
+    for (const Object& object : index.snapshot().objects) {
       if (object.kind == Kind::unknown || object.is_part) continue;
-      Json& row = listing[fmt::format("{}s", noun(object.kind))].emplace_back(describe_any(scene, object));
+      Json& row = listing[fmt::format("{}s", noun(object.kind))].emplace_back(common_fields(index, object));
       if (object.kind == Kind::channel) {
-        add_parts(row, scene, object);
+        add_parts(row, index, object);
       } else if (object.kind == Kind::buffer) {
         row["bytes"] = object.bytes;
       } else {
@@ -91,7 +91,7 @@ Json describe(const std::vector<Scene>& scenes) {
   return listing;
 }
 
-std::string pids_of(const Json& processes) {
+std::string pids_cell(const Json& processes) {
   std::set<std::uint32_t> pids;
   for (const Json& process : processes) pids.insert(process["pid"].get<std::uint32_t>());
   std::string text;
@@ -105,7 +105,7 @@ std::string pids_of(const Json& processes) {
 
 std::string cell_of(const Json& row, const std::string& key) {
   const Json value = row.value(key, Json());
-  if (value.is_array()) return pids_of(value);
+  if (value.is_array()) return pids_cell(value);
   if (value.is_object()) return cell(value["pid"]);
   constexpr std::size_t enough_of_a_uuid = 12;
   return key == "gpu" ? cell(value).substr(0, enough_of_a_uuid) : cell(value);
@@ -217,22 +217,22 @@ void show_frame(const std::string& text) {
 }  // namespace
 
 void list(const Options& options) {
-  const auto scenes = look(options);
-  const Json listing = describe(scenes);
+  const auto indexes = index_snapshots(options);
+  const Json listing = listing_of(indexes);
   if (options.json) return print(listing);
-  std::cout << tables(listing, false, scenes.size() > 1);
+  std::cout << tables(listing, false, indexes.size() > 1);
 }
 
 void top(const Options& options, double interval, std::uint64_t frames) {
   Rates rates;
-  Json first = describe(look(options));
+  Json first = listing_of(index_snapshots(options));
   rates.add_to(first);
   for (std::uint64_t frame = 0; (frames == 0 || frame < frames) && std::cout.flush(); ++frame) {
     std::this_thread::sleep_for(std::chrono::duration<double>(interval));
-    const auto scenes = look(options);
-    Json listing = describe(scenes);
+    const auto indexes = index_snapshots(options);
+    Json listing = listing_of(indexes);
     rates.add_to(listing);
-    options.json ? print(listing) : show_frame(tables(listing, true, scenes.size() > 1));
+    options.json ? print(listing) : show_frame(tables(listing, true, indexes.size() > 1));
   }
 }
 

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <iostream>
@@ -55,15 +56,15 @@ CLI::Option* add_number(CLI::App* command, const std::string& name, std::optiona
   return command->add_option(name, CLI::callback_t(parse), help)->type_name("N");
 }
 
-class Program {
+class CommandLine {
  public:
-  Program() {
+  CommandLine() {
     app_.set_version_flag("--version", "cuevctl " CUEV_VERSION);
     app_.require_subcommand(1);
     app_.footer(kExitCodes);
     add_common_options(&app_);
-    add_looking();
-    add_changing();
+    add_inspecting_commands();
+    add_changing_commands();
     add("doctor", "Check this machine, by passing real events between processes",
         [&] { healthy_ = ctl::doctor(options_); });
     CLI::App* trace = add("trace", "Join the files of CUEV_TRACE into one for Perfetto",
@@ -107,7 +108,7 @@ class Program {
     return command;
   }
 
-  void add_looking() {
+  void add_inspecting_commands() {
     add("status", "Show each daemon's version, GPUs, clients and limits", [&] { ctl::status(options_); });
     add("list", "List the events, channels and buffers", [&] { ctl::list(options_); });
     CLI::App* top = add("top", "The same, live, with tickets completed a second", [&] {
@@ -121,7 +122,7 @@ class Program {
     add("metrics", "Print metrics for Prometheus", [&] { ctl::metrics(options_); });
   }
 
-  void add_changing() {
+  void add_changing_commands() {
     add_named("break", "Break an event or a channel, so that its waits fail",
               [&] { ctl::break_waits(options_, name_); });
     CLI::App* create = add_named("create", "Create a counter that stays until it is removed",
@@ -152,7 +153,7 @@ class Program {
   bool healthy_ = true;
 };
 
-int report(const std::exception& error, bool as_json) {
+int report_failure(const std::exception& error, bool as_json) {
   const Failure failure = classify(error);
   std::cerr << "cuevctl: " << error.what() << '\n';
   if (as_json) ctl::print_failure(failure.name, error.what());
@@ -164,9 +165,9 @@ int report(const std::exception& error, bool as_json) {
 int main(int argc, char** argv) {
   const support::StandardFdsFilled filled;
   try {
-    return Program().run(argc, argv);
+    return CommandLine().run(argc, argv);
   } catch (const std::exception& error) {
     // The arguments may not have parsed.
-    return report(error, std::find(argv, argv + argc, std::string_view("--json")) != argv + argc);
+    return report_failure(error, std::find(argv, argv + argc, std::string_view("--json")) != argv + argc);
   }
 }

@@ -3,7 +3,7 @@
 #include "proto/socket_path.hpp"
 #include "support/text.hpp"
 #include "tools/ctl/output.hpp"
-#include "tools/ctl/scene.hpp"
+#include "tools/ctl/snapshot_index.hpp"
 
 namespace cuev::ctl {
 namespace {
@@ -32,11 +32,10 @@ class Metrics {
   std::map<std::string, Json> families_;
 };
 
-double seconds(std::uint64_t milliseconds) { return static_cast<double>(milliseconds) / 1000; }
-
 void add_daemon(Metrics& metrics, const proto::Snapshot& snapshot) {
   metrics.add("info", "The daemon's version.", {{"version", snapshot.daemon.version}}, 1);
-  metrics.add("uptime_seconds", "How long the daemon has run.", {}, seconds(snapshot.daemon.uptime_ms));
+  metrics.add("uptime_seconds", "How long the daemon has run.", {},
+              seconds_from_ms(snapshot.daemon.uptime_ms));
   for (const auto& usage : snapshot.usage) {
     metrics.add("used", "How much of a limit is in use.", {{"what", usage.what}}, usage.used);
     metrics.add("limit", "A limit of the daemon.", {{"what", usage.what}}, usage.limit);
@@ -47,12 +46,12 @@ void add_daemon(Metrics& metrics, const proto::Snapshot& snapshot) {
     metrics.add("gpu_ipc_limit", "How many ipc events a GPU can have.", labels, gpu.ipc_limit);
     metrics.add("gpu_buffer_bytes", "The shared buffers on a GPU.", labels, gpu.buffer_bytes);
     metrics.add("gpu_busy_seconds", "How long the daemon's current driver call has lasted.", labels,
-                seconds(gpu.busy_ms));
+                seconds_from_ms(gpu.busy_ms));
   }
 }
 
-void add_consumers(Metrics& metrics, const Scene& scene, const Object& channel, Json labels) {
-  for (const Consumer& consumer : scene.consumers_of(channel)) {
+void add_consumers(Metrics& metrics, const SnapshotIndex& index, const Object& channel, Json labels) {
+  for (const Consumer& consumer : index.consumers_of(channel)) {
     labels["consumer"] = std::to_string(consumer.done->id);
     labels["pid"] = std::to_string(consumer.process->pid);
     metrics.add("consumer_released_total", "Messages that a consumer has released.", labels,
@@ -64,11 +63,11 @@ void add_consumers(Metrics& metrics, const Scene& scene, const Object& channel, 
 
 // `event` has the tickets: the object itself, or a channel's `ready` event. Two objects can have had one
 // name.
-void add_object(Metrics& metrics, const Scene& scene, const Object& object, const Object* event) {
+void add_object(Metrics& metrics, const SnapshotIndex& index, const Object& object, const Object* event) {
   const Json labels{{"name", object.name}, {"kind", name_of(object.kind)}, {"id", std::to_string(object.id)}};
-  metrics.add("holders", "How many times an object is open.", labels, scene.holds_of(object).size());
+  metrics.add("holders", "How many times an object is open.", labels, index.openings_of(object).size());
   if (event == nullptr) return metrics.add("buffer_bytes", "A buffer's size.", labels, object.bytes);
-  const auto waits = scene.waits_on(object);
+  const auto waits = index.waits_on(object);
   metrics.add("issued_total", "Tickets or messages issued.", labels, event->issued);
   metrics.add("completed_total", "Tickets or messages completed.", labels, event->completed);
   metrics.add("broken", "Whether an event or a channel is broken.", labels,
@@ -76,18 +75,18 @@ void add_object(Metrics& metrics, const Scene& scene, const Object& object, cons
   metrics.add("waiters", "The waits that are pending on it.", labels, waits.size());
   metrics.add("longest_wait_seconds", "How long the oldest of them has lasted.", labels,
               waits.empty() ? 0.0 : waits.front()->seconds);
-  if (object.kind == proto::Kind::channel) add_consumers(metrics, scene, object, labels);
+  if (object.kind == proto::Kind::channel) add_consumers(metrics, index, object, labels);
 }
 
-void add_scene(Metrics& metrics, const Scene& scene) {
-  add_daemon(metrics, scene.snapshot());
-  for (const Object& object : scene.snapshot().objects) {
+void add_snapshot(Metrics& metrics, const SnapshotIndex& index) {
+  add_daemon(metrics, index.snapshot());
+  for (const Object& object : index.snapshot().objects) {
     if (object.kind == proto::Kind::buffer) {
-      add_object(metrics, scene, object, nullptr);
+      add_object(metrics, index, object, nullptr);
     } else if (object.is_ready) {
-      add_object(metrics, scene, *scene.channel_of(object), &object);
+      add_object(metrics, index, *index.channel_of(object), &object);
     } else if (!object.is_part && object.kind != proto::Kind::channel) {
-      add_object(metrics, scene, object, &object);
+      add_object(metrics, index, object, &object);
     }
   }
 }
@@ -143,10 +142,10 @@ void metrics(const Options& options) {
   const std::string own = proto::socket_path(options.socket);
   if (std::ranges::count(sockets, own) == 0) add_up(own, false);
   for (const std::string& socket : sockets) {
-    std::optional<Scene> scene;
-    try_to([&] { scene.emplace(Found{socket, snapshot(options, socket)}); });
-    add_up(socket, scene.has_value());
-    if (scene) add_scene(all, *scene);
+    std::optional<SnapshotIndex> index;
+    try_to([&] { index.emplace(DaemonSnapshot{socket, snapshot(options, socket)}); });
+    add_up(socket, index.has_value());
+    if (index) add_snapshot(all, *index);
   }
   const Json families = all.take();
   if (options.json) return print({{"metrics", families}});

@@ -1,6 +1,7 @@
 #include "tools/ctl/output.hpp"
 
 #include <fmt/format.h>
+
 #include <algorithm>
 #include <iomanip>
 #include <iostream>

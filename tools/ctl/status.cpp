@@ -1,19 +1,19 @@
 #include <iostream>
 
 #include <fmt/format.h>
+
 #include "tools/ctl/output.hpp"
-#include "tools/ctl/scene.hpp"
+#include "tools/ctl/snapshot_index.hpp"
 
 namespace cuev::ctl {
 namespace {
 
-Json describe(const Scene& scene) {
-  const proto::Snapshot& snapshot = scene.snapshot();
-  Json daemon{
-      {"socket", scene.socket()},   {"version", snapshot.daemon.version},
-      {"pid", snapshot.daemon.pid}, {"uptime_seconds", static_cast<double>(snapshot.daemon.uptime_ms) / 1000},
-      {"limits", Json::array()},    {"gpus", Json::array()},
-      {"clients", Json::array()}};
+Json status_of(const SnapshotIndex& index) {
+  const proto::Snapshot& snapshot = index.snapshot();
+  Json daemon{{"socket", index.socket()},   {"version", snapshot.daemon.version},
+              {"pid", snapshot.daemon.pid}, {"uptime_seconds", seconds_from_ms(snapshot.daemon.uptime_ms)},
+              {"limits", Json::array()},    {"gpus", Json::array()},
+              {"clients", Json::array()}};
   for (const auto& usage : snapshot.usage)
     daemon["limits"].push_back({{"what", usage.what}, {"used", usage.used}, {"limit", usage.limit}});
   for (const auto& gpu : snapshot.gpus) {
@@ -21,13 +21,13 @@ Json describe(const Scene& scene) {
                               {"ipc_events", gpu.ipc_events},
                               {"ipc_limit", gpu.ipc_limit},
                               {"buffer_bytes", gpu.buffer_bytes},
-                              {"busy_seconds", static_cast<double>(gpu.busy_ms) / 1000}});
+                              {"busy_seconds", seconds_from_ms(gpu.busy_ms)}});
   }
-  for (const auto& [key, process] : scene.processes()) {
+  for (const auto& [key, process] : index.processes()) {
     daemon["clients"].push_back({{"pid", process.pid},
                                  {"program", process.program},
-                                 {"holds", process.holds},
-                                 {"state", scene.is_stopped(process) ? "stopped" : "running"}});
+                                 {"holds", process.openings},
+                                 {"state", index.is_stopped(process) ? "stopped" : "running"}});
   }
   return daemon;
 }
@@ -48,7 +48,7 @@ std::string section(const Json& list, const char* if_empty) {
 
 void status(const Options& options) {
   Json daemons = Json::array();
-  for (const Scene& scene : look(options)) daemons.push_back(describe(scene));
+  for (const SnapshotIndex& index : index_snapshots(options)) daemons.push_back(status_of(index));
   if (options.json) return print({{"daemons", daemons}});
   const char* gap = "";
   for (const Json& daemon : daemons) {

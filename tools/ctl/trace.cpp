@@ -1,5 +1,6 @@
 // Writes a job's timeline as one file of the Trace Event Format, which Perfetto opens.
 #include <fmt/format.h>
+
 #include <fstream>
 #include <iostream>
 
@@ -7,35 +8,37 @@
 #include "support/system_error.hpp"
 #include "tools/ctl/commands.hpp"
 #include "tools/ctl/output.hpp"
-#include "tools/ctl/run.hpp"
+#include "tools/ctl/timeline_reader.hpp"
 
 namespace cuev::ctl {
 namespace {
 
 using support::quote;
 
-class Writer {
+class TraceWriter {
  public:
-  Writer(Run& run, std::ostream& out)
-      : run_(run), out_(out), origin_(run.slices.empty() ? 0 : run.slices.front().begin) {}
+  TraceWriter(Timeline& timeline, std::ostream& out)
+      : timeline_(timeline),
+        out_(out),
+        origin_(timeline.slices.empty() ? 0 : timeline.slices.front().begin) {}
 
   // Returns the number of arrows.
   std::size_t write() {
     out_ << R"({"displayTimeUnit":"ns","traceEvents":[)";
-    for (const auto& [pid, program] : run_.programs)
+    for (const auto& [pid, program] : timeline_.programs)
       emit({{"ph", "M"}, {"name", "process_name"}, {"pid", pid}, {"args", {{"name", program}}}});
-    for (const auto& [thread, pid] : run_.streams)
+    for (const auto& [thread, pid] : timeline_.streams)
       emit({{"ph", "M"},
             {"name", "thread_name"},
             {"pid", pid},
             {"tid", thread},
             {"args", {{"name", "event loop"}}}});
     std::map<std::pair<EventKey, std::uint64_t>, const Slice*> records;
-    for (const Slice& slice : run_.slices) {
+    for (const Slice& slice : timeline_.slices) {
       emit_slice(slice);
       if (slice.is_record() && slice.ok) records[{slice.event, slice.ticket}] = &slice;
     }
-    for (const Slice& wait : run_.slices) {
+    for (const Slice& wait : timeline_.slices) {
       const auto record = records.find({wait.event, wait.ticket});
       if (!wait.is_record() && wait.ok && record != records.end()) emit_arrow(*record->second, wait);
     }
@@ -55,7 +58,7 @@ class Writer {
   void emit(const Json& entry) { out_ << std::exchange(separator_, ",\n") << text_of(entry); }
 
   void emit_slice(const Slice& slice) {
-    const std::string& name = run_.names[slice.event];
+    const std::string& name = timeline_.names[slice.event];
     Json entry = at(slice.end ? "X" : "B", slice, slice.begin, fmt::format("{} {}", slice.action, name));
     if (slice.end) entry["dur"] = microseconds(*slice.end - slice.begin);
     entry["args"] = {{"event", name},
@@ -79,7 +82,7 @@ class Writer {
     emit(head);
   }
 
-  Run& run_;
+  Timeline& timeline_;
   std::ostream& out_;
   std::uint64_t origin_;
   const char* separator_ = "\n";
@@ -92,31 +95,32 @@ void trace(const Options& options, const std::string& folder, const std::string&
   if (output.ends_with(proto::kTimelineSuffix))
     throw InvalidArgument(quote(output) +
                           " is named like a process's own trace; choose a name that ends in .json");
-  Run run = read_run(folder);
+  Timeline timeline = read_timeline(folder);
   const bool is_piped = output == "-";
   std::ofstream file;
   if (!is_piped) file.open(output);
   std::ostream& out = is_piped ? std::cout : file;
-  const std::size_t arrows = out ? Writer(run, out).write() : 0;
+  const std::size_t arrows = out ? TraceWriter(timeline, out).write() : 0;
   const std::string target = is_piped ? "standard output" : quote(output);
   if (!out.flush()) support::throw_errno("write {}", target);
 
   std::ostream& summary = is_piped ? std::cerr : std::cout;
-  const auto records = static_cast<std::size_t>(std::ranges::count_if(run.slices, &Slice::is_record));
-  const std::size_t waits = run.slices.size() - records;
+  const auto records = static_cast<std::size_t>(std::ranges::count_if(timeline.slices, &Slice::is_record));
+  const std::size_t waits = timeline.slices.size() - records;
   if (options.json) {
     summary << text_of({{"output", output},
-                        {"processes", run.programs.size()},
+                        {"processes", timeline.programs.size()},
                         {"records", records},
                         {"waits", waits},
                         {"arrows", arrows},
-                        {"skipped_lines", run.skipped_lines}})
+                        {"skipped_lines", timeline.skipped_lines}})
             << '\n';
     return;
   }
-  summary << "Wrote " << target << ": " << run.programs.size() << " process(es), " << records
+  summary << "Wrote " << target << ": " << timeline.programs.size() << " process(es), " << records
           << " record(s), " << waits << " wait(s) and " << arrows << " arrow(s).\n";
-  if (run.skipped_lines != 0) std::cerr << "cuevctl: skipped " << run.skipped_lines << " damaged line(s)\n";
+  if (timeline.skipped_lines != 0)
+    std::cerr << "cuevctl: skipped " << timeline.skipped_lines << " damaged line(s)\n";
 }
 
 }  // namespace cuev::ctl

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+
 #include <ctime>
 #include <iostream>
 #include <set>
@@ -36,17 +37,17 @@ Json pids_of(const std::vector<const Process*>& processes) {
 }
 
 // Adds one daemon's waits to the report, each followed by those of the processes that hold it up.
-class Chains {
+class WaitChains {
  public:
-  Chains(const Scene& scene, Json& report) : scene_(scene), report_(report) {
-    for (const Wait& wait : scene.waits()) diagnoses_.push_back(diagnose(scene, wait));
+  WaitChains(const SnapshotIndex& index, Json& report) : index_(index), report_(report) {
+    for (const Wait& wait : index.waits()) diagnoses_.push_back(diagnose(index, wait));
     for (const Diagnosis& diagnosis : diagnoses_) by_process_[diagnosis.wait->process].push_back(&diagnosis);
   }
 
   void follow(const Process* process, std::size_t depth = 0, bool only_streams = false) {
     if (!only_streams) followed_.insert(process);
     for (const Diagnosis* diagnosis : by_process_[process]) {
-      if ((only_streams && diagnosis->wait->by != Wait::By::stream) || !told_.insert(diagnosis).second)
+      if ((only_streams && diagnosis->wait->by != Wait::By::stream) || !reported_.insert(diagnosis).second)
         continue;
       add(*diagnosis, depth);
       for (const Process* blocker : diagnosis->blockers)
@@ -54,7 +55,7 @@ class Chains {
     }
   }
 
-  // Chains start at those whom nobody waits for, and what is left is in cycles.
+  // WaitChains start at those whom nobody waits for, and what is left is in cycles.
   void follow_all() {
     std::set<const Process*> blockers;
     for (const Diagnosis& diagnosis : diagnoses_)
@@ -71,14 +72,14 @@ class Chains {
       report_["deadlocks"].push_back({{"pids", pids_of(deadlock.cycle)},
                                       {"certain", deadlock.certain},
                                       {"text", sentence_of(deadlock)},
-                                      {"socket", scene_.socket()}});
+                                      {"socket", index_.socket()}});
     }
   }
 
  private:
   void add(const Diagnosis& diagnosis, std::size_t depth) {
     const Wait& wait = *diagnosis.wait;
-    const Object* channel = wait.event != nullptr ? scene_.channel_of(*wait.event) : nullptr;
+    const Object* channel = wait.event != nullptr ? index_.channel_of(*wait.event) : nullptr;
     const Object* object = channel != nullptr ? channel : wait.event;
     const bool has_ticket = object != nullptr && wait.subject == proto::Subject::ticket &&
                             (channel == nullptr || wait.event->is_ready);
@@ -94,14 +95,14 @@ class Chains {
                                 {"blockers", pids_of(diagnosis.blockers)},
                                 {"depth", depth},
                                 {"text", sentence_of(diagnosis)},
-                                {"socket", scene_.socket()}});
+                                {"socket", index_.socket()}});
   }
 
-  const Scene& scene_;
+  const SnapshotIndex& index_;
   Json& report_;
   std::vector<Diagnosis> diagnoses_;
   std::map<const Process*, std::vector<const Diagnosis*>> by_process_;
-  std::set<const Diagnosis*> told_;
+  std::set<const Diagnosis*> reported_;
   std::set<const Process*> followed_;
 };
 
@@ -110,12 +111,12 @@ class Chains {
 void why(const Options& options, std::optional<std::uint32_t> pid) {
   Json report{{"waits", Json::array()}, {"deadlocks", Json::array()}};
   std::string asked_of;
-  for (const Scene& scene : look(options)) {
-    Chains chains(scene, report);
+  for (const SnapshotIndex& index : index_snapshots(options)) {
+    WaitChains chains(index, report);
     if (!pid) chains.follow_all();
-    for (const auto& [key, process] : scene.processes()) {
+    for (const auto& [key, process] : index.processes()) {
       if (process.pid != pid) continue;
-      asked_of = process.describe() + (scene.is_stopped(process) ? " is stopped, and" : "");
+      asked_of = process.describe() + (index.is_stopped(process) ? " is stopped, and" : "");
       chains.follow(&process);
     }
     chains.add_deadlocks();

@@ -9,41 +9,41 @@
 #include <vector>
 
 #include "support/deadline.hpp"
-#include "tools/demo/route.hpp"
+#include "tools/demo/transfer.hpp"
 
 namespace cuev::demo {
 
-struct Arrival {
+struct ReceivedFile {
   std::uint32_t crc = 0;
   std::uint64_t bytes = 0;
   int error = 0;
 };
 
 struct Progress {
-  std::map<std::size_t, Arrival> files;  // by index, once whole
+  std::map<std::size_t, ReceivedFile> files;  // by index, once whole
   std::uint64_t bytes = 0;
   std::vector<std::chrono::nanoseconds> round_trips;
   support::Clock::time_point started;
-  std::size_t routes_finished = 0;
+  std::size_t channels_finished = 0;
   std::exception_ptr failure;
 };
 
-// Empties every route, each on a thread and a stream of its own. After a failure a stream may be stuck for
+// Empties every channel, each on a thread and a stream of its own. After a failure a stream may be stuck for
 // good, so the process must then end without destroying this.
 class Collector {
  public:
-  Collector(const Client& client, const Settings& settings, const std::vector<Channel>& routes);
+  Collector(const Client& client, const Settings& settings, const std::vector<Channel>& channels);
 
   // Waits up to `most` for the end or a failure, and returns how things stand.
   Progress wait(std::chrono::milliseconds most);
   void fail(const std::exception_ptr& failure);
 
  private:
-  void consume(const Client& client, const Settings& settings, const Channel& route);
-  void time_hand_offs(const Mover& mover, const Consumer& consumer, std::deque<Message>& held);
-  void receive_files(const Mover& mover, const Channel& route, const Consumer& consumer);
+  void consume(const Client& client, const Settings& settings, const Channel& channel);
+  void time_hand_offs(const Copier& copier, const Consumer& consumer, std::deque<Message>& held);
+  void receive_files(const Copier& copier, const Channel& channel, const Consumer& consumer);
 
-  std::size_t route_count_;
+  std::size_t channel_count_;
   std::mutex mutex_;
   std::condition_variable ended_;
   Progress progress_;

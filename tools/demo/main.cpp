@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 #include <iostream>
 #include <random>
@@ -25,7 +26,7 @@ struct Arguments {
   bool kill_producer = false;
 };
 
-void describe(CLI::App& app, Arguments& arguments) {
+void add_options(CLI::App& app, Arguments& arguments) {
   app.set_version_flag("--version", "cuev-ipc-demo " CUEV_VERSION);
   app.add_option("PATH", arguments.path, "A folder or a file [generated data]");
   app.add_option("--producers", arguments.producers, "How many processes read and upload [2]")
@@ -57,10 +58,10 @@ Settings choose_settings(const Arguments& arguments) {
 }
 
 // Once a producer has joined, its channel tells of its end. This catches one that failed before that.
-void check_started(std::vector<support::ChildProcess>& producers, const std::vector<Channel>& routes,
+void check_started(std::vector<support::ChildProcess>& producers, const std::vector<Channel>& channels,
                    Collector& collector) {
   for (std::size_t i = 0; i < producers.size(); ++i) {
-    if (producers[i].wait(support::Deadline(0s)) && routes[i].published() == Ticket{0}) {
+    if (producers[i].wait(support::Deadline(0s)) && channels[i].published() == Ticket{0}) {
       collector.fail(std::make_exception_ptr(Error("a producer failed to start")));
     }
   }
@@ -71,10 +72,10 @@ void check_started(std::vector<support::ChildProcess>& producers, const std::vec
   try {
     std::rethrow_exception(failure);
   } catch (const PeerLost& error) {
-    complain(fmt::format("PeerLost: {}", error.what()));
+    print_error(fmt::format("PeerLost: {}", error.what()));
     std::_Exit(kExitProducerDied);
   } catch (const std::exception& error) {
-    complain(error.what());
+    print_error(error.what());
     std::_Exit(kExitFailed);
   }
 }
@@ -86,10 +87,10 @@ int run(const Arguments& arguments) {
   // None of this starts CUDA, so the producers can still be forked.
   const auto client = Client::connect();
   const auto next_file = client.create_buffer(std::nullopt, sizeof(std::atomic<std::size_t>), host);
-  std::vector<Channel> routes;
+  std::vector<Channel> channels;
   std::vector<support::ChildProcess> producers;
   for (int i = 0; i < arguments.producers; ++i) {
-    routes.push_back(create_route(client, settings, i));
+    channels.push_back(create_channel_for(client, settings, i));
     producers.emplace_back([&] {
       produce(settings, i, listing.sources, *static_cast<std::atomic<std::size_t>*>(next_file.data()),
               arguments.kill_producer && i == 0);
@@ -97,11 +98,11 @@ int run(const Arguments& arguments) {
     });
   }
 
-  Collector collector(client, settings, routes);
+  Collector collector(client, settings, channels);
   Progress progress;
-  while (!progress.failure && progress.routes_finished < routes.size()) {
+  while (!progress.failure && progress.channels_finished < channels.size()) {
     show_progress(progress, listing.sources.size());
-    check_started(producers, routes, collector);
+    check_started(producers, channels, collector);
     progress = collector.wait(100ms);
   }
   clear_progress();
@@ -122,12 +123,12 @@ int main(int argc, char** argv) {
     CLI::App app("Moves files between processes through shared GPU buffers, and prints their CRC-32.",
                  "cuev-ipc-demo");
     Arguments arguments;
-    describe(app, arguments);
+    add_options(app, arguments);
     CLI11_PARSE(app, argc, argv);
     arguments.has_path = app.count("PATH") > 0;
     return run(arguments);
   } catch (const std::exception& error) {
-    complain(error.what());
+    print_error(error.what());
     return kExitFailed;
   }
 }

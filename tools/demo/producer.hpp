@@ -2,8 +2,8 @@
 
 #include <atomic>
 
-#include "tools/demo/route.hpp"
 #include "tools/demo/sources.hpp"
+#include "tools/demo/transfer.hpp"
 
 namespace cuev::demo {
 

@@ -1,6 +1,7 @@
 #include "tools/demo/report.hpp"
 
 #include <fmt/format.h>
+
 #include <algorithm>
 #include <iostream>
 
@@ -15,7 +16,7 @@ double megabytes(std::uint64_t bytes) { return static_cast<double>(bytes) / 1e6;
 
 }  // namespace
 
-void complain(const std::string& message) { std::cerr << fmt::format("cuev-ipc-demo: {}\n", message); }
+void print_error(const std::string& message) { std::cerr << fmt::format("cuev-ipc-demo: {}\n", message); }
 
 void show_progress(const Progress& progress, std::size_t files) {
   if (::isatty(STDERR_FILENO) == 0) return;
@@ -29,17 +30,16 @@ void clear_progress() {
 
 bool print_files(const Listing& listing, const Progress& progress) {
   std::vector<std::string> errors = listing.errors;
-  for (const auto& [index, arrival] : progress.files) {
+  for (const auto& [index, file] : progress.files) {
     const Source& source = listing.sources.at(index);
-    if (arrival.error != 0) {
-      errors.push_back(cannot_read(source.path, arrival.error));
+    if (file.error != 0) {
+      errors.push_back(cannot_read(source.path, file.error));
     } else {
-      std::cout << fmt::format("{:08x}  {}  {}\n", arrival.crc, arrival.bytes,
-                               support::printable(source.name));
+      std::cout << fmt::format("{:08x}  {}  {}\n", file.crc, file.bytes, support::printable(source.name));
     }
   }
   if (!std::cout.flush()) errors.emplace_back("cannot write to standard output");
-  std::for_each(errors.begin(), errors.end(), complain);
+  std::for_each(errors.begin(), errors.end(), print_error);
   return errors.empty();
 }
 

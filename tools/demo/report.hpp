@@ -5,7 +5,7 @@
 
 namespace cuev::demo {
 
-void complain(const std::string& message);
+void print_error(const std::string& message);
 
 // These two write only to a terminal.
 void show_progress(const Progress& progress, std::size_t files);

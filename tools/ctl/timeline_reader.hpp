@@ -25,7 +25,7 @@ struct Slice {
   [[nodiscard]] bool is_record() const { return action == "record"; }
 };
 
-struct Run {
+struct Timeline {
   std::map<std::uint64_t, std::string> programs;
   std::map<std::uint64_t, std::uint64_t> streams;  // the pid of each made-up thread
   std::map<EventKey, std::string> names;
@@ -34,6 +34,6 @@ struct Run {
 };
 
 // `source` is a folder of timeline files, or one such file.
-Run read_run(const std::string& source);
+Timeline read_timeline(const std::string& source);
 
 }  // namespace cuev::ctl

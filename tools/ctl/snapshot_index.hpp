@@ -8,13 +8,13 @@
 namespace cuev::ctl {
 
 using Object = proto::Snapshot::Object;
-using Hold = proto::Snapshot::Hold;
+using Opening = proto::Snapshot::Hold;
 
 // One process, however many connections it has.
 struct Process {
   std::uint32_t pid = 0;  // 0 for one that is outside the daemon's PID namespace
   std::string program;
-  std::size_t holds = 0;
+  std::size_t openings = 0;
   std::vector<std::string> roles = {};  // in its user's words, from all of its channels
 
   // Such as `pid 12 (python)`.
@@ -40,20 +40,24 @@ struct Consumer {
   double holding_up;   // the seconds for which somebody has been waiting for a release, or 0
 };
 
+inline double seconds_from_ms(std::uint64_t milliseconds) { return static_cast<double>(milliseconds) / 1000; }
+
 const char* name_of(Wait::By by);
 const char* name_of(proto::Health health);
 
 // A daemon's snapshot, with its rows linked.
-class Scene {
+class SnapshotIndex {
  public:
-  explicit Scene(Found found);
-  Scene(Scene&&) = default;
+  explicit SnapshotIndex(DaemonSnapshot daemon);
+  SnapshotIndex(SnapshotIndex&&) = default;
 
-  [[nodiscard]] const std::string& socket() const { return found_.socket; }
-  [[nodiscard]] const proto::Snapshot& snapshot() const { return found_.snapshot; }
+  [[nodiscard]] const std::string& socket() const { return daemon_.socket; }
+  [[nodiscard]] const proto::Snapshot& snapshot() const { return daemon_.snapshot; }
   [[nodiscard]] const std::map<std::uint64_t, Process>& processes() const { return processes_; }
-  [[nodiscard]] const Process& process_of(const Hold& hold) const { return *clients_.at(hold.client); }
-  [[nodiscard]] std::span<const Hold> holds_of(const Object& object) const;
+  [[nodiscard]] const Process& process_of(const Opening& opening) const {
+    return *clients_.at(opening.client);
+  }
+  [[nodiscard]] std::span<const Opening> openings_of(const Object& object) const;
   [[nodiscard]] const Object* channel_of(const Object& part) const;
   [[nodiscard]] std::vector<const Object*> parts_of(const Object& channel) const;
   [[nodiscard]] std::vector<Consumer> consumers_of(const Object& channel) const;
@@ -71,9 +75,9 @@ class Scene {
  private:
   void find_roles();
   void find_waits();
-  [[nodiscard]] std::string_view awaited_by(const Hold& hold) const;
+  [[nodiscard]] std::string_view awaited_by(const Opening& opening) const;
 
-  Found found_;
+  DaemonSnapshot daemon_;
   std::map<std::uint64_t, Process> processes_;
   std::map<std::uint64_t, Process*> clients_;
   std::map<std::uint64_t, const Object*> objects_;
@@ -82,6 +86,6 @@ class Scene {
   std::multimap<std::uint64_t, const Wait*> waits_by_object_;  // a part's are its channel's
 };
 
-std::vector<Scene> look(const Options& options);
+std::vector<SnapshotIndex> index_snapshots(const Options& options);
 
 }  // namespace cuev::ctl

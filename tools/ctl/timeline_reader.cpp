@@ -1,6 +1,7 @@
-#include "tools/ctl/run.hpp"
+#include "tools/ctl/timeline_reader.hpp"
 
 #include <fmt/format.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
@@ -20,28 +21,28 @@ constexpr std::uint64_t kPidRange = 1 << 22;
 constexpr std::uint64_t kFirstStream = 256 * kPidRange;
 
 // In nanoseconds. A wait that is made again sooner than this goes on, as it does for `why`.
-constexpr std::uint64_t kLongestBreak = 100'000'000;
+constexpr std::uint64_t kLongestGap = 100'000'000;
 
 // The lines of one process, which last until the next "process" line.
 class ProcessReader {
  public:
-  ProcessReader(Run& run, const TimelineLine& first) : run_(run), pid_(first.pid) {
-    while (!run.programs.emplace(pid_ + shift_, first.name).second) shift_ += kPidRange;
+  ProcessReader(Timeline& timeline, const TimelineLine& first) : timeline_(timeline), pid_(first.pid) {
+    while (!timeline.programs.emplace(pid_ + shift_, first.name).second) shift_ += kPidRange;
   }
 
   void add(const TimelineLine& line) {
     if (line.type == "event") {
-      run_.names[{line.table, line.object}] = line.name;
+      timeline_.names[{line.table, line.object}] = line.name;
     } else if (line.type == "begin") {
-      open_spans_[line.span] = run_.slices.size();
-      run_.slices.push_back({.pid = pid_ + shift_,
-                             .thread = line.thread != 0 ? line.thread + shift_ : 0,
-                             .action = line.action,
-                             .event = {line.table, line.object},
-                             .ticket = line.ticket,
-                             .begin = line.ns});
+      open_spans_[line.span] = timeline_.slices.size();
+      timeline_.slices.push_back({.pid = pid_ + shift_,
+                                  .thread = line.thread != 0 ? line.thread + shift_ : 0,
+                                  .action = line.action,
+                                  .event = {line.table, line.object},
+                                  .ticket = line.ticket,
+                                  .begin = line.ns});
     } else if (line.type == "end" && open_spans_.contains(line.span)) {
-      Slice& slice = run_.slices[open_spans_.extract(line.span).mapped()];
+      Slice& slice = timeline_.slices[open_spans_.extract(line.span).mapped()];
       slice.end = std::max(line.ns, slice.begin);
       slice.ok = line.ok;
       if (slice.is_record()) slice.ticket = line.ticket;
@@ -49,13 +50,13 @@ class ProcessReader {
   }
 
  private:
-  Run& run_;
+  Timeline& timeline_;
   std::uint64_t pid_;
   std::uint64_t shift_ = 0;
   std::map<std::uint64_t, std::size_t> open_spans_;
 };
 
-void read_file(Run& run, const fs::path& path) {
+void read_file(Timeline& timeline, const fs::path& path) {
   std::ifstream file(path);
   if (!file) support::throw_errno("read {}", quote(path.native()));
   std::optional<ProcessReader> process;
@@ -67,9 +68,9 @@ void read_file(Run& run, const fs::path& path) {
                               " is from a newer release of cuev; use that release's cuevctl");
       }
       if (line.type == "process") {
-        process.emplace(run, line);
+        process.emplace(timeline, line);
       } else if (line.type.empty() || !process) {
-        ++run.skipped_lines;
+        ++timeline.skipped_lines;
       } else {
         process->add(line);
       }
@@ -78,7 +79,7 @@ void read_file(Run& run, const fs::path& path) {
 }
 
 // Joins the attempts at each wait of one thread, or of one process's event loops.
-class Attempts {
+class AttemptJoiner {
  public:
   // Returns whether `slice` has become a part of an earlier one. Slices come in order.
   bool absorb(Slice& slice) {
@@ -107,7 +108,7 @@ class Attempts {
 
   static Key key_of(const Slice& wait) { return {wait.event, wait.ticket, wait.action}; }
   static bool is_resumed_by(const Slice& wait, const Slice& next) {
-    return !wait.ok && wait.end && *wait.end <= next.begin && next.begin - *wait.end < kLongestBreak;
+    return !wait.ok && wait.end && *wait.end <= next.begin && next.begin - *wait.end < kLongestGap;
   }
 
   std::uint64_t busy_until_ = 0;
@@ -115,30 +116,30 @@ class Attempts {
   std::vector<const Slice*> in_order_;
 };
 
-void join_attempts(Run& run) {
-  std::map<std::pair<std::uint64_t, std::uint64_t>, Attempts> threads;
-  for (Slice& slice : run.slices) {
+void join_attempts(Timeline& timeline) {
+  std::map<std::pair<std::uint64_t, std::uint64_t>, AttemptJoiner> threads;
+  for (Slice& slice : timeline.slices) {
     if (threads[{slice.pid, slice.thread}].absorb(slice)) slice.attempts = 0;
   }
-  std::erase_if(run.slices, [](const Slice& slice) { return slice.attempts == 0; });
+  std::erase_if(timeline.slices, [](const Slice& slice) { return slice.attempts == 0; });
 }
 
 // They overlap, and one thread's slices may only nest.
-void lay_out_loop_waits(Run& run) {
+void lay_out_loop_waits(Timeline& timeline) {
   std::map<std::uint64_t, std::multimap<std::uint64_t, std::uint64_t>> free_from;  // by pid
-  for (Slice& slice : run.slices) {
+  for (Slice& slice : timeline.slices) {
     if (slice.thread != 0) continue;
     auto& free = free_from[slice.pid];
     const bool reuses = !free.empty() && free.begin()->first < slice.begin;
-    slice.thread = reuses ? free.extract(free.begin()).mapped() : kFirstStream + run.streams.size();
-    run.streams[slice.thread] = slice.pid;
+    slice.thread = reuses ? free.extract(free.begin()).mapped() : kFirstStream + timeline.streams.size();
+    timeline.streams[slice.thread] = slice.pid;
     free.emplace(slice.end.value_or(UINT64_MAX), slice.thread);
   }
 }
 
 }  // namespace
 
-Run read_run(const std::string& source) {
+Timeline read_timeline(const std::string& source) {
   std::error_code error;
   std::vector<fs::path> paths;
   if (fs::is_regular_file(source, error)) {
@@ -151,16 +152,16 @@ Run read_run(const std::string& source) {
     }
   }
   std::ranges::sort(paths);
-  Run run;
-  for (const fs::path& path : paths) read_file(run, path);
-  if (run.programs.empty()) {
+  Timeline timeline;
+  for (const fs::path& path : paths) read_file(timeline, path);
+  if (timeline.programs.empty()) {
     throw NotFound(fmt::format("there is no trace in {}{}; run the job with CUEV_TRACE set to that folder",
                                quote(source), error ? ": " + error.message() : ""));
   }
-  std::ranges::sort(run.slices, {}, &Slice::begin);
-  join_attempts(run);
-  lay_out_loop_waits(run);
-  return run;
+  std::ranges::sort(timeline.slices, {}, &Slice::begin);
+  join_attempts(timeline);
+  lay_out_loop_waits(timeline);
+  return timeline;
 }
 
 }  // namespace cuev::ctl

@@ -1,4 +1,4 @@
-// One producer's way to the consumer: a channel, and a stream at each end.
+// What a producer and the collector both use: a channel, and a stream at each end.
 #pragma once
 
 #include <cuev/cuev.hpp>
@@ -19,20 +19,20 @@ struct Settings {
 };
 
 // A message's metadata.
-struct Label {
+struct PieceHeader {
   enum class Content : std::uint32_t { piece, last_piece };
   Content content;
   int error;  // why the file could not be read to its end
   std::size_t file;
 };
 
-Channel create_route(const Client& client, const Settings& settings, int producer);
-Channel open_route(const Client& client, const Settings& settings, int producer);
+Channel create_channel_for(const Client& client, const Settings& settings, int producer);
+Channel open_channel_for(const Client& client, const Settings& settings, int producer);
 
 // A stream and its pinned staging memory; with no GPU, the calling thread and plain memory.
-class Mover {
+class Copier {
  public:
-  Mover(const Client& client, const Settings& settings);
+  Copier(const Client& client, const Settings& settings);
 
   [[nodiscard]] std::byte* staging(std::uint64_t piece) const {
     return static_cast<std::byte*>(staging_.data()) + piece % kSlots * kPieceBytes;
@@ -48,7 +48,7 @@ class Mover {
   Event finished_;
 };
 
-// The first messages of each route carry no data. They time the hand-off.
+// The first messages of each channel carry no data. They time the hand-off.
 inline constexpr std::uint64_t kEmptyPieces = 200;
 
 }  // namespace cuev::demo

@@ -1,6 +1,7 @@
-#include "tools/ctl/trial.hpp"
+#include "tools/ctl/self_test.hpp"
 
 #include <fmt/format.h>
+
 #include <array>
 #include <atomic>
 #include <thread>
@@ -25,49 +26,49 @@ constexpr auto kTimeToRunAhead = 50ms;
 constexpr auto kTimeToLeave = 5s;
 
 // The sender's work is held behind the gate until the receiver has seen its own held up.
-struct Board {
+struct SharedState {
   Word gate;
   Word data;
-  Word bare_counter;
+  Word raw_counter;
   Word passed;
   Word recorded;
   Word over;
-  CUipcEventHandle bare_handle;
+  CUipcEventHandle raw_handle;
   Word refused_as_exclusive;
   Word failed;
   std::array<char, 1024> failure;
 };
 
-class Trial {
+class SelfTest {
  public:
-  Trial(std::optional<SharedEvent> event, std::optional<Device> gpu, EventKind kind)
+  SelfTest(std::optional<SharedEvent> event, std::optional<Device> gpu, EventKind kind)
       : event_(std::move(event)), gpu_(std::move(gpu)), kind_(kind) {}
 
   void run(support::Deadline deadline) {
-    std::array sides{start(&Trial::send), start(&Trial::receive)};
+    std::array sides{start(&SelfTest::send), start(&SelfTest::receive)};
     const auto has_ended = [&](support::ChildProcess& side) {
       return side.wait(support::Deadline(1ms)).has_value();
     };
     while (!std::ranges::any_of(sides, has_ended) && !deadline.passed()) {
     }
     const bool timed_out = !std::ranges::any_of(sides, has_ended);
-    board_->gate = board_->over = 1;
+    shared_->gate = shared_->over = 1;
     int result = 0;
     for (auto& side : sides) {
       result = std::max(result, side.wait(support::Deadline(kTimeToLeave)).value_or(1));
       side.kill();
       driver::remove_files_of(side.pid());
     }
-    if (board_->refused_as_exclusive != 0) throw GpuIsExclusive();
+    if (shared_->refused_as_exclusive != 0) throw GpuIsExclusive();
     if (timed_out)
       throw Error(
           "the record did not arrive in time; check nvidia-smi and the kernel's log, or raise --timeout");
-    if (board_->failed != 0) throw Error(board_->failure.data());
+    if (shared_->failed != 0) throw Error(shared_->failure.data());
     if (result != 0) throw Error(fmt::format("one of the two processes ended with {}", result));
   }
 
  private:
-  support::ChildProcess start(void (Trial::*side)(CUstream)) {
+  support::ChildProcess start(void (SelfTest::*side)(CUstream)) {
     return support::ChildProcess([&] {
       try {
         std::optional<driver::WorkStream> stream;
@@ -75,7 +76,7 @@ class Trial {
         if (gpu_) {
           open_stream(stream, driver::find_gpu(gpu_->uuid()));
           driver::require(driver::current_device(), driver::Capability::stream_values);
-          board_address_ = pinned.emplace(&*board_, sizeof(Board)).address();
+          shared_address_ = pinned.emplace(&*shared_, sizeof(SharedState)).address();
         }
         report_failure_of([&] { (this->*side)(stream ? stream->get() : nullptr); });
       } catch (const std::exception& error) {
@@ -93,7 +94,7 @@ class Trial {
       int mode = CU_COMPUTEMODE_DEFAULT;
       if (error.code() == CUDA_ERROR_DEVICE_UNAVAILABLE)
         cuda().device_get_attribute(&mode, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, device);
-      if (mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS) board_->refused_as_exclusive = 1;
+      if (mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS) shared_->refused_as_exclusive = 1;
       throw;
     }
   }
@@ -109,84 +110,84 @@ class Trial {
   }
 
   void fail(const std::exception& error) {
-    if (board_->failed.exchange(1) == 0)
-      std::string_view(error.what()).copy(board_->failure.data(), board_->failure.size() - 1);
-    board_->gate = board_->over = 1;
+    if (shared_->failed.exchange(1) == 0)
+      std::string_view(error.what()).copy(shared_->failure.data(), shared_->failure.size() - 1);
+    shared_->gate = shared_->over = 1;
   }
 
   void await(const Word& word) const {
-    while (word == 0 && board_->over == 0) std::this_thread::sleep_for(1ms);
+    while (word == 0 && shared_->over == 0) std::this_thread::sleep_for(1ms);
   }
 
   [[nodiscard]] CUdeviceptr on_gpu(const Word& word) const {
-    return board_address_ + static_cast<std::size_t>(&word - &board_->gate) * sizeof(Word);
+    return shared_address_ + static_cast<std::size_t>(&word - &shared_->gate) * sizeof(Word);
   }
 
   void send(CUstream stream) {
     if (stream == nullptr) {
-      board_->recorded = 1;
-      await(board_->gate);
-      board_->data = kData;
+      shared_->recorded = 1;
+      await(shared_->gate);
+      shared_->data = kData;
       event_->record(host);
     } else {
-      cuda().stream_wait_value(stream, on_gpu(board_->gate), 1, CU_STREAM_WAIT_VALUE_GEQ);
-      cuda().stream_write_value(stream, on_gpu(board_->data), kData, 0);
+      cuda().stream_wait_value(stream, on_gpu(shared_->gate), 1, CU_STREAM_WAIT_VALUE_GEQ);
+      cuda().stream_write_value(stream, on_gpu(shared_->data), kData, 0);
       record(stream);
-      board_->recorded = 1;
+      shared_->recorded = 1;
     }
-    await(board_->over);
+    await(shared_->over);
   }
 
   void receive(CUstream stream) {
-    await(board_->recorded);
-    if (board_->over != 0) return;
+    await(shared_->recorded);
+    if (shared_->over != 0) return;
     if (stream != nullptr) {
       block(stream);
-      cuda().stream_write_value(stream, on_gpu(board_->passed), 1, 0);
+      cuda().stream_write_value(stream, on_gpu(shared_->passed), 1, 0);
       std::this_thread::sleep_for(kTimeToRunAhead);
     }
-    if (board_->passed != 0 || (event_ && event_->query(Ticket{1})))
+    if (shared_->passed != 0 || (event_ && event_->query(Ticket{1})))
       throw Error("a wait ended before its record");
-    board_->gate = 1;
+    shared_->gate = 1;
     if (stream != nullptr) cuda().stream_synchronize(stream);
     if (event_) event_->synchronize(Ticket{1});
-    if (board_->data != kData) throw Error("the data before the record had not arrived after the wait");
+    if (shared_->data != kData) throw Error("the data before the record had not arrived after the wait");
   }
 
   void record(CUstream stream) {
     if (event_) return static_cast<void>(event_->record(stream));
     if (kind_ == EventKind::counter)
-      return cuda().stream_write_value(stream, on_gpu(board_->bare_counter), 1, 0);
+      return cuda().stream_write_value(stream, on_gpu(shared_->raw_counter), 1, 0);
     driver::require(driver::current_device(), driver::Capability::interprocess_events);
-    CUevent bare = nullptr;
-    cuda().event_create(&bare, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING);
-    cuda().ipc_get_event_handle(&board_->bare_handle, bare);
-    cuda().event_record(bare, stream);
+    CUevent raw = nullptr;
+    cuda().event_create(&raw, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING);
+    cuda().ipc_get_event_handle(&shared_->raw_handle, raw);
+    cuda().event_record(raw, stream);
   }
 
   void block(CUstream stream) {
     if (event_) return event_->block(stream, Ticket{1});
     if (kind_ == EventKind::counter)
-      return cuda().stream_wait_value(stream, on_gpu(board_->bare_counter), 1, CU_STREAM_WAIT_VALUE_GEQ);
-    CUevent bare = nullptr;
-    cuda().ipc_open_event_handle(&bare, board_->bare_handle);
-    cuda().stream_wait_event(stream, bare, 0);
+      return cuda().stream_wait_value(stream, on_gpu(shared_->raw_counter), 1, CU_STREAM_WAIT_VALUE_GEQ);
+    CUevent raw = nullptr;
+    cuda().ipc_open_event_handle(&raw, shared_->raw_handle);
+    cuda().stream_wait_event(stream, raw, 0);
   }
 
   std::optional<SharedEvent> event_;
   std::optional<Device> gpu_;
   EventKind kind_;
-  support::Shared<Board> board_;
-  CUdeviceptr board_address_ = 0;
+  support::Shared<SharedState> shared_;
+  CUdeviceptr shared_address_ = 0;
 };
 
 }  // namespace
 
-void run_trial(const std::optional<Client>& client, const std::optional<Device>& gpu, EventKind kind,
-               Timeout timeout) {
+void run_self_test(const std::optional<Client>& client, const std::optional<Device>& gpu, EventKind kind,
+                   Timeout timeout) {
   std::optional<SharedEvent> event;
   if (client) event = kind == EventKind::ipc ? client->create_event({}, *gpu) : client->create_counter();
-  Trial(std::move(event), gpu, kind).run(support::Deadline(timeout.duration()));
+  SelfTest(std::move(event), gpu, kind).run(support::Deadline(timeout.duration()));
 }
 
 }  // namespace cuev::ctl

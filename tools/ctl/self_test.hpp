@@ -11,9 +11,9 @@ class GpuIsExclusive : public Error {
   GpuIsExclusive() : Error("the GPU is in exclusive mode, in which only one process can use it") {}
 };
 
-// With no GPU it is a counter between threads. With no client it is the driver's bare event or stream writes.
+// With no GPU it is a counter between threads. With no client it is the driver's raw event or stream writes.
 // Throws an `Error` that says what went wrong. This process must not have started CUDA.
-void run_trial(const std::optional<Client>& client, const std::optional<Device>& gpu, EventKind kind,
-               Timeout timeout);
+void run_self_test(const std::optional<Client>& client, const std::optional<Device>& gpu, EventKind kind,
+                   Timeout timeout);
 
 }  // namespace cuev::ctl

@@ -1,4 +1,4 @@
-#include "tools/ctl/scene.hpp"
+#include "tools/ctl/snapshot_index.hpp"
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -12,8 +12,6 @@ namespace cuev::ctl {
 namespace {
 
 using proto::Health;
-
-double seconds(std::uint64_t milliseconds) { return static_cast<double>(milliseconds) / 1000; }
 
 template <class Value>
 std::vector<Value> values_at(const std::multimap<std::uint64_t, Value>& map, std::uint64_t key) {
@@ -38,17 +36,18 @@ const char* name_of(Health health) {
       static_cast<std::size_t>(std::min(health, Health::broken)));
 }
 
-Scene::Scene(Found found) : found_(std::move(found)) {
-  proto::Snapshot& rows = found_.snapshot;
+SnapshotIndex::SnapshotIndex(DaemonSnapshot daemon) : daemon_(std::move(daemon)) {
+  proto::Snapshot& rows = daemon_.snapshot;
   std::ranges::sort(rows.objects, {}, [](const Object& object) { return std::tie(object.name, object.id); });
-  std::ranges::sort(rows.holds, {}, [](const Hold& hold) { return std::pair(hold.object, hold.client); });
+  std::ranges::sort(rows.holds, {},
+                    [](const Opening& opening) { return std::pair(opening.object, opening.client); });
   const auto key_of = [](const auto& client) { return client.pid != 0 ? client.pid : client.id << 32; };
-  std::map<std::uint64_t, std::size_t> holds;
-  for (const Hold& hold : rows.holds) ++holds[hold.client];
+  std::map<std::uint64_t, std::size_t> openings;
+  for (const Opening& opening : rows.holds) ++openings[opening.client];
   for (const auto& client : rows.clients) {
     Process& process =
         processes_.try_emplace(key_of(client), Process{client.pid, client.program}).first->second;
-    process.holds += holds[client.id];
+    process.openings += openings[client.id];
     clients_[client.id] = &process;
   }
   for (const Object& object : rows.objects) {
@@ -59,45 +58,47 @@ Scene::Scene(Found found) : found_(std::move(found)) {
   find_waits();
 }
 
-void Scene::find_roles() {
+void SnapshotIndex::find_roles() {
   std::set<std::pair<const Process*, std::string_view>> seen;
-  for (const Hold& hold : snapshot().holds) {
-    Process* process = clients_.at(hold.client);
-    if (!hold.role.empty() && seen.emplace(process, hold.role).second) process->roles.push_back(hold.role);
+  for (const Opening& opening : snapshot().holds) {
+    Process* process = clients_.at(opening.client);
+    if (!opening.role.empty() && seen.emplace(process, opening.role).second)
+      process->roles.push_back(opening.role);
   }
 }
 
-// The words are on the same client's hold of the event's channel.
-std::string_view Scene::awaited_by(const Hold& hold) const {
-  const Object* channel = channel_of(*objects_.at(hold.object));
+// The words are on the same client's opening of the event's channel.
+std::string_view SnapshotIndex::awaited_by(const Opening& opening) const {
+  const Object* channel = channel_of(*objects_.at(opening.object));
   if (channel == nullptr) return {};
-  for (const Hold& described : holds_of(*channel)) {
-    if (described.client == hold.client && !described.awaited.empty()) return described.awaited;
+  for (const Opening& described : openings_of(*channel)) {
+    if (described.client == opening.client && !described.awaited.empty()) return described.awaited;
   }
   return {};
 }
 
-void Scene::find_waits() {
-  for (const Hold& hold : snapshot().holds) {
-    const Object& event = *objects_.at(hold.object);
+void SnapshotIndex::find_waits() {
+  for (const Opening& opening : snapshot().holds) {
+    const Object& event = *objects_.at(opening.object);
     const bool open = event.health == Health::open;
-    const bool for_a_ticket = hold.subject == proto::Subject::ticket;
-    if (hold.waiting_for != 0 && (!for_a_ticket || (open && hold.waiting_for > event.completed))) {
-      waits_.push_back({&process_of(hold), hold.in_loop ? Wait::By::loop : Wait::By::thread,
-                        seconds(hold.waiting_ms), &event, hold.waiting_for, hold.subject, awaited_by(hold)});
+    const bool for_a_ticket = opening.subject == proto::Subject::ticket;
+    if (opening.waiting_for != 0 && (!for_a_ticket || (open && opening.waiting_for > event.completed))) {
+      waits_.push_back({&process_of(opening), opening.in_loop ? Wait::By::loop : Wait::By::thread,
+                        seconds_from_ms(opening.waiting_ms), &event, opening.waiting_for, opening.subject,
+                        awaited_by(opening)});
     }
     const bool is_stuck = event.kind == proto::Kind::ipc && event.health == Health::broken &&
                           event.reason != proto::BreakReason::request &&
                           event.reason != proto::BreakReason::took_the_handle;
-    if (hold.blocked_on > event.completed && (open || is_stuck)) {
-      waits_.push_back({&process_of(hold), Wait::By::stream, seconds(hold.blocked_ms), &event,
-                        hold.blocked_on, proto::Subject::ticket, awaited_by(hold)});
+    if (opening.blocked_on > event.completed && (open || is_stuck)) {
+      waits_.push_back({&process_of(opening), Wait::By::stream, seconds_from_ms(opening.blocked_ms), &event,
+                        opening.blocked_on, proto::Subject::ticket, awaited_by(opening)});
     }
   }
   for (const auto& open : snapshot().opens) {
     waits_.push_back({.process = clients_.at(open.client),
                       .by = Wait::By::thread,
-                      .seconds = seconds(open.waiting_ms),
+                      .seconds = seconds_from_ms(open.waiting_ms),
                       .open = &open});
   }
   std::ranges::sort(waits_, std::greater(), &Wait::seconds);
@@ -107,20 +108,20 @@ void Scene::find_waits() {
   }
 }
 
-std::span<const Hold> Scene::holds_of(const Object& object) const {
-  const auto holds = std::ranges::lower_bound(snapshot().holds, object.id, {}, &Hold::object);
-  return {holds, std::ranges::upper_bound(snapshot().holds, object.id, {}, &Hold::object)};
+std::span<const Opening> SnapshotIndex::openings_of(const Object& object) const {
+  const auto first = std::ranges::lower_bound(snapshot().holds, object.id, {}, &Opening::object);
+  return {first, std::ranges::upper_bound(snapshot().holds, object.id, {}, &Opening::object)};
 }
 
-const Object* Scene::channel_of(const Object& part) const {
+const Object* SnapshotIndex::channel_of(const Object& part) const {
   return part.channel != 0 ? objects_.at(part.channel) : nullptr;
 }
 
-std::vector<const Object*> Scene::parts_of(const Object& channel) const {
+std::vector<const Object*> SnapshotIndex::parts_of(const Object& channel) const {
   return values_at(parts_, channel.id);
 }
 
-std::vector<Consumer> Scene::consumers_of(const Object& channel) const {
+std::vector<Consumer> SnapshotIndex::consumers_of(const Object& channel) const {
   std::vector<Consumer> consumers;
   const auto waits = waits_on(channel);
   for (const Object* part : parts_of(channel)) {
@@ -128,25 +129,25 @@ std::vector<Consumer> Scene::consumers_of(const Object& channel) const {
     const auto longest = std::ranges::find(waits, part, &Wait::event);
     // The table counts in hundredths of a second, and a wait that has just begun must not pass for none.
     const double holding_up = longest != waits.end() ? std::max((*longest)->seconds, 0.01) : 0;
-    for (const Hold& hold : holds_of(*part)) {
-      if (hold.recorder) consumers.push_back({&process_of(hold), part, holding_up});
+    for (const Opening& opening : openings_of(*part)) {
+      if (opening.recorder) consumers.push_back({&process_of(opening), part, holding_up});
     }
   }
   return consumers;
 }
 
-std::string_view Scene::role_of(const Process& process, const Object& channel) const {
-  for (const Hold& hold : holds_of(channel)) {
-    if (&process_of(hold) == &process && !hold.role.empty()) return hold.role;
+std::string_view SnapshotIndex::role_of(const Process& process, const Object& channel) const {
+  for (const Opening& opening : openings_of(channel)) {
+    if (&process_of(opening) == &process && !opening.role.empty()) return opening.role;
   }
   return process.roles.empty() ? std::string_view() : process.roles.front();
 }
 
-std::vector<const Wait*> Scene::waits_on(const Object& object) const {
+std::vector<const Wait*> SnapshotIndex::waits_on(const Object& object) const {
   return values_at(waits_by_object_, object.id);
 }
 
-bool Scene::is_stopped(const Process& process) const {
+bool SnapshotIndex::is_stopped(const Process& process) const {
   if (snapshot().daemon.asker_pid != static_cast<std::uint32_t>(::getpid())) return false;
   std::string stat;
   std::getline(std::ifstream(fmt::format("/proc/{}/stat", process.pid)), stat, '\0');
@@ -154,10 +155,10 @@ bool Scene::is_stopped(const Process& process) const {
   return end_of_name != std::string::npos && (stat[end_of_name + 2] == 'T' || stat[end_of_name + 2] == 't');
 }
 
-std::vector<Scene> look(const Options& options) {
-  std::vector<Scene> scenes;
-  for (Found& found : snapshot_all(options)) scenes.emplace_back(std::move(found));
-  return scenes;
+std::vector<SnapshotIndex> index_snapshots(const Options& options) {
+  std::vector<SnapshotIndex> indexes;
+  for (DaemonSnapshot& found : snapshot_all(options)) indexes.emplace_back(std::move(found));
+  return indexes;
 }
 
 }  // namespace cuev::ctl
