@@ -1,9 +1,22 @@
+# A folder includes only the folders before it.
 add_library(cuev_daemon STATIC
-  backing.cpp claim.cpp connection.cpp descriptors.cpp detach.cpp driver_files.cpp exporter.cpp gpu_helper.cpp
-  gpu_worker.cpp helper_link.cpp journal.cpp listener.cpp litter.cpp log.cpp registry.cpp registry_channels.cpp
-  registry_inspection.cpp registry_journal.cpp registry_unrecorded.cpp server.cpp server_journal.cpp service.cpp
-  service_gpus.cpp similar_names.cpp standby.cpp standby_links.cpp snapshot_draft.cpp systemd.cpp table_owner.cpp
-  unanswered.cpp)
+  base/descriptor_limits.cpp base/detach.cpp base/log.cpp base/systemd.cpp
+
+  socket/acceptor.cpp socket/connection.cpp socket/driver_files.cpp socket/listener.cpp socket/socket_lock.cpp
+  socket/stale_files.cpp
+
+  registry/channel_roles.cpp registry/client_store.cpp registry/event_breaks.cpp registry/name_lookup.cpp
+  registry/object_resources.cpp registry/object_store.cpp registry/quarantine.cpp registry/registry.cpp
+  registry/registry_records.cpp registry/similar_names.cpp registry/snapshot_builder.cpp
+  registry/table_allocator.cpp registry/token_store.cpp registry/unrecorded_events.cpp
+
+  gpu/gpu_dispatcher.cpp gpu/gpu_exporter.cpp gpu/gpu_helper.cpp gpu/gpu_worker.cpp gpu/helper_link.cpp
+
+  requests/buffer_quota.cpp requests/pending_requests.cpp requests/request_handler.cpp requests/snapshot_writer.cpp
+
+  standby/journal.cpp standby/standby.cpp standby/standby_links.cpp
+
+  server/replicator.cpp server/server.cpp)
 target_link_libraries(cuev_daemon
   PUBLIC cuev_driver cuev_proto nlohmann_json::nlohmann_json PRIVATE spdlog::spdlog_header_only)
 

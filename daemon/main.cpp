@@ -1,16 +1,18 @@
+#include <fcntl.h>
 #include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <cuev/timeout.hpp>
 #include <iostream>
 #include <thread>
 
-#include "daemon/detach.hpp"
-#include "daemon/gpu_helper.hpp"
-#include "daemon/listener.hpp"
-#include "daemon/log.hpp"
-#include "daemon/server.hpp"
-#include "daemon/systemd.hpp"
+#include "daemon/base/detach.hpp"
+#include "daemon/base/log.hpp"
+#include "daemon/base/systemd.hpp"
+#include "daemon/gpu/gpu_helper.hpp"
+#include "daemon/server/server.hpp"
+#include "daemon/socket/listener.hpp"
 #include "driver/gpus.hpp"
 #include "proto/socket_path.hpp"
 #include "support/standard_fds.hpp"
@@ -41,7 +43,7 @@ struct Arguments {
   std::string help_with;
 };
 
-void describe(CLI::App& app, Arguments& arguments) {
+void add_options(CLI::App& app, Arguments& arguments) {
   app.set_version_flag("--version", "cuevd " CUEV_VERSION);
   app.add_option("--socket", arguments.socket,
                  "Where to listen [$CUEV_SOCKET, else /tmp/cuev-$UID/cuevd.sock]")
@@ -73,7 +75,7 @@ int list_gpus() {
 
 ServerOptions options_from(const Arguments& arguments) {
   return {arguments.max_events, Timeout(std::chrono::duration<double>(arguments.idle_exit)).duration(),
-          share_out_descriptors(), arguments.detach};
+          divide_descriptor_limit(), arguments.detach};
 }
 
 // The server comes first so that no signal can leave the listener's files behind, and the listener goes first
@@ -99,7 +101,7 @@ void serve_afresh(const Arguments& arguments, std::string path) {
   serve(server, std::move(listener));
 }
 
-// The last daemon's claim goes a moment after its journal's lock, and a sweep for litter may borrow it.
+// The last daemon's socket lock goes a moment after its journal's, and a search for stale files may take it.
 std::unique_ptr<Listener> inherit_listener(const std::string& path, const support::UniqueFd& socket,
                                            DriverFiles& files) {
   for (const support::Deadline deadline(5s);; std::this_thread::sleep_for(5ms)) {
@@ -116,13 +118,13 @@ std::unique_ptr<Listener> inherit_listener(const std::string& path, const suppor
 
 void serve_as_successor(const Arguments& arguments, const std::string& path) {
   const ServerOptions options = options_from(arguments);
-  auto inheritance = stand_by(path);
-  if (!inheritance) return;
-  support::UniqueFd socket = inheritance->take(Inheritance::kListener);
+  auto inherited = stand_by(path);
+  if (!inherited) return;
+  support::UniqueFd socket = inherited->take(InheritedFds::kListener);
   DriverFiles files;
-  const auto server = Server::succeed(options, files, *inheritance);
+  const auto server = Server::take_over(options, files, *inherited);
   if (!server) return;
-  inheritance.reset();
+  inherited.reset();
   auto listener = inherit_listener(path, socket, files);
   socket.reset();
   serve(*server, std::move(listener));
@@ -150,7 +152,7 @@ int main(int argc, char** argv) {
   Arguments arguments;
   try {
     CLI::App app("Creates CUDA interprocess events, counters and buffers, and shares them by name.", "cuevd");
-    describe(app, arguments);
+    add_options(app, arguments);
     CLI11_PARSE(app, argc, argv);
     return arguments.list_gpus ? list_gpus() : run(arguments);
   } catch (const std::exception& error) {

@@ -1,11 +1,12 @@
-// Feeds a daemon's service lines from several clients. A line's first byte picks the client, and a line of
-// that byte alone ends it. Besides what the sanitizers find, nothing may be left once every client has gone,
-// and the journal's patches must add up to a state that a successor can take up.
+// Feeds a daemon's request handler lines from several clients. A line's first byte picks the client, and a
+// line of that byte alone ends it. Besides what the sanitizers find, nothing may be left once every client
+// has gone, and the journal's patches must add up to a state that a successor can take up.
 #include <boost/asio/io_context.hpp>
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "daemon/service.hpp"
+#include "daemon/registry/registry_records.hpp"
+#include "daemon/requests/request_handler.hpp"
 #include "proto/liveness.hpp"
 #include "proto/wire.hpp"
 
@@ -20,25 +21,25 @@ void require(bool condition) {
   if (!condition) std::abort();
 }
 
-class Subject {
+class FuzzedDaemon {
  public:
-  Subject() {
-    journal_.merge_patch(service_.registry().save());
-    service_.registry().track_changes(true);
+  FuzzedDaemon() {
+    journal_.merge_patch(daemon::save_registry(handler_.registry().state()));
+    handler_.registry().state().changes.track(true);
   }
 
   void check_journal() {
-    journal_.merge_patch(service_.registry().take_changes());
+    journal_.merge_patch(daemon::take_registry_changes(handler_.registry().state()));
     nlohmann::json state;
-    state.merge_patch(service_.registry().save());
+    state.merge_patch(daemon::save_registry(handler_.registry().state()));
     require(journal_ == state);
   }
 
-  void hear(std::string_view line) {
+  void handle_line(std::string_view line) {
     const daemon::ClientId client = 1 + static_cast<unsigned char>(line.front()) % kClients;
     line.remove_prefix(1);
     if (line.empty()) return remove(client);
-    if (present_.insert(client).second) service_.add_client(client, {});
+    if (present_.insert(client).second) handler_.add_client(client, {});
     try {
       proto::decode_reply(line);
     } catch (const InvalidArgument&) {
@@ -51,8 +52,8 @@ class Subject {
         request.gpu = "none";  // no thread may start
       if (request.name) names_.insert(*request.name);
       if (request.op == proto::Op::snapshot || request.op == proto::Op::break_by_name)
-        return service_.handle_onlooker(client, 1, request);
-      service_.handle(client, request);
+        return handler_.handle_inspector(client, 1, request);
+      handler_.handle(client, request);
     } catch (const InvalidArgument&) {
       remove(client);
     }
@@ -60,14 +61,16 @@ class Subject {
 
   void check_successor() {
     {
-      daemon::TableOwner table(support::UniqueFd(::dup(table_.fd())), table_.table().layout(), table_.id());
+      daemon::TableAllocator table(support::UniqueFd(::dup(table_.fd())), table_.table().layout(),
+                                   table_.id());
       daemon::Registry successor(table, {});
-      successor.restore(journal_, [&](std::uint64_t id, daemon::Backing backing) {
-        backing.memory.reset(::dup(service_.registry().memory_of(id)->get()));
-        return std::make_shared<const daemon::Backing>(std::move(backing));
-      });
+      daemon::restore_registry(successor.state(), journal_,
+                               [&](std::uint64_t id, daemon::ObjectResources resources) {
+                                 resources.memory.reset(::dup(handler_.registry().memory_of(id)->get()));
+                                 return std::make_shared<const daemon::ObjectResources>(std::move(resources));
+                               });
       nlohmann::json state;
-      state.merge_patch(successor.save());
+      state.merge_patch(daemon::save_registry(successor.state()));
       state["last_id"] = journal_["last_id"];
       require(state == journal_);
     }
@@ -76,18 +79,18 @@ class Subject {
 
   void end() {
     check_successor();
-    for (const daemon::ClientId client : present_) service_.remove_client(client);
+    for (const daemon::ClientId client : present_) handler_.remove_client(client);
     present_ = {1};
-    service_.add_client(1, {});
+    handler_.add_client(1, {});
     for (const std::string& name : names_)
-      service_.handle(1, {.id = 1, .op = proto::Op::remove, .name = name});
+      handler_.handle(1, {.id = 1, .op = proto::Op::remove, .name = name});
     // The second tick ends the quarantine of what was broken.
     for (const int hours : {1, 2}) {
       check_journal();
-      service_.tick(support::Clock::now() + std::chrono::hours(hours));
+      handler_.tick(support::Clock::now() + std::chrono::hours(hours));
     }
     check_journal();
-    require(service_.idle());
+    require(handler_.idle());
     for (std::uint32_t slot = 0; slot < kEvents; ++slot) table_.take_slot(1);
     for (std::uint32_t holder = 0; holder < table_.table().holders_used(); ++holder)
       require(table_.table().holder(holder).client == 0);
@@ -95,7 +98,7 @@ class Subject {
 
  private:
   void remove(daemon::ClientId client) {
-    service_.remove_client(client);
+    handler_.remove_client(client);
     present_.erase(client);
   }
 
@@ -107,7 +110,7 @@ class Subject {
   }
 
   // Every client counts as alive: this process holds their locks.
-  static daemon::TableOwner& locked(daemon::TableOwner& table) {
+  static daemon::TableAllocator& locked(daemon::TableAllocator& table) {
     for (std::uint64_t client = 1; client <= kClients; ++client) proto::take_process_lock(table.fd(), client);
     return table;
   }
@@ -116,28 +119,28 @@ class Subject {
   std::set<std::string> names_;
   nlohmann::json journal_;
   boost::asio::io_context io_;
-  daemon::TableOwner table_{kEvents, kClients};
+  daemon::TableAllocator table_{kEvents, kClients};
   daemon::DriverFiles files_;
-  daemon::Service service_{
+  daemon::RequestHandler handler_{
       io_, locked(table_), files_, 8,
-      [this](daemon::ClientId client, const daemon::Answer& answer) { check(client, answer.reply); }};
+      [this](daemon::ClientId client, const daemon::Response& response) { check(client, response.reply); }};
 };
 
 }  // namespace
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  Subject subject;
+  FuzzedDaemon fuzzed;
   proto::LineBuffer lines;
   lines.append({reinterpret_cast<const char*>(data), size});
   try {
     while (const auto line = lines.take_line()) {
-      if (!line->empty()) subject.hear(*line);
-      subject.check_journal();
+      if (!line->empty()) fuzzed.handle_line(*line);
+      fuzzed.check_journal();
     }
   } catch (const LimitExceeded&) {
     // Expected: the line is too long.
   }
-  subject.end();
+  fuzzed.end();
   return 0;
 }

@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 #include <sys/wait.h>
 
-#include "daemon/driver_files.hpp"
+#include "daemon/socket/driver_files.hpp"
 #include "support/text.hpp"
 #include "tests/harness/daemon.hpp"
 

@@ -1,0 +1,88 @@
+// The registry's plain data: an event, a buffer or a channel, and each opening of one.
+#pragma once
+
+#include <array>
+#include <boost/container/small_vector.hpp>
+#include <map>
+#include <set>
+
+#include "daemon/base/response.hpp"
+#include "daemon/registry/object_resources.hpp"
+#include "proto/event_state.hpp"
+
+namespace cuev::daemon {
+
+struct Object;
+
+// One opening of an object by one client.
+struct Opening {
+  Object* object;
+  ClientId client;
+  std::uint64_t id;      // of the request that made it
+  std::uint32_t holder;  // its entry in the table, for an event
+  bool holds_name : 1 = true;
+  bool set_keep : 1 = false;
+  bool used_token : 1 = false;
+  bool produces : 1 = false;
+  bool created : 1 = false;
+  bool consumes : 1 = false;  // of a channel: its process has joined as a consumer
+};
+
+// How an opening ends.
+enum class Leaving { closed, gone, cancelled };
+
+// A client's own words for its part in a channel.
+struct RoleDescription {
+  std::string role;
+  std::string awaited;
+};
+
+// A channel keeps these objects alive.
+struct ChannelParts {
+  proto::RingShape shape;
+  Object* ready;
+  Object* buffer;
+  bool has_cursors;
+  // By consumer index. Each stays until another consumer takes the index.
+  std::array<Object*, proto::kMaxConsumers> done = {};
+  bool had_producer = false;
+  std::uint32_t early_openers = 0;
+  std::map<ClientId, RoleDescription> descriptions = {};
+  std::set<ClientId> saw_end = {};
+
+  // `ready`, and then the consumers' events.
+  [[nodiscard]] std::vector<Object*> events() const {
+    std::vector<Object*> all{ready};
+    for (Object* event : done) {
+      if (event != nullptr) all.push_back(event);
+    }
+    return all;
+  }
+};
+
+// A word more here or in `Opening` costs a megabyte for 60,000 events, so rarer facts are kept elsewhere.
+struct Object {
+  proto::EventRef ref;  // `generation` is the id of any object; the rest is for events
+  std::string name;
+  ResourcesPtr resources;
+  boost::container::small_vector<Opening*, 1> openings;
+  std::unique_ptr<ChannelParts> parts;
+  std::uint32_t users = 0;  // the tokens, channels, producers and consumers that keep it
+  proto::Kind kind = proto::Kind::unknown;
+  proto::Health ending = proto::Health::open;  // how the latest recorder to leave did so
+  bool named : 1 = true;
+  bool keep : 1 = false;
+  bool quarantined : 1 = false;
+
+  [[nodiscard]] std::uint64_t id() const { return ref.generation; }
+  [[nodiscard]] bool in_use() const { return !openings.empty() || users > 0; }
+  [[nodiscard]] bool is_event() const { return proto::noun(kind) == "event"; }
+  [[nodiscard]] bool has_timing() const { return is_event() && resources && resources->memory; }
+
+  // Null if it has none.
+  [[nodiscard]] SharedFd memory() const {
+    return resources && resources->memory ? SharedFd(resources, &resources->memory) : nullptr;
+  }
+};
+
+}  // namespace cuev::daemon

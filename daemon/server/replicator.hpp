@@ -1,0 +1,57 @@
+#pragma once
+
+#include "daemon/requests/request_handler.hpp"
+#include "daemon/server/peers.hpp"
+#include "daemon/socket/acceptor.hpp"
+#include "daemon/standby/journal.hpp"
+#include "daemon/standby/standby_links.hpp"
+
+namespace cuev::daemon {
+
+// Keeps the standbys (daemon/standby/standby.hpp) able to take over. Each handler, and each request, is one
+// change. Its descriptors go to the standbys first, then its records to the journal, and then its replies to
+// the clients. So a successor repeats what has no record, and resends what may have had no reply.
+class Replicator {
+ public:
+  Replicator(const TableAllocator& table, RequestHandler& handler, const Peers& peers, Acceptor& acceptor)
+      : table_(table), handler_(handler), peers_(peers), acceptor_(acceptor) {}
+
+  // From the first standby on. Until then nothing here costs anything.
+  [[nodiscard]] bool has_journal() const { return journal_.has_value(); }
+  StandbyLinks& standbys() { return standbys_; }
+
+  // Starts a journal, unless there is one. Throws if it cannot.
+  void require_journal();
+  void add_standby(Connection::Socket socket, const std::string& domain);
+
+  // For a successor: the first comes before it restores its peers, and the second after.
+  void adopt_journal(Journal journal) { journal_ = std::move(journal); }
+  void write_whole_state();
+
+  // A reply to a client waits for `commit`, since it must not get ahead of the journal.
+  void send(ClientId client, Response response);
+  void mark_changed(ClientId client);
+  void listener_changed();
+  void commit();
+
+  // After the first a standby takes over, and after the second the standbys end too.
+  void release_journal();
+  void end_journal();
+
+ private:
+  [[nodiscard]] nlohmann::json record_of(ClientId client) const;
+  [[nodiscard]] nlohmann::json save() const;
+  [[nodiscard]] SharedFd fd_for(const std::string& name) const;
+  void write_changes();
+
+  const TableAllocator& table_;
+  RequestHandler& handler_;
+  const Peers& peers_;
+  Acceptor& acceptor_;
+  std::optional<Journal> journal_;
+  StandbyLinks standbys_;
+  std::set<std::string> replicated_;  // the names of the descriptors that standbys are to have
+  std::set<ClientId> changed_peers_;
+};
+
+}  // namespace cuev::daemon
