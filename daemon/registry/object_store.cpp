@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "daemon/base/log.hpp"
+#include "support/text.hpp"
 
 namespace cuev::daemon {
 

@@ -1,6 +1,7 @@
 #include "daemon/registry/quarantine.hpp"
 
 #include "daemon/base/log.hpp"
+#include "support/text.hpp"
 
 namespace cuev::daemon {
 
