@@ -22,25 +22,34 @@ using detail::OpenBuffer;
 using detail::OpenChannel;
 using detail::OpenEvent;
 using proto::Kind;
-using proto::Op;
-using proto::Request;
 using EndpointPtr = std::shared_ptr<const detail::Endpoint>;
 
 constexpr int kAttempts = 5;
 
-std::string describe(const Request& request) {
-  const char* verb = request.op == Op::create ? "create" : request.op == Op::open ? "open" : "remove";
-  const std::string what = request.op == Op::remove ? "" : fmt::format(" {}", noun(request.kind));
-  const char* unnamed = request.op == Op::open ? "by token" : "with no name";
-  return fmt::format("cannot {}{} {}", verb, what, request.name ? support::quote(*request.name) : unnamed);
-}
+// What a request is for, as an error's message says it.
+struct Purpose {
+  std::string_view verb;
+  std::string_view what;
+  std::optional<std::string_view> name;
+
+  [[nodiscard]] std::string cannot() const {
+    const char* unnamed = verb == "open" ? "by token" : "with no name";
+    return fmt::format("cannot {}{}{} {}", verb, what.empty() ? "" : " ", what,
+                       name ? support::quote(*name) : unnamed);
+  }
+};
+
+Purpose purpose_of(const proto::Create& create) { return {"create", noun(create.kind), create.name}; }
+Purpose purpose_of(const proto::CreateChannel& create) { return {"create", "channel", create.name}; }
+Purpose purpose_of(const proto::OpenByName& open) { return {"open", noun(open.kind), open.name}; }
+Purpose purpose_of(const proto::OpenById& open) { return {"open", noun(open.kind), std::nullopt}; }
 
 // Runs `action` with a session. What a daemon that has gone was asked has gone with it, so a new one is
 // asked.
 template <class Action>
-auto with_session(const EndpointPtr& endpoint, const Request& request, Action action,
+auto with_session(const EndpointPtr& endpoint, const Purpose& purpose, Action action,
                   support::Deadline deadline = support::Deadline(Timeout{}.duration())) {
-  if (request.name) proto::check_name(*request.name);
+  if (purpose.name) proto::check_name(*purpose.name);
   try {
     for (int attempt = 1;; ++attempt) {
       const auto session = detail::SessionList::get().connect(endpoint->within(deadline.left()));
@@ -51,23 +60,31 @@ auto with_session(const EndpointPtr& endpoint, const Request& request, Action ac
       }
     }
   } catch (const Error&) {
-    detail::rethrow_with(describe(request));
+    detail::rethrow_with(purpose.cannot());
   }
 }
 
 template <class Object>
-std::shared_ptr<Object> request_object(const EndpointPtr& endpoint, const Request& request) {
-  return with_session(endpoint, request, [&](const auto& session) {
+std::shared_ptr<Object> create_object(const EndpointPtr& endpoint, const proto::Create& request) {
+  return with_session(endpoint, purpose_of(request), [&](const auto& session) {
     return Object::make(
         {{endpoint, session}, detail::create_on_any_gpu(*session, request, endpoint->timeout)});
   });
 }
 
+template <class Object, class Open>
+std::shared_ptr<Object> open_at_once(const EndpointPtr& endpoint, const Open& request) {
+  return with_session(endpoint, purpose_of(request), [&](const auto& session) {
+    return Object::make({{endpoint, session}, session->call(request, endpoint->timeout)});
+  });
+}
+
 template <class Object>
-std::shared_ptr<Object> open_by_name(const EndpointPtr& endpoint, const Request& request, Timeout timeout) {
+std::shared_ptr<Object> open_by_name(const EndpointPtr& endpoint, const proto::OpenByName& request,
+                                     Timeout timeout) {
   const support::Deadline deadline(timeout.duration());
   return with_session(
-      endpoint, request,
+      endpoint, purpose_of(request),
       [&](const auto& session) {
         return Object::make(
             {{endpoint, session}, detail::await_name(*session, request, deadline, *endpoint)});
@@ -76,14 +93,14 @@ std::shared_ptr<Object> open_by_name(const EndpointPtr& endpoint, const Request&
 }
 
 template <class Object>
-std::shared_ptr<Object> open_by_token(const EndpointPtr& endpoint, Request request, const Token& token) {
+std::shared_ptr<Object> open_by_token(const EndpointPtr& endpoint, proto::OpenById request,
+                                      const Token& token) {
   detail::refer_to(token, request);
-  return request_object<Object>(endpoint, request);
+  return open_at_once<Object>(endpoint, request);
 }
 
-Request creating(OptionalName name, Kind kind, std::string gpu, SharedEventOptions options) {
-  return {.op = Op::create,
-          .name = name ? std::optional<std::string>(*name) : std::nullopt,
+proto::Create creating(OptionalName name, Kind kind, std::string gpu, SharedEventOptions options) {
+  return {.name = name ? std::optional<std::string>(*name) : std::nullopt,
           .kind = kind,
           .gpu = std::move(gpu),
           .recorder = options.recorder,
@@ -92,19 +109,21 @@ Request creating(OptionalName name, Kind kind, std::string gpu, SharedEventOptio
           .timing = options.timing};
 }
 
-Request creating_buffer(OptionalName name, std::size_t bytes, std::string gpu, BufferOptions options) {
-  Request request =
+proto::Create creating_buffer(OptionalName name, std::size_t bytes, std::string gpu, BufferOptions options) {
+  proto::Create request =
       creating(name, Kind::buffer, std::move(gpu), {.keep = options.keep, .exist_ok = options.exist_ok});
   request.bytes = bytes;
   return request;
 }
 
-Request creating_channel(OptionalName name, std::size_t slot_bytes, ChannelOptions options) {
-  Request request = creating(name, Kind::channel, {}, {.keep = options.keep});
-  request.shape = {options.slots, slot_bytes, options.metadata_bytes, options.mode == ChannelMode::latest};
-  request.shape.check();
-  request.has_cursors = true;
-  return request;
+proto::CreateChannel creating_channel(OptionalName name, std::size_t slot_bytes, ChannelOptions options) {
+  const proto::RingShape shape{options.slots, slot_bytes, options.metadata_bytes,
+                               options.mode == ChannelMode::latest};
+  shape.check();
+  return {.name = name ? std::optional<std::string>(*name) : std::nullopt,
+          .keep = options.keep,
+          .shape = shape,
+          .has_cursors = true};
 }
 
 // A channel takes several requests, and the parts that one daemon made are of no use to its successor.
@@ -131,7 +150,7 @@ Client Client::connect(const ConnectOptions& options) {
 }
 
 SharedEvent Client::create_event(OptionalName name, const Device& device, SharedEventOptions options) const {
-  return SharedEvent(request_object<OpenEvent>(endpoint_, creating(name, Kind::ipc, device.uuid(), options)));
+  return SharedEvent(create_object<OpenEvent>(endpoint_, creating(name, Kind::ipc, device.uuid(), options)));
 }
 
 SharedEvent Client::create_event(OptionalName name, SharedEventOptions options) const {
@@ -139,37 +158,36 @@ SharedEvent Client::create_event(OptionalName name, SharedEventOptions options) 
 }
 
 SharedEvent Client::create_counter(OptionalName name, SharedEventOptions options) const {
-  return SharedEvent(request_object<OpenEvent>(endpoint_, creating(name, Kind::counter, {}, options)));
+  return SharedEvent(create_object<OpenEvent>(endpoint_, creating(name, Kind::counter, {}, options)));
 }
 
 SharedEvent Client::open_event(std::string_view name, OpenOptions options) const {
-  const Request request{.op = Op::open, .name = std::string(name), .recorder = options.recorder};
+  const proto::OpenByName request{.name = std::string(name), .recorder = options.recorder};
   return SharedEvent(open_by_name<OpenEvent>(endpoint_, request, options.timeout));
 }
 
 SharedEvent Client::open_event(const Token& token, OpenOptions options) const {
-  return SharedEvent(
-      open_by_token<OpenEvent>(endpoint_, {.op = Op::open, .recorder = options.recorder}, token));
+  return SharedEvent(open_by_token<OpenEvent>(endpoint_, {.recorder = options.recorder}, token));
 }
 
 SharedBuffer Client::create_buffer(OptionalName name, std::size_t bytes, Host /*host*/,
                                    BufferOptions options) const {
-  return SharedBuffer(request_object<OpenBuffer>(endpoint_, creating_buffer(name, bytes, {}, options)));
+  return SharedBuffer(create_object<OpenBuffer>(endpoint_, creating_buffer(name, bytes, {}, options)));
 }
 
 SharedBuffer Client::create_buffer(OptionalName name, std::size_t bytes, const Device& device,
                                    BufferOptions options) const {
   return SharedBuffer(
-      request_object<OpenBuffer>(endpoint_, creating_buffer(name, bytes, device.uuid(), options)));
+      create_object<OpenBuffer>(endpoint_, creating_buffer(name, bytes, device.uuid(), options)));
 }
 
 SharedBuffer Client::open_buffer(std::string_view name, Timeout timeout) const {
-  const Request request{.op = Op::open, .name = std::string(name), .kind = Kind::buffer};
+  const proto::OpenByName request{.name = std::string(name), .kind = Kind::buffer};
   return SharedBuffer(open_by_name<OpenBuffer>(endpoint_, request, timeout));
 }
 
 SharedBuffer Client::open_buffer(const Token& token) const {
-  return SharedBuffer(open_by_token<OpenBuffer>(endpoint_, {.op = Op::open, .kind = Kind::buffer}, token));
+  return SharedBuffer(open_by_token<OpenBuffer>(endpoint_, {.kind = Kind::buffer}, token));
 }
 
 Channel Client::create_channel(OptionalName name, std::size_t slot_bytes, Host /*host*/,
@@ -192,9 +210,10 @@ Channel Client::create_channel(OptionalName name, std::size_t slot_bytes, const 
 
 Channel Client::create_channel(OptionalName name, std::size_t slot_bytes,
                                std::shared_ptr<const SharedBuffer> buffer, ChannelOptions options) const {
-  Request request = creating_channel(name, slot_bytes, options);
+  proto::CreateChannel request = creating_channel(name, slot_bytes, options);
   if (!buffer)
-    throw InvalidArgument(describe(request) + ": the buffer is null; pass one, a Device or cuev::host");
+    throw InvalidArgument(purpose_of(request).cannot() +
+                          ": the buffer is null; pass one, a Device or cuev::host");
   const OpenBuffer& memory = detail::ForkAwareHandle<OpenBuffer>::of(buffer->handle_).usable();
   request.table = memory.table_id();
   request.buffer = memory.object();
@@ -203,7 +222,7 @@ Channel Client::create_channel(OptionalName name, std::size_t slot_bytes,
                                 ? create_counter()
                                 : create_event({}, gpu ? *gpu : Device::current());
   request.ready = ready.handle_->info().object();
-  return Channel(with_session(endpoint_, request, [&](const auto& session) {
+  return Channel(with_session(endpoint_, purpose_of(request), [&](const auto& session) {
     auto channel =
         OpenChannel::make({{endpoint_, session}, session->call(request, endpoint_->timeout)}, buffer);
     if (options.keep) channel->note_it_may_outlast_us();
@@ -212,22 +231,23 @@ Channel Client::create_channel(OptionalName name, std::size_t slot_bytes,
 }
 
 Channel Client::open_channel(std::string_view name, Timeout timeout) const {
-  const Request request{.op = Op::open, .name = std::string(name), .kind = Kind::channel};
+  const proto::OpenByName request{.name = std::string(name), .kind = Kind::channel};
   return Channel(open_by_name<OpenChannel>(endpoint_, request, timeout));
 }
 
 Channel Client::open_channel(const Token& token) const {
-  return Channel(open_by_token<OpenChannel>(endpoint_, {.op = Op::open, .kind = Kind::channel}, token));
+  return Channel(open_by_token<OpenChannel>(endpoint_, {.kind = Kind::channel}, token));
 }
 
 Channel detail::Access::open_channel_at_once(const Client& client, std::string_view name) {
-  const Request request{.op = Op::open, .name = std::string(name), .kind = Kind::channel};
-  return Channel(request_object<OpenChannel>(client.endpoint_, request));
+  const proto::OpenByName request{.name = std::string(name), .kind = Kind::channel};
+  return Channel(open_at_once<OpenChannel>(client.endpoint_, request));
 }
 
 void Client::remove(std::string_view name) const {
-  const Request request{.op = Op::remove, .name = std::string(name)};
-  with_session(endpoint_, request, [&](const auto& session) { session->call(request, endpoint_->timeout); });
+  const proto::Remove request{std::string(name)};
+  with_session(endpoint_, {"remove", "", name},
+               [&](const auto& session) { session->call(request, endpoint_->timeout); });
 }
 
 const std::string& Client::socket() const { return endpoint_->socket; }

@@ -16,10 +16,6 @@ namespace cuev::proto::codec {
 using nlohmann::json;
 
 // Plain constants, because a client's thread may still send while exit destroys static objects.
-constexpr auto names_of(Op /*type*/) {
-  return std::array{"unknown", "hello",    "create",  "open",   "close", "share", "remove",
-                    "broken",  "describe", "saw_end", "survey", "break", "offer", "stand_by"};
-}
 constexpr auto names_of(Maker /*type*/) { return std::array{"unknown", "helper", "client"}; }
 constexpr auto names_of(Kind /*type*/) { return kKindNames; }
 

@@ -1,17 +1,21 @@
 // Control messages: one JSON object a line. Releases meet on one machine, so fields are only ever added, an
-// unknown field is ignored, and a missing one has the default given here. A message that
-// would be misread without its newer fields says which version it `needs`.
+// unknown field is ignored, and a missing one has the default given here. A message that would be misread
+// without its newer fields says which version it `needs`. messages.cpp has the keys.
 #pragma once
 
 #include <array>
 #include <cstdint>
 #include <cuev/errors.hpp>
 #include <exception>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
+#include <vector>
 
 #include "proto/ring.hpp"
+#include "proto/table.hpp"
 
 namespace cuev::proto {
 
@@ -19,26 +23,6 @@ namespace cuev::proto {
 inline constexpr std::uint32_t kVersion = 2;
 
 inline constexpr std::size_t kLongestDescription = 300;
-
-enum class Op {
-  unknown,
-  hello,
-  create,
-  open,
-  close,
-  share,
-  remove,
-  broken,
-  describe,  // these two are about a `channel`, and have no reply
-  saw_end,
-  snapshot,  // these two need no hello, so whoever only looks on is no client
-  break_by_name,
-  offer,     // from a GPU helper, which from then on takes the daemon's requests for that `gpu`
-  stand_by,  // from a standby, which from then on gets the daemon's descriptors
-};
-
-// Who may be able to make what the daemon cannot.
-enum class Maker : std::uint8_t { unknown, helper, client };
 
 enum class Kind : std::uint8_t { unknown, ipc, counter, buffer, channel };
 
@@ -50,86 +34,16 @@ constexpr std::string_view noun(Kind kind) {
   return kind == Kind::buffer ? "buffer" : kind == Kind::channel ? "channel" : "event";
 }
 
-struct Request {
-  std::uint64_t id = 0;  // chosen by the client; also names the hold that a create or an open gives
-  std::uint32_t version = kVersion;  // the sender's
-  std::uint32_t needs = 0;
-  Op op = Op::unknown;
-  std::string program = {};  // hello, break
-  std::string domain = {};   // hello, stand_by: see proto/domain.hpp
-  std::uint32_t format = 0;  // stand_by: that of the journal which it can read
+// Throws `InvalidArgument` unless `name` is 1 to 200 bytes of UTF-8 with no control characters.
+void check_name(std::string_view name);
 
-  std::optional<std::string> name = {};  // create, open, remove, break
-  Kind kind = Kind::unknown;             // create; in an open, only its noun counts
-  std::string gpu = {};                  // create
-  std::uint64_t bytes = 0;               // create
-  bool recorder = false;                 // create, open
-  bool keep = false;                     // create
-  bool exist_ok = false;                 // create
-  bool timing = false;                   // create
-  bool self_made = false;                // create: nobody else may use the `gpu`, so there is no handle,
-  bool has_fd = false;                   // and a buffer's memory comes with the request
-  bool wait = false;                     // open: answer only once the name exists
-  bool suggest = false;  // open: if the name is missing, give similar ones. That searches them all
+// Throws `InvalidArgument` if a message from `sender` needs a newer version than `reader` has.
+void check_version(std::uint32_t needs, const char* sender, const char* reader);
 
-  std::uint64_t table = 0;   // open without a name: the object's table,
-  std::uint64_t object = 0;  // its id,
-  std::uint64_t token = 0;   // and the token to use up, if any
+// ---- Failures
 
-  RingShape shape = {};       // create a channel, from these objects of `table`:
-  std::uint64_t ready = 0;    // an event
-  std::uint64_t buffer = 0;   // and the slots' memory
-  std::uint64_t channel = 0;  // open: become its producer; create an event: become its consumer
-
-  bool has_cursors = false;  // a create of a channel, or a join: the client follows ring.hpp as it is now
-
-  std::string role = {};     // describe: what the client is, in its user's words,
-  std::string awaited = {};  // and what it waits for
-
-  std::uint64_t hold = 0;  // share; close and broken, which have no reply
-  bool linger = false;     // close: give up the name now; a second close follows when GPU work has retired
-  bool cancel = false;     // close: the client stopped waiting, so undo the request and put back its `token`
-};
-
-struct Reply {
-  std::uint64_t id = 0;
-  std::uint32_t needs = 0;
-  std::string error = {};  // the type of the failure; empty on success
-  std::string message = {};
-  int cuda_code = 0;
-  Maker maker = Maker::unknown;
-  bool has_fd = false;  // a descriptor travels with the first byte
-
-  std::uint64_t table = 0;  // hello
-  std::uint64_t client = 0;
-  std::uint32_t events = 0;
-  std::uint32_t holders = 0;
-  std::uint32_t clients = 0;
-  bool has_gates = false;
-  bool wants_standby = false;  // in the client's domain
-
-  std::uint64_t object = 0;  // create, open
-  std::string name = {};
-  Kind kind = Kind::unknown;
-  std::string gpu = {};
-  std::uint64_t bytes = 0;
-  std::uint32_t slot = 0;
-  std::uint32_t holder = 0;
-  std::uint64_t base = 0;
-  bool timing = false;  // the descriptor is that of its stamps
-
-  RingShape shape = {};  // of a channel
-  std::uint64_t ready = 0;
-  std::uint64_t buffer = 0;
-  bool is_early = false;       // open a queue: it waited for the name, so the first messages are kept for it
-  std::uint32_t expected = 0;  // to a new producer: how many opened it so
-  std::uint32_t consumer = 0;  // of a new consumer,
-  std::uint64_t others = 0;    // and the set of entries that live consumers have
-
-  std::uint64_t token = 0;  // share
-
-  IpcHandle handle = {};  // from a GPU helper
-};
+// Who may be able to make what the daemon cannot.
+enum class Maker : std::uint8_t { unknown, helper, client };
 
 // The daemon cannot use a GPU. A client that cannot act on that shows the message.
 class Referral : public InvalidArgument {
@@ -141,21 +55,309 @@ class Referral : public InvalidArgument {
   Maker maker_;
 };
 
+// What may explain a missing name.
+struct NameHints {
+  std::vector<std::string> similar_names = {};
+  bool saw_end = false;  // a channel has the name, but this client has seen that one end
+
+  // The end of a message, such as `; did you mean "a" or "b"?`. Empty if there is nothing to say.
+  [[nodiscard]] std::string text() const;
+};
+
+class NameNotFound : public NotFound {
+ public:
+  NameNotFound(const std::string& message, NameHints hints)
+      : NotFound(message), hints_(std::make_shared<const NameHints>(std::move(hints))) {}
+  [[nodiscard]] const NameHints& hints() const { return *hints_; }
+
+ private:
+  std::shared_ptr<const NameHints> hints_;  // copying an exception must not throw
+};
+
+// An error on its way across the socket.
+struct Failure {
+  std::string type = {};
+  std::string message = {};
+  int cuda_code = 0;
+  Maker maker = Maker::unknown;
+  NameHints hints = {};
+
+  static Failure from(const std::exception& error);
+  [[noreturn]] void rethrow() const;
+};
+
+// ---- Answers
+
+struct Done {};
+
+// It comes with the table's descriptor.
+struct Welcome {
+  std::uint64_t table = 0;
+  std::uint64_t client = 0;
+  Layout layout = {};
+  bool wants_standby = false;  // in the client's domain
+};
+
+struct ObjectInfo {
+  std::uint64_t id = 0;
+  std::string name = {};
+  Kind kind = Kind::unknown;
+  std::string gpu = {};
+};
+
+struct EventDetails {
+  std::uint32_t slot = 0;
+  std::uint32_t holder = 0;
+  std::uint64_t base = 0;
+  bool timing = false;
+};
+
+struct BufferDetails {
+  std::uint64_t bytes = 0;
+};
+
+struct ChannelDetails {
+  std::uint64_t control_bytes = 0;
+  RingShape shape = {};
+  std::uint64_t ready = 0;
+  std::uint64_t buffer = 0;
+  bool is_early = false;  // the open of a queue waited for the name, so the first messages are kept for it
+};
+
+// It comes with the descriptor of an event's timestamps, a buffer's memory or a channel's ring. From then on,
+// the request's id names the opening.
+struct Opened {
+  ObjectInfo object = {};
+  std::variant<EventDetails, BufferDetails, ChannelDetails> details = {};  // by the kind's noun
+};
+
+struct JoinedAsProducer {
+  Opened ready = {};
+  std::uint32_t early_openers = 0;
+};
+
+struct JoinedAsConsumer {
+  Opened done = {};
+  std::uint32_t index = 0;
+  std::uint64_t others = 0;  // a bit for the index of each live consumer
+};
+
+struct TokenIssued {
+  std::uint64_t token = 0;
+};
+
+// From a GPU helper. For a buffer it comes with the memory, and has no handle.
+struct Exported {
+  IpcHandle handle = {};
+};
+
+// To a standby: keep the descriptor that comes with this, or with none, close the one of that name.
+struct DescriptorUpdate {
+  std::string name = {};
+};
+
+// To a standby: it now has every descriptor, and closes any from an earlier connection.
+struct StandbyInSync {
+  std::uint64_t table = 0;
+};
+
+// ---- Operations. Those with no `Answer` get a reply only if they have an id and fail.
+
+struct Hello {
+  using Answer = Welcome;
+  std::string program = {};
+  std::string domain = {};  // see proto/domain.hpp
+};
+
+// An event or a buffer.
+struct Create {
+  using Answer = Opened;
+  std::optional<std::string> name = {};
+  Kind kind = Kind::unknown;
+  std::string gpu = {};
+  std::uint64_t bytes = 0;
+  bool recorder = false;
+  bool keep = false;
+  bool exist_ok = false;
+  bool timing = false;
+  // Nobody else may use the GPU, so an event has no handle, and a buffer's memory comes with the request.
+  bool self_made = false;
+};
+
+struct CreateChannel {
+  using Answer = Opened;
+  std::optional<std::string> name = {};
+  bool keep = false;
+  RingShape shape = {};
+  std::uint64_t table = 0;
+  std::uint64_t ready = 0;   // the id of an event
+  std::uint64_t buffer = 0;  // and of the slots' memory
+  bool has_cursors = false;  // the client follows ring.hpp as it is now
+};
+
+struct OpenByName {
+  using Answer = Opened;
+  std::string name = {};
+  Kind kind = Kind::unknown;  // only its noun counts
+  bool recorder = false;
+  bool wait = false;     // answer only once the name exists
+  bool suggest = false;  // if the name is missing, give similar ones. That searches them all
+};
+
+struct OpenById {
+  using Answer = Opened;
+  Kind kind = Kind::unknown;  // only its noun counts
+  bool recorder = false;
+  std::uint64_t table = 0;
+  std::uint64_t object = 0;
+  std::uint64_t token = 0;  // to use up, if any
+};
+
+struct ChannelId {
+  std::uint64_t table = 0;
+  std::uint64_t object = 0;
+};
+
+// Opens the channel's `ready` event.
+struct JoinAsProducer {
+  using Answer = JoinedAsProducer;
+  ChannelId channel = {};
+  bool has_cursors = false;
+  bool recorder = false;
+  Kind kind = Kind::unknown;  // its noun must be "event"
+};
+
+struct JoinAsConsumer {
+  using Answer = JoinedAsConsumer;
+  ChannelId channel = {};
+  bool has_cursors = false;
+  Create done = {};
+};
+
+struct Share {
+  using Answer = TokenIssued;
+  std::uint64_t opening = 0;
+};
+
+struct Remove {
+  using Answer = Done;
+  std::string name = {};
+};
+
+struct Close {
+  std::uint64_t opening = 0;
+  bool linger = false;  // give up the name now; a second close follows when GPU work has retired
+};
+
+// The client stopped waiting, so undo the request, and put back the token that it used.
+struct Cancel {
+  std::uint64_t request = 0;
+  std::uint64_t token = 0;
+};
+
+// The client has broken the event itself.
+struct ReportBroken {
+  std::uint64_t opening = 0;
+};
+
+// What the client is to a channel, and what it waits for, in its user's words.
+struct DescribeRole {
+  ChannelId channel = {};
+  std::string role = {};
+  std::string awaited = {};
+};
+
+struct ReportEndSeen {
+  ChannelId channel = {};
+};
+
+// This and the next need no hello, so whoever only inspects is no client. The snapshot is the descriptor.
+struct TakeSnapshot {
+  using Answer = Done;
+};
+
+struct BreakByName {
+  using Answer = Done;
+  std::string name = {};
+  std::string program = {};
+};
+
+// From a GPU helper, which from then on takes the daemon's requests for that GPU.
+struct OfferGpu {
+  std::string gpu = {};
+};
+
+// From a standby, which from then on gets the daemon's descriptors.
+struct StandBy {
+  std::string domain = {};
+  std::uint32_t format = 0;  // that of the journal which it can read
+  std::uint64_t table = 0;   // if it has been in sync before
+};
+
+// Of a later release.
+struct UnknownOperation {};
+
+using Operation = std::variant<UnknownOperation, Hello, Create, CreateChannel, OpenByName, OpenById,
+                               JoinAsProducer, JoinAsConsumer, Share, Remove, Close, Cancel, ReportBroken,
+                               DescribeRole, ReportEndSeen, TakeSnapshot, BreakByName, OfferGpu, StandBy>;
+
+// ---- Messages
+
+struct Request {
+  std::uint64_t id = 0;  // chosen by the sender
+  Operation operation = {};
+  std::uint32_t version = kVersion;  // the sender's
+  std::uint32_t needs = 0;
+  bool has_fd = false;  // a descriptor travels with the first byte
+
+  // Null if it is another operation.
+  template <class Wanted>
+  [[nodiscard]] const Wanted* get_if() const {
+    return std::get_if<Wanted>(&operation);
+  }
+};
+
+struct Reply {
+  std::uint64_t id = 0;  // a failure with none says why the sender is hanging up
+  std::variant<Done, Failure, Welcome, Opened, JoinedAsProducer, JoinedAsConsumer, TokenIssued, Exported,
+               DescriptorUpdate, StandbyInSync>
+      answer = {};
+  std::uint32_t needs = 0;
+  bool has_fd = false;
+};
+
+// The JSON does not say which kind of answer a reply is. Whoever made the request knows, and calls `as`.
+class ReceivedReply {
+ public:
+  // Throws `InvalidArgument` for anything but a well-formed reply.
+  explicit ReceivedReply(std::string_view line);
+
+  [[nodiscard]] std::uint64_t id() const { return id_; }
+  [[nodiscard]] std::uint32_t needs() const { return needs_; }
+  [[nodiscard]] bool has_fd() const { return has_fd_; }
+  [[nodiscard]] bool failed() const { return failed_; }
+
+  template <class Answer>
+  [[nodiscard]] Answer as() const;
+
+  void throw_if_failed() const;
+
+ private:
+  struct Fields;
+
+  std::shared_ptr<const Fields> fields_;
+  std::uint64_t id_ = 0;
+  std::uint32_t needs_ = 0;
+  bool has_fd_ = false;
+  bool failed_ = false;
+};
+
 std::string encode(const Request& request);
 std::string encode(const Reply& reply);
 
-// These throw `InvalidArgument` for anything but a well-formed message.
+// Throws `InvalidArgument` for anything but a well-formed request.
 Request decode_request(std::string_view line);
-Reply decode_reply(std::string_view line);
 
-// Throws `InvalidArgument` if a message from `sender` needs a newer version than `reader` has.
-void check_version(std::uint32_t needs, const char* sender, const char* reader);
-
-// Carry an error across the socket with its type.
-Reply failure(std::uint64_t id, const std::exception& error);
-void throw_if_failed(const Reply& reply);
-
-// Throws `InvalidArgument` unless `name` is 1 to 200 bytes of UTF-8 with no control characters.
-void check_name(std::string_view name);
+inline Reply failure(std::uint64_t id, const std::exception& error) { return {id, Failure::from(error)}; }
 
 }  // namespace cuev::proto

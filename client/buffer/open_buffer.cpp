@@ -51,11 +51,11 @@ void OpenBuffer::map_locked() {
   require_open();
   if (data_ != nullptr) return;
   try {
-    if (reply().gpu.empty()) {
+    if (gpu().empty()) {
       host_memory_ = std::make_shared<support::Mapping>(support::map_shared(fd_.get(), 0, size()));
       data_ = host_memory_->get_address();
     } else {
-      home_ = driver::find_gpu(reply().gpu);
+      home_ = driver::find_gpu(gpu());
       auto mapping = std::make_shared<driver::GpuMapping>(*home_, fd_.get(), size());
       prepare_for_exit_before_cuda();
       data_ = reinterpret_cast<void*>(mapping->address());
@@ -69,7 +69,7 @@ void OpenBuffer::map_locked() {
 }
 
 std::shared_ptr<const void> OpenBuffer::keep_mapped() {
-  if (!reply().gpu.empty()) return nullptr;
+  if (!gpu().empty()) return nullptr;
   const std::lock_guard lock(mapping_);
   map_locked();
   return {host_memory_, host_memory_->get_address()};
@@ -82,7 +82,7 @@ bool OpenBuffer::is_pinned() const {
 }
 
 void OpenBuffer::pin() {
-  if (!reply().gpu.empty()) {
+  if (!gpu().empty()) {
     throw InvalidArgument(fmt::format("{} is on a GPU; only host buffers need pinning", describe()));
   }
   const std::lock_guard lock(mapping_);

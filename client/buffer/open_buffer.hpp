@@ -9,9 +9,12 @@ namespace cuev::detail {
 class OpenBuffer : public OpenObject {
  public:
   static std::shared_ptr<OpenBuffer> make(OpenResult opened) { return std::make_shared<OpenBuffer>(opened); }
-  explicit OpenBuffer(OpenResult& opened) : OpenObject(opened), fd_(std::move(opened.response.fd)) {}
+  explicit OpenBuffer(OpenResult& opened)
+      : OpenObject(opened),
+        size_(opened.details<proto::BufferDetails>().bytes),
+        fd_(std::move(opened.response.fd)) {}
 
-  [[nodiscard]] std::size_t size() const { return reply().bytes; }
+  [[nodiscard]] std::size_t size() const { return size_; }
   void* data();
   void pin();
 
@@ -26,6 +29,7 @@ class OpenBuffer : public OpenObject {
   void map_locked();
   [[nodiscard]] bool is_pinned() const;
 
+  std::size_t size_;
   std::mutex mapping_;
   std::atomic<void*> data_{nullptr};
   support::UniqueFd fd_;  // until mapped

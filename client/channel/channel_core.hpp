@@ -39,7 +39,7 @@ class ChannelCore {
   [[nodiscard]] std::shared_ptr<OpenEvent> open_done(std::uint64_t id, const OpenEvent& ready,
                                                      Timeout timeout) const;
   [[nodiscard]] std::shared_ptr<OpenEvent> open_ready() const {
-    return OpenEvent::open(connection_, reply_.ready, Timeout{}, wording_);
+    return OpenEvent::open(connection_, ready_id_, Timeout{}, wording_);
   }
   [[nodiscard]] const std::shared_ptr<ChannelWording>& wording() const { return wording_; }
   void describe_as(std::string_view role, std::string_view awaited) const;
@@ -48,8 +48,9 @@ class ChannelCore {
   [[nodiscard]] bool is_early() const { return is_early_; }
   void stop_being_early() const;
 
-  // Sends an open or a create that makes this process the producer or a consumer.
-  [[nodiscard]] OpenResult join(proto::Request request) const;
+  [[nodiscard]] const Connection& connection() const { return connection_; }
+  [[nodiscard]] Response<proto::JoinedAsProducer> join_as_producer() const;
+  [[nodiscard]] Response<proto::JoinedAsConsumer> join_as_consumer() const;
 
   // Such as `channel "batches"`.
   [[nodiscard]] std::string describe() const { return wording_->describe(); }
@@ -68,17 +69,22 @@ class ChannelCore {
   void synchronize(OpenEvent& ready, std::uint64_t ticket, Timeout timeout) const;
 
  private:
-  [[nodiscard]] proto::Request about_it(proto::Op op) const;
+  [[nodiscard]] proto::ChannelId channel_id() const { return {connection_.session->table_id(), object_}; }
+  template <class Join>
+  Response<typename Join::Answer> join(const Join& request, const char* role) const;
   [[noreturn]] void throw_inherited(const char* role) const;
 
   Connection connection_;
-  proto::Reply reply_;
+  std::uint64_t opening_;
+  std::uint64_t object_;
+  std::string name_;
+  std::uint64_t ready_id_;
   proto::Ring ring_;
   std::size_t stride_;
   std::weak_ptr<const SharedBuffer> shared_buffer_;
   const SharedBuffer* buffer_;
   const std::byte* host_memory_;  // only for prefetching
-  std::shared_ptr<ChannelWording> wording_ = std::make_shared<ChannelWording>(reply_.name, reply_.ready);
+  std::shared_ptr<ChannelWording> wording_ = std::make_shared<ChannelWording>(name_, ready_id_);
   mutable std::atomic<bool> is_early_;
   mutable std::atomic<bool> has_seen_end_{false};
   mutable std::atomic<bool> is_described_{false};

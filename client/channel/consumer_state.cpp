@@ -19,22 +19,22 @@ ConsumerState::ConsumerState(ChannelUse use)
       recorder_(*done_, *channel_->wording()),
       entries_(channel_->ring().shape().slots) {}
 
-// `done` is a counter on any channel, so that a consumer's death never leaves the producer's stream stuck.
 std::shared_ptr<OpenEvent> ConsumerState::join() {
-  const OpenResult opened = channel_->join({.op = proto::Op::create, .kind = proto::Kind::counter});
-  const proto::Reply& reply = opened.response.reply;
+  auto joined = channel_->join_as_consumer();
   // First, so that the producer never counts a join that then fails.
-  auto done = OpenEvent::make(opened, channel_->wording());
+  auto done =
+      OpenEvent::make({channel_->connection(), {std::move(joined.done), joined.id, std::move(joined.fd)}},
+                      channel_->wording());
   done->record_order().carries_data = false;
   const proto::Ring& ring = channel_->ring();
-  index_ = reply.consumer;
+  index_ = joined.index;
   if (ring.shape().latest) claimer_ = std::make_unique<SlotClaimer>(ring, index_);
   const bool is_early = channel_->is_early();
-  const bool is_alone = (reply.others & ~ring.header().closed) == 0;
+  const bool is_alone = (joined.others & ~ring.header().closed) == 0;
   const std::uint64_t wanted = claimer_ ? 0 : is_early ? 1 : is_alone ? ring.furthest_received() + 1 : 0;
-  ring.enter(index_, reply.object, wanted);
+  ring.enter(index_, done->object(), wanted);
   // The daemon gives the consumer entry to nobody else while this opening lasts.
-  next_ = ring.settle(index_, reply.object, ready_->issued()).value_or(1);
+  next_ = ring.settle(index_, done->object(), ready_->issued()).value_or(1);
   channel_->stop_being_early();
   if (claimer_) next_ = 1;
   if (wanted != 0 && next_ > wanted) {

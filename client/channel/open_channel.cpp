@@ -9,17 +9,16 @@ std::shared_ptr<OpenChannel> OpenChannel::make(const OpenResult& opened,
   std::shared_ptr<const ChannelCore> channel;
   try {
     if (!buffer) {
-      const proto::Request request{.op = proto::Op::open,
-                                   .kind = proto::Kind::buffer,
-                                   .table = opened.connection.session->table_id(),
-                                   .object = opened.response.reply.buffer};
+      const proto::OpenById request{.kind = proto::Kind::buffer,
+                                    .table = opened.connection.session->table_id(),
+                                    .object = opened.details<proto::ChannelDetails>().buffer};
       buffer = std::make_shared<SharedBuffer>(SharedBuffer(
           OpenBuffer::make({opened.connection,
                             opened.connection.session->call(request, opened.connection.endpoint->timeout)})));
     }
     channel = std::make_shared<ChannelCore>(opened, buffer);
   } catch (...) {
-    opened.connection.session->send_close(opened.response.reply.id, false);
+    opened.connection.session->send_close(opened.response.id, false);
     throw;
   }
   const std::shared_ptr<const void> name(nullptr, [channel](const void* /*none*/) { channel->leave(); });
@@ -27,7 +26,10 @@ std::shared_ptr<OpenChannel> OpenChannel::make(const OpenResult& opened,
 }
 
 OpenChannel::OpenChannel(const OpenResult& opened, ChannelUse use)
-    : OpenObject(opened), ready_(use.channel->open_ready()), use_(std::move(use)) {}
+    : OpenObject(opened),
+      shape_(opened.details<proto::ChannelDetails>().shape),
+      ready_(use.channel->open_ready()),
+      use_(std::move(use)) {}
 
 ChannelUse OpenChannel::use() const {
   const std::lock_guard lock(mutex_);

@@ -18,7 +18,7 @@ class OpenChannel : public OpenObject {
                                            std::shared_ptr<const SharedBuffer> buffer = {});
   OpenChannel(const OpenResult& opened, ChannelUse use);
 
-  [[nodiscard]] const proto::RingShape& shape() const { return reply().shape; }
+  [[nodiscard]] const proto::RingShape& shape() const { return shape_; }
   [[nodiscard]] OpenEvent& ready() const { return *ready_; }
   [[nodiscard]] ChannelUse use() const;
 
@@ -29,6 +29,7 @@ class OpenChannel : public OpenObject {
   void close_inherited() noexcept { mark_closed(); }
 
  private:
+  proto::RingShape shape_;
   OwnedEvent ready_;
   mutable std::mutex mutex_;
   ChannelUse use_;

@@ -34,11 +34,12 @@ ProducerState::ProducerState(ChannelUse use)
 }
 
 std::shared_ptr<OpenEvent> ProducerState::join() {
-  const OpenResult opened = channel_->join({.op = proto::Op::open});
-  early_openers_ = opened.response.reply.expected;
+  auto joined = channel_->join_as_producer();
+  early_openers_ = joined.early_openers;
   channel_->stop_being_early();
   channel_->ring().header().oldest_intact = 1;
-  return OpenEvent::make(opened, channel_->wording());
+  return OpenEvent::make({channel_->connection(), {std::move(joined.ready), joined.id, std::move(joined.fd)}},
+                         channel_->wording());
 }
 
 void ProducerState::require_open() const {

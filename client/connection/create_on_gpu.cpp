@@ -36,7 +36,7 @@ void start_helper(const std::string& socket, const std::string& gpu, support::De
                   CUDA_ERROR_NO_DEVICE);
 }
 
-Response make_here(Session& session, proto::Request request, support::Deadline deadline) {
+Response<proto::Opened> make_here(Session& session, proto::Create request, support::Deadline deadline) {
   request.self_made = true;
   support::UniqueFd memory;
   if (request.kind == proto::Kind::buffer)
@@ -46,7 +46,7 @@ Response make_here(Session& session, proto::Request request, support::Deadline d
 
 }  // namespace
 
-Response create_on_any_gpu(Session& session, proto::Request request, Timeout timeout) {
+Response<proto::Opened> create_on_any_gpu(Session& session, proto::Create request, Timeout timeout) {
   const support::Deadline deadline(timeout.duration());
   for (int attempt = 1;; ++attempt) {
     try {

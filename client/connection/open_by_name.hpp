@@ -6,7 +6,7 @@
 namespace cuev::detail {
 
 // Sends an open, and waits until the deadline for its name to be created.
-Response await_name(Session& session, proto::Request request, support::Deadline deadline,
-                    const Endpoint& endpoint);
+Response<proto::Opened> await_name(Session& session, proto::OpenByName request, support::Deadline deadline,
+                                   const Endpoint& endpoint);
 
 }  // namespace cuev::detail

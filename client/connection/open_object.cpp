@@ -21,7 +21,7 @@ bool take_field(std::string_view& text, std::uint64_t& value) {
 
 }  // namespace
 
-void refer_to(const Token& token, proto::Request& request) {
+void refer_to(const Token& token, proto::OpenById& request) {
   std::string_view text = token.text();
   if (text.starts_with(kTokenPrefix)) {
     text.remove_prefix(kTokenPrefix.size());
@@ -48,19 +48,17 @@ void rethrow_with(const std::string& context) {
 }
 
 OpenObject::OpenObject(const OpenResult& opened)
-    : connection_(opened.connection), reply_(opened.response.reply) {}
+    : connection_(opened.connection), id_(opened.response.id), info_(opened.response.object) {}
 
 std::optional<Device> OpenObject::device() const {
-  return reply_.gpu.empty() ? std::nullopt : std::optional(Device::from_uuid(reply_.gpu));
+  return info_.gpu.empty() ? std::nullopt : std::optional(Device::from_uuid(info_.gpu));
 }
 
 Token OpenObject::share() const {
   require_open();
   try {
-    const auto response =
-        session().call({.op = proto::Op::share, .hold = id()}, connection_.endpoint->timeout);
-    return Token(
-        fmt::format("{}:{}:{}:{}", kTokenPrefix, session().table_id(), reply_.object, response.reply.token));
+    const std::uint64_t token = session().call(proto::Share{id()}, connection_.endpoint->timeout).token;
+    return Token(fmt::format("{}:{}:{}:{}", kTokenPrefix, session().table_id(), object(), token));
   } catch (const Error&) {
     rethrow_with("cannot share " + describe());
   }
@@ -71,8 +69,7 @@ OpenResult OpenObject::reopen(Timeout timeout) const {
   const Endpoint bounded = connection_.endpoint->within(timeout);
   try {
     if (const auto fresh = SessionList::get().connect_if_running(bounded)) {
-      const proto::Request request{
-          .op = proto::Op::open, .kind = reply_.kind, .table = session().table_id(), .object = reply_.object};
+      const proto::OpenById request{.kind = info_.kind, .table = session().table_id(), .object = object()};
       return {{connection_.endpoint, fresh}, fresh->call(request, bounded.timeout)};
     }
   } catch (const Error& error) {
@@ -87,7 +84,7 @@ OpenResult OpenObject::reopen(Timeout timeout) const {
 }
 
 std::string OpenObject::describe() const {
-  return fmt::format("{} {}", noun(reply_.kind), support::quote(name()));
+  return fmt::format("{} {}", noun(info_.kind), support::quote(name()));
 }
 
 void OpenObject::throw_closed() const {

@@ -17,11 +17,16 @@ struct Connection {
 // The daemon's answer to a create or an open.
 struct OpenResult {
   Connection connection;
-  Response response;
+  Response<proto::Opened> response;
+
+  template <class Details>
+  [[nodiscard]] const Details& details() const {
+    return std::get<Details>(response.details);
+  }
 };
 
 // Makes an open request name the object behind `token`.
-void refer_to(const Token& token, proto::Request& request);
+void refer_to(const Token& token, proto::OpenById& request);
 
 // Throws the error being handled again, with the same type, as "<context>: <message>".
 [[noreturn]] void rethrow_with(const std::string& context);
@@ -31,10 +36,11 @@ class OpenObject {
  public:
   explicit OpenObject(const OpenResult& opened);
 
-  [[nodiscard]] std::uint64_t id() const { return reply_.id; }
+  [[nodiscard]] std::uint64_t id() const { return id_; }
   [[nodiscard]] std::uint64_t table_id() const { return session().table_id(); }
-  [[nodiscard]] std::uint64_t object() const { return reply_.object; }
-  [[nodiscard]] const std::string& name() const { return reply_.name; }
+  [[nodiscard]] std::uint64_t object() const { return info_.id; }
+  [[nodiscard]] const std::string& name() const { return info_.name; }
+  [[nodiscard]] const std::string& gpu() const { return info_.gpu; }  // empty for none
   [[nodiscard]] std::optional<Device> device() const;
   [[nodiscard]] Token share() const;
 
@@ -57,11 +63,12 @@ class OpenObject {
   [[noreturn]] void throw_closed() const;
 
  protected:
-  [[nodiscard]] const proto::Reply& reply() const { return reply_; }
+  [[nodiscard]] proto::Kind kind() const { return info_.kind; }
 
  private:
   Connection connection_;
-  proto::Reply reply_;
+  std::uint64_t id_;
+  proto::ObjectInfo info_;
   std::atomic<bool> closed_{false};
 };
 

@@ -13,14 +13,17 @@ namespace {
 // Bounds how long a reader overlooks output that another thread could not send.
 constexpr std::chrono::milliseconds kLongestPoll{100};
 
-void require_usable(const Response& response, const proto::Request& request) {
-  const proto::Reply& reply = response.reply;
-  proto::check_version(reply.needs, "daemon", "client");
-  if (request.op == proto::Op::open && reply.kind == proto::Kind::unknown) {
+void require_usable(const RawResponse& response, const proto::Request& request) {
+  const proto::ReceivedReply& reply = response.reply;
+  proto::check_version(reply.needs(), "daemon", "client");
+  const bool opens = request.get_if<proto::OpenByName>() != nullptr ||
+                     request.get_if<proto::OpenById>() != nullptr ||
+                     request.get_if<proto::JoinAsProducer>() != nullptr;
+  if (opens && reply.as<proto::ObjectInfo>().kind == proto::Kind::unknown) {
     throw InvalidArgument("it is of a kind that cuev " CUEV_VERSION
                           " does not know; upgrade this program's cuev");
   }
-  if (reply.has_fd && !response.fd) {
+  if (reply.has_fd() && !response.fd) {
     throw LimitExceeded("this process is out of descriptors; close some, or raise `ulimit -n`");
   }
 }
@@ -32,15 +35,15 @@ bool RequestSocket::has_hung_up() const {
   return ::poll(&wanted, 1, 0) > 0;
 }
 
-std::optional<Response> RequestSocket::call(proto::Request request, support::Deadline deadline,
-                                            const Ticker& ticker, support::UniqueFd attached) {
+std::optional<RawResponse> RequestSocket::call(proto::Operation operation, support::Deadline deadline,
+                                               const Ticker& ticker, support::UniqueFd attached) {
   std::unique_lock lock(mutex_);
-  request.id = ++last_id_;
-  request.has_fd = static_cast<bool>(attached);
+  const proto::Request request{
+      .id = ++last_id_, .operation = std::move(operation), .has_fd = static_cast<bool>(attached)};
   const auto& awaited = awaited_[request.id];
   send_locked(request, std::move(attached));
-  const proto::Request cancel{
-      .op = proto::Op::close, .token = request.token, .hold = request.id, .cancel = true};
+  const auto* by_id = request.get_if<proto::OpenById>();
+  const proto::Request cancel{.operation = proto::Cancel{request.id, by_id != nullptr ? by_id->token : 0}};
   try {
     await_locked(lock, awaited, deadline, ticker);
   } catch (...) {
@@ -52,7 +55,7 @@ std::optional<Response> RequestSocket::call(proto::Request request, support::Dea
 
   auto response = std::move(awaited_.extract(request.id).mapped());
   if (!response && ended_) throw DaemonLost("the daemon has gone; open the object again through a new one");
-  if (response) proto::throw_if_failed(response->reply);
+  if (response) response->reply.throw_if_failed();
   try {
     if (response) require_usable(*response, request);
   } catch (const Error&) {
@@ -63,8 +66,9 @@ std::optional<Response> RequestSocket::call(proto::Request request, support::Dea
   return response;
 }
 
-void RequestSocket::await_locked(std::unique_lock<std::mutex>& lock, const std::optional<Response>& awaited,
-                                 support::Deadline deadline, const Ticker& ticker) {
+void RequestSocket::await_locked(std::unique_lock<std::mutex>& lock,
+                                 const std::optional<RawResponse>& awaited, support::Deadline deadline,
+                                 const Ticker& ticker) {
   const auto start = support::Clock::now();
   while (!awaited && !ended_ && !deadline.passed()) {
     if (reading_) {
@@ -82,9 +86,9 @@ void RequestSocket::await_locked(std::unique_lock<std::mutex>& lock, const std::
   if (!awaited && !ended_ && !reading_) read_locked(lock, deadline);
 }
 
-void RequestSocket::post(const proto::Request& request) {
+void RequestSocket::post(proto::Operation operation) {
   const std::lock_guard lock(mutex_);
-  send_locked(request);
+  send_locked({.operation = std::move(operation)});
 }
 
 bool RequestSocket::flush() {
@@ -125,25 +129,25 @@ void RequestSocket::read_locked(std::unique_lock<std::mutex>& lock, support::Dea
   const support::StandardFdsFilled filled;
   ended_ = !proto::receive_some(fd(), lines_, fds_);
   try {
-    while (const auto line = lines_.take_line()) deliver_locked(proto::decode_reply(*line));
+    while (const auto line = lines_.take_line()) deliver_locked(proto::ReceivedReply(*line));
   } catch (const Error&) {
     ended_ = true;  // whatever listens there is not a daemon
     ::shutdown(fd(), SHUT_RDWR);
   }
 }
 
-void RequestSocket::deliver_locked(proto::Reply reply) {
-  Response response{std::move(reply), {}};
-  if (response.reply.has_fd && !fds_.empty()) {
+void RequestSocket::deliver_locked(proto::ReceivedReply reply) {
+  RawResponse response{std::move(reply)};
+  if (response.reply.has_fd() && !fds_.empty()) {
     response.fd = std::move(fds_.front());
     fds_.pop_front();
   }
-  if (response.reply.id == 0 && !response.reply.error.empty()) {
+  if (response.reply.id() == 0 && response.reply.failed()) {
     // The daemon's reason for hanging up.
     for (auto& [id, awaited] : awaited_) {
-      if (!awaited) awaited = Response{response.reply, {}};
+      if (!awaited) awaited = RawResponse{response.reply};
     }
-  } else if (const auto awaited = awaited_.find(response.reply.id); awaited != awaited_.end()) {
+  } else if (const auto awaited = awaited_.find(response.reply.id()); awaited != awaited_.end()) {
     awaited->second = std::move(response);
   }
 }

@@ -11,9 +11,22 @@
 
 namespace cuev::detail {
 
-struct Response {
-  proto::Reply reply;
-  support::UniqueFd fd;
+// An answer, with the id of its request and the descriptor that came with it.
+template <class Answer>
+struct Response : Answer {
+  std::uint64_t id = 0;
+  support::UniqueFd fd = {};
+};
+
+// The same, before it is read as one kind of answer.
+struct RawResponse {
+  proto::ReceivedReply reply;
+  support::UniqueFd fd = {};
+
+  template <class Answer>
+  Response<Answer> as() && {
+    return {reply.as<Answer>(), reply.id(), std::move(fd)};
+  }
 };
 
 // Requests and replies on the daemon's socket. Whichever caller is waiting reads for all of them, so a
@@ -30,11 +43,11 @@ class RequestSocket {
   [[nodiscard]] bool has_hung_up() const;
 
   // Throws the daemon's error, or `DaemonLost`. At the deadline it cancels the request and returns none.
-  std::optional<Response> call(proto::Request request, support::Deadline deadline, const Ticker& ticker = {},
-                               support::UniqueFd attached = {});
+  std::optional<RawResponse> call(proto::Operation operation, support::Deadline deadline,
+                                  const Ticker& ticker = {}, support::UniqueFd attached = {});
 
   // Sends a message that has no reply, without blocking.
-  void post(const proto::Request& request);
+  void post(proto::Operation operation);
 
   // Sends what `post` could not. Returns whether some is still left.
   bool flush();
@@ -45,12 +58,12 @@ class RequestSocket {
     support::UniqueFd fd;
   };
 
-  void await_locked(std::unique_lock<std::mutex>& lock, const std::optional<Response>& awaited,
+  void await_locked(std::unique_lock<std::mutex>& lock, const std::optional<RawResponse>& awaited,
                     support::Deadline deadline, const Ticker& ticker);
   void send_locked(const proto::Request& request, support::UniqueFd attached = {});
   bool flush_locked();
   void read_locked(std::unique_lock<std::mutex>& lock, support::Deadline deadline);
-  void deliver_locked(proto::Reply reply);
+  void deliver_locked(proto::ReceivedReply reply);
 
   support::UniqueFd socket_;
   std::mutex mutex_;
@@ -59,7 +72,7 @@ class RequestSocket {
   std::deque<Outgoing> outbox_;
   proto::LineBuffer lines_;
   std::deque<support::UniqueFd> fds_;
-  std::map<std::uint64_t, std::optional<Response>> awaited_;
+  std::map<std::uint64_t, std::optional<RawResponse>> awaited_;
   bool reading_ = false;
   bool ended_ = false;
 };

@@ -46,28 +46,27 @@ class TableFiles {
 std::shared_ptr<Session> Session::greet(const std::string& path, support::UniqueFd socket,
                                         support::Deadline deadline) {
   auto requests = std::make_unique<RequestSocket>(std::move(socket));
-  auto hello = requests->call(
-      {.op = proto::Op::hello, .program = program_name(), .domain = proto::own_domain()}, deadline);
+  auto hello = requests->call(proto::Hello{program_name(), proto::own_domain()}, deadline);
   if (!hello) throw_no_answer(path);
   if (!hello->fd) {
     throw InvalidArgument(
         fmt::format("what listens on {} is not cuevd; choose another socket", support::quote(path)));
   }
-  const bool wants_standby = hello->reply.wants_standby;
-  auto session = std::make_shared<Session>(path, std::move(requests), std::move(*hello));
+  auto welcome = std::move(*hello).as<proto::Welcome>();
+  const bool wants_standby = welcome.wants_standby;
+  auto session = std::make_shared<Session>(path, std::move(requests), std::move(welcome));
   if (wants_standby) start_standby(path, deadline);
   return session;
 }
 
-Session::Session(std::string path, std::unique_ptr<RequestSocket> requests, Response hello)
+Session::Session(std::string path, std::unique_ptr<RequestSocket> requests, Response<proto::Welcome> welcome)
     : path_(std::move(path)),
       requests_(std::move(requests)),
-      table_id_(hello.reply.table),
-      client_id_(hello.reply.client),
-      table_fd_(hello.fd.get()),
-      table_files_(PerProcess<TableFiles>::get().keep(table_id_, std::move(hello.fd))),
-      table_(table_fd_,
-             {hello.reply.events, hello.reply.holders, hello.reply.clients, hello.reply.has_gates}) {
+      table_id_(welcome.table),
+      client_id_(welcome.client),
+      table_fd_(welcome.fd.get()),
+      table_files_(PerProcess<TableFiles>::get().keep(table_id_, std::move(welcome.fd))),
+      table_(table_fd_, welcome.layout) {
   proto::take_process_lock(table_fd_, client_id_);
 }
 
@@ -75,10 +74,11 @@ bool Session::daemon_has_ended() const {
   return table_.header().stopped == table_id_ || !proto::daemon_is_alive(table_fd_);
 }
 
-std::optional<Response> Session::try_call(const proto::Request& request, support::Deadline deadline,
-                                          const RequestSocket::Ticker& ticker, support::UniqueFd attached) {
+std::optional<RawResponse> Session::try_exchange(proto::Operation operation, support::Deadline deadline,
+                                                 const RequestSocket::Ticker& ticker,
+                                                 support::UniqueFd attached) {
   try {
-    auto response = requests_->call(request, deadline, ticker, std::move(attached));
+    auto response = requests_->call(std::move(operation), deadline, ticker, std::move(attached));
     if (!response) wake_thread();  // the cancel may be waiting for room in the socket
     return response;
   } catch (const DaemonLost&) {
@@ -90,14 +90,17 @@ std::optional<Response> Session::try_call(const proto::Request& request, support
   }
 }
 
-Response Session::call(const proto::Request& request, Timeout timeout, support::UniqueFd attached) {
-  auto response = try_call(request, support::Deadline(timeout.duration()), {}, std::move(attached));
-  if (!response) throw_no_answer(path_, request.gpu);
+RawResponse Session::exchange(proto::Operation operation, Timeout timeout, support::UniqueFd attached) {
+  const auto* create = std::get_if<proto::Create>(&operation);
+  const std::string gpu = create != nullptr ? create->gpu : "";
+  auto response =
+      try_exchange(std::move(operation), support::Deadline(timeout.duration()), {}, std::move(attached));
+  if (!response) throw_no_answer(path_, gpu);
   return std::move(*response);
 }
 
-void Session::post(const proto::Request& request) {
-  requests_->post(request);
+void Session::post(proto::Operation operation) {
+  requests_->post(std::move(operation));
   if (requests_->flush()) wake_thread();
 }
 

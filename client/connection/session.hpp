@@ -38,7 +38,7 @@ class Session : public std::enable_shared_from_this<Session> {
  public:
   static std::shared_ptr<Session> greet(const std::string& path, support::UniqueFd socket,
                                         support::Deadline deadline);
-  Session(std::string path, std::unique_ptr<RequestSocket> requests, Response hello);
+  Session(std::string path, std::unique_ptr<RequestSocket> requests, Response<proto::Welcome> welcome);
 
   [[nodiscard]] const std::string& socket() const { return path_; }
   [[nodiscard]] std::uint64_t table_id() const { return table_id_; }
@@ -52,19 +52,26 @@ class Session : public std::enable_shared_from_this<Session> {
   // Whether the daemon will never touch the table again. One that has only hung up still may.
   [[nodiscard]] bool daemon_has_ended() const;
 
-  // None at the deadline.
-  std::optional<Response> try_call(const proto::Request& request, support::Deadline deadline,
-                                   const RequestSocket::Ticker& ticker = {}, support::UniqueFd attached = {});
-  // Throws `TimeoutError` instead.
-  Response call(const proto::Request& request, Timeout timeout, support::UniqueFd attached = {});
-
-  // For a request that has no reply. None of these blocks.
-  void post(const proto::Request& request);
-  void send_close(std::uint64_t opening, bool linger) {
-    post({.op = proto::Op::close, .hold = opening, .linger = linger});
+  // Returns the operation's answer, or none at the deadline.
+  template <class Operation, class Answer = typename Operation::Answer>
+  std::optional<Response<Answer>> try_call(const Operation& operation, support::Deadline deadline,
+                                           const RequestSocket::Ticker& ticker = {}) {
+    auto response = try_exchange(operation, deadline, ticker, {});
+    if (!response) return std::nullopt;
+    return std::move(*response).template as<Answer>();
   }
-  void cancel(std::uint64_t opening) { post({.op = proto::Op::close, .hold = opening, .cancel = true}); }
-  void send_broken(std::uint64_t opening) { post({.op = proto::Op::broken, .hold = opening}); }
+
+  // Throws `TimeoutError` instead.
+  template <class Operation, class Answer = typename Operation::Answer>
+  Response<Answer> call(const Operation& operation, Timeout timeout, support::UniqueFd attached = {}) {
+    return exchange(operation, timeout, std::move(attached)).template as<Answer>();
+  }
+
+  // For an operation that has no answer. None of these blocks.
+  void post(proto::Operation operation);
+  void send_close(std::uint64_t opening, bool linger) { post(proto::Close{opening, linger}); }
+  void cancel(std::uint64_t opening) { post(proto::Cancel{opening}); }
+  void send_broken(std::uint64_t opening) { post(proto::ReportBroken{opening}); }
 
   // A higher layer's object for this session, made from it on first use. Its constructor must not call this.
   template <class Service>
@@ -86,6 +93,9 @@ class Session : public std::enable_shared_from_this<Session> {
   void close_inherited_descriptors() const;
 
  private:
+  std::optional<RawResponse> try_exchange(proto::Operation operation, support::Deadline deadline,
+                                          const RequestSocket::Ticker& ticker, support::UniqueFd attached);
+  RawResponse exchange(proto::Operation operation, Timeout timeout, support::UniqueFd attached);
   void run();
   [[nodiscard]] bool sleep(bool watch_socket) const;
   void give_up_unanswered_entries(const std::unordered_set<std::uint32_t>& in_use) const;

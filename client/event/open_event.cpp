@@ -7,17 +7,13 @@
 namespace cuev::detail {
 namespace {
 
-// The reply that the daemon would have given, but with no holder entry.
-proto::Reply find_counter_in_table(const proto::Table& table, std::uint64_t id, const std::string& name) {
+// The answer that the daemon would have given, but with no holder entry.
+proto::Opened find_counter_in_table(const proto::Table& table, std::uint64_t id, const std::string& name) {
   std::uint32_t slot = 0;
   while (slot < table.layout().events && table.status(slot).generation != id) ++slot;
   if (slot == table.layout().events) throw NotFound("the event has gone");
-  return {.object = id,
-          .name = name,
-          .kind = proto::Kind::counter,
-          .slot = slot,
-          .holder = EventCore::kNoHolder,
-          .base = table.issue(slot).base};
+  return {{id, name, proto::Kind::counter},
+          proto::EventDetails{slot, EventCore::kNoHolder, table.issue(slot).base}};
 }
 
 }  // namespace
@@ -27,7 +23,7 @@ std::shared_ptr<OpenEvent> OpenEvent::make(const OpenResult& opened, Wording wor
   try {
     event = std::make_shared<OpenEvent>(opened, std::move(wording));
   } catch (const Error&) {
-    opened.connection.session->cancel(opened.response.reply.id);
+    opened.connection.session->cancel(opened.response.id);
     throw;
   }
   event->monitor_.add(event);
@@ -37,7 +33,7 @@ std::shared_ptr<OpenEvent> OpenEvent::make(const OpenResult& opened, Wording wor
 
 std::shared_ptr<OpenEvent> OpenEvent::open(const Connection& connection, std::uint64_t id, Timeout timeout,
                                            Wording wording) {
-  const proto::Request request{.op = proto::Op::open, .table = connection.session->table_id(), .object = id};
+  const proto::OpenById request{.table = connection.session->table_id(), .object = id};
   return make({connection, connection.session->call(request, connection.endpoint->within(timeout).timeout)},
               std::move(wording));
 }
@@ -53,7 +49,7 @@ std::shared_ptr<OpenEvent> OpenEvent::open_to_wait(const Connection& connection,
          !connection.session->daemon_has_ended(); backoff.nap()) {
       if (!backoff.advance()) throw;
     }
-    return make({connection, {find_counter_in_table(connection.session->table(), id, name), {}}},
+    return make({connection, {find_counter_in_table(connection.session->table(), id, name)}},
                 std::move(wording));
   }
 }
@@ -63,7 +59,9 @@ OpenEvent::OpenEvent(const OpenResult& opened, Wording wording)
       monitor_(session().service<EventMonitor>()),
       context_losses_(session().service<ContextLossMonitor>()),
       ipc_(is_ipc() ? std::make_unique<IpcImport>(*this) : nullptr),
-      timestamps_(reply().timing ? std::make_unique<Timestamps>(opened.response.fd.get()) : nullptr),
+      timestamps_(opened.details<proto::EventDetails>().timing
+                      ? std::make_unique<Timestamps>(opened.response.fd.get())
+                      : nullptr),
       stream_waiter_(*this, ipc_.get(), context_losses_),
       recorder_(*this, stream_waiter_, ipc_.get(), timestamps_.get(), context_losses_) {}
 

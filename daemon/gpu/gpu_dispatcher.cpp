@@ -32,11 +32,11 @@ void GpuDispatcher::require_ready(const std::string& gpu) {
   if (busy >= kStuckAfter) throw stuck_error(gpu);
 }
 
-void GpuDispatcher::make(const proto::Request& request, GpuWorker::Done done) {
+void GpuDispatcher::make(const proto::Create& request, GpuWorker::Done done) {
   if (const auto helper = helpers_.find(request.gpu); helper != helpers_.end())
     return helper->second->make(request, std::move(done));
   worker_for(request.gpu)
-      .make(request, [this, done = std::move(done)](ResourcesPtr made, proto::Reply failure) {
+      .make(request, [this, done = std::move(done)](ResourcesPtr made, proto::Failure failure) {
         // Even an exclusive GPU may admit a helper, which has the client's MPS server.
         if (failure.maker != proto::Maker::unknown) failure.maker = proto::Maker::helper;
         boost::asio::post(

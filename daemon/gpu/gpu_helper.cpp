@@ -16,7 +16,6 @@ namespace cuev::daemon {
 namespace {
 
 using boost::system::error_code;
-using proto::Op;
 
 class GpuHelper {
  public:
@@ -44,22 +43,22 @@ class GpuHelper {
 
  private:
   void handle(const proto::Request& request) {
-    if (request.op == Op::hello) announce_readiness();
-    if (request.op == Op::close) events_.erase(request.hold);
-    if (request.op == Op::create) make(request);
+    if (request.get_if<proto::Hello>() != nullptr) announce_readiness();
+    if (const auto* close = request.get_if<proto::Close>()) events_.erase(close->opening);
+    if (const auto* create = request.get_if<proto::Create>()) make(request.id, *create);
     stop_when_idle();
   }
 
-  void make(const proto::Request& request) {
+  void make(std::uint64_t id, const proto::Create& create) {
     ++jobs_;
-    worker_.make(request, [this, id = request.id](ResourcesPtr made, proto::Reply failure) {
+    worker_.make(create, [this, id](ResourcesPtr made, proto::Failure failure) {
       boost::asio::post(io_, [this, id, made = std::move(made), failure = std::move(failure)] {
         --jobs_;
         stop_when_idle();
-        if (!made) return connection_->send({failure});
-        if (made->memory) return connection_->send({{.id = id}, {made, &made->memory}});
+        if (!made) return connection_->send({{id, failure}});
+        if (made->memory) return connection_->send({{id, proto::Exported{}}, {made, &made->memory}});
         events_[id] = made;
-        connection_->send({{.id = id, .handle = made->handle}});
+        connection_->send({{id, proto::Exported{made->handle}}});
       });
     });
   }
@@ -86,7 +85,7 @@ void help_with_gpu(const std::string& socket, const std::string& gpu) {
   driver::find_gpu(gpu);
   support::UniqueFd daemon = proto::try_connect(socket);
   if (!daemon) return;
-  proto::send_some(daemon.get(), proto::encode(proto::Request{.op = Op::offer, .gpu = gpu}));
+  proto::send_some(daemon.get(), proto::encode(proto::Request{.operation = proto::OfferGpu{gpu}}));
 
   DriverFiles files;
   std::optional<SocketLock> list;  // its file lists the driver's files

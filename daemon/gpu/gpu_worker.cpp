@@ -56,16 +56,16 @@ void GpuWorker::run_timed(const Job& job) {
   busy_since_ = support::Clock::time_point::max();
 }
 
-void GpuWorker::make(const proto::Request& request, Done done) {
+void GpuWorker::make(const proto::Create& request, Done done) {
   ++jobs_;
   asio::post(io_, [this, request, done = std::move(done)] {
     ResourcesPtr resources;
-    proto::Reply failure;
+    proto::Failure failure;
     run_timed([&] {
       try {
         resources = make_now(request);
       } catch (const std::exception& error) {
-        failure = proto::failure(request.id, error);
+        failure = proto::Failure::from(error);
       }
     });
     release_context_when_idle();
@@ -74,7 +74,7 @@ void GpuWorker::make(const proto::Request& request, Done done) {
   });
 }
 
-ResourcesPtr GpuWorker::make_now(const proto::Request& request) {
+ResourcesPtr GpuWorker::make_now(const proto::Create& request) {
   if (!exporter_) {
     check_can_use(gpu_);
     exporter_.emplace(gpu_, files_);

@@ -3,20 +3,19 @@
 namespace cuev::daemon {
 
 using boost::system::error_code;
-using proto::Op;
 
 HelperLink::HelperLink(Connection::Socket socket, std::string gpu, std::function<void()> on_end)
     : socket_(std::move(socket)), gpu_(std::move(gpu)), on_end_(std::move(on_end)) {}
 
 void HelperLink::start() {
-  send({.op = Op::hello});
+  send({.operation = proto::Hello{}});
   read();
 }
 
-void HelperLink::make(const proto::Request& request, GpuWorker::Done done) {
+void HelperLink::make(const proto::Create& request, GpuWorker::Done done) {
   if (jobs_.empty()) last_progress_ = Clock::now();
   jobs_.emplace(++last_id_, Job{request.bytes, std::move(done)});
-  send({.id = last_id_, .op = Op::create, .kind = request.kind, .bytes = request.bytes});
+  send({last_id_, proto::Create{.kind = request.kind, .bytes = request.bytes}});
 }
 
 Clock::duration HelperLink::busy_for(Clock::time_point now) const {
@@ -45,7 +44,7 @@ void HelperLink::read() {
                        if (!socket_.is_open()) return;
                        bool connected = !error && proto::receive_some(socket_.native_handle(), lines_, fds_);
                        try {
-                         while (const auto line = lines_.take_line()) deliver(proto::decode_reply(*line));
+                         while (const auto line = lines_.take_line()) deliver(proto::ReceivedReply(*line));
                        } catch (const Error&) {
                          connected = false;
                        }
@@ -55,23 +54,23 @@ void HelperLink::read() {
                      });
 }
 
-void HelperLink::deliver(const proto::Reply& reply) {
-  auto job = jobs_.extract(reply.id);
+void HelperLink::deliver(const proto::ReceivedReply& reply) {
+  auto job = jobs_.extract(reply.id());
   if (!job) throw InvalidArgument("nothing asked for that reply");
   last_progress_ = Clock::now();
-  if (!reply.error.empty()) return job.mapped().done(nullptr, reply);
+  if (reply.failed()) return job.mapped().done(nullptr, reply.as<proto::Failure>());
 
   auto resources = std::make_shared<ObjectResources>();
   resources->gpu = gpu_;
   resources->helper = this;
-  if (reply.has_fd && !fds_.empty()) {
+  if (reply.has_fd() && !fds_.empty()) {
     resources->bytes = job.mapped().bytes;
     resources->memory = std::move(fds_.front());
     fds_.pop_front();
   } else {
-    resources->handle = reply.handle;
-    const auto release_event = [link = weak_from_this(), id = reply.id](void* /*link*/) {
-      if (const auto self = link.lock()) self->send({.op = Op::close, .hold = id});
+    resources->handle = reply.as<proto::Exported>().handle;
+    const auto release_event = [link = weak_from_this(), id = reply.id()](void* /*link*/) {
+      if (const auto self = link.lock()) self->send({.operation = proto::Close{id}});
     };
     resources->exported_event = std::shared_ptr<void>(static_cast<void*>(this), release_event);
   }

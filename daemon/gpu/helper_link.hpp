@@ -16,7 +16,7 @@ class HelperLink : public std::enable_shared_from_this<HelperLink> {
   void start();
 
   // `done` runs on the socket's thread, unless the helper ends first.
-  void make(const proto::Request& request, GpuWorker::Done done);
+  void make(const proto::Create& request, GpuWorker::Done done);
 
   [[nodiscard]] Clock::duration busy_for(Clock::time_point now) const;
 
@@ -32,7 +32,7 @@ class HelperLink : public std::enable_shared_from_this<HelperLink> {
   void send(const proto::Request& request);
   void flush();
   void read();
-  void deliver(const proto::Reply& reply);
+  void deliver(const proto::ReceivedReply& reply);
 
   Connection::Socket socket_;
   std::string gpu_;

@@ -75,8 +75,8 @@ void ChannelRoles::attach_parts(Object& channel, ChannelParts parts) {
   buffer_uses_[&buffer].channel = channel.id();
 }
 
-Object& ChannelRoles::find_to_join(std::uint64_t table, std::uint64_t id, bool has_cursors) {
-  Object& channel = find_part(table, id, Kind::channel);
+Object& ChannelRoles::find_to_join(proto::ChannelId id, bool has_cursors) {
+  Object& channel = find_channel(id);
   if (has_cursors != channel.parts->has_cursors)
     throw InvalidArgument("another release of cuev created it; give every process of a job the same one");
   if (buffer_uses_.at(channel.parts->buffer).channel == channel.id()) return channel;

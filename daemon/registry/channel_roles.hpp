@@ -21,13 +21,14 @@ class ChannelRoles {
 
   // Throws `NotFound` unless it is there, and has that kind's noun. The caller may change it.
   Object& find_part(std::uint64_t table, std::uint64_t id, proto::Kind kind);
+  Object& find_channel(proto::ChannelId id) { return find_part(id.table, id.object, proto::Kind::channel); }
 
   // Creating a channel. The first throws unless the parts can make up a new one.
   void check_parts(const ChannelParts& parts) const;
   void attach_parts(Object& channel, ChannelParts parts);
 
   // Joining one. The first two throw if there is no room for it.
-  Object& find_to_join(std::uint64_t table, std::uint64_t id, bool has_cursors);
+  Object& find_to_join(proto::ChannelId id, bool has_cursors);
   [[nodiscard]] std::uint32_t free_consumer_index(const Object& channel) const;
   [[nodiscard]] std::uint64_t live_consumers(const Object& channel) const;  // a bit for each index
   void attach_done_event(Object& channel, std::uint32_t index, Object& done);

@@ -22,14 +22,19 @@ Object* find_by_name(RegistryState& state, std::string_view name) {
   return nullptr;
 }
 
-NotFound name_not_found(const RegistryState& state, std::string_view name, std::optional<proto::Kind> kind) {
-  if (state.objects.names().contains(name))
-    return NotFound("nothing has that name; this process has seen the last channel of that name end");
-  SimilarNames similar(name);
-  for (const auto& [other, object] : state.objects.names()) {
-    if (!kind || noun(*kind) == noun(object->kind)) similar.consider(other);
+proto::NameNotFound name_not_found(const RegistryState& state, std::string_view name,
+                                   std::optional<proto::Kind> kind) {
+  proto::NameHints hints{.saw_end = state.objects.names().contains(name)};
+  if (!hints.saw_end) {
+    SimilarNames similar(name);
+    for (const auto& [other, object] : state.objects.names()) {
+      if (!kind || noun(*kind) == noun(object->kind)) similar.consider(other);
+    }
+    hints.similar_names = similar.best();
   }
-  return NotFound("nothing has that name" + similar.suggestion());
+  // Clients of earlier releases take the hints from after the message's first semicolon.
+  const std::string message = "nothing has that name" + hints.text();
+  return {message, std::move(hints)};
 }
 
 }  // namespace cuev::daemon

@@ -9,6 +9,7 @@ namespace cuev::daemon {
 Object* find_by_name(RegistryState& state, std::string_view name);
 
 // Says that nothing has the name, and which names of that kind's noun, or of any, are like it.
-NotFound name_not_found(const RegistryState& state, std::string_view name, std::optional<proto::Kind> kind);
+proto::NameNotFound name_not_found(const RegistryState& state, std::string_view name,
+                                   std::optional<proto::Kind> kind);
 
 }  // namespace cuev::daemon

@@ -12,138 +12,162 @@ namespace {
 
 using proto::Kind;
 
-bool is_what_was_asked(const Object& object, const proto::Request& request) {
-  if (object.kind != request.kind || object.kind == Kind::channel) return false;
+bool is_what_was_asked(const Object& object, const proto::Create& create) {
+  if (object.kind != create.kind || object.kind == Kind::channel) return false;
   if (object.kind == Kind::counter) return true;
-  return object.resources->gpu == request.gpu &&
-         (object.kind == Kind::ipc || object.resources->bytes == request.bytes);
+  return object.resources->gpu == create.gpu &&
+         (object.kind == Kind::ipc || object.resources->bytes == create.bytes);
 }
+
+[[noreturn]] void throw_name_taken(const Object& object, const char* advice) {
+  throw AlreadyExists(fmt::format("the name is taken by {}{}", description_of(object), advice));
+}
+
+// Throws if it is there, but not what the client takes it for.
+bool can_open_as(Kind kind, const Object* object) {
+  if (object == nullptr || (object->resources && object->resources->is_lost)) return false;
+  if (noun(object->kind) == noun(kind)) return true;
+  throw InvalidArgument(fmt::format("it is {}; use open_{}", description_of(*object), noun(object->kind)));
+}
+
+void check_can_join(Kind kind) {
+  if (noun(kind) != "event") throw InvalidArgument("only an event can join a channel");
+}
+
+proto::Opened& opened_in(Response& response) { return std::get<proto::Opened>(response.reply.answer); }
 
 }  // namespace
 
-std::optional<Response> Registry::create_existing(ClientId client, const proto::Request& request) {
-  Object* object = request.name ? find_by_name(state_, *request.name) : nullptr;
-  if (object == nullptr || (request.kind == Kind::channel && state_.channels.is_replaceable(*object)))
-    return std::nullopt;
-  if (!request.exist_ok || !is_what_was_asked(*object, request)) {
-    throw AlreadyExists(
-        fmt::format("the name is taken by {}{}", description_of(*object),
-                    request.exist_ok                ? ", which is not what was asked for; choose another name"
-                    : request.kind == Kind::channel ? "; open it, or choose another name"
-                                                    : "; open it, set exist_ok, or choose another name"));
-  }
-  if (request.timing && !object->has_timing()) {
+std::optional<Response> Registry::create_existing(const Requester& from, const proto::Create& create) {
+  Object* object = create.name ? find_by_name(state_, *create.name) : nullptr;
+  if (object == nullptr) return std::nullopt;
+  if (!create.exist_ok) throw_name_taken(*object, "; open it, set exist_ok, or choose another name");
+  if (!is_what_was_asked(*object, create))
+    throw_name_taken(*object, ", which is not what was asked for; choose another name");
+  if (create.timing && !object->has_timing()) {
     throw AlreadyExists("the name is taken by an event without timing; choose another name");
   }
-  check_can_open(client, request);
-  return add_opening(client, request, *object);
+  check_can_open(from, create.kind);
+  return add_opening(from, *object, {.recorder = create.recorder, .created = true, .keep = create.keep});
 }
 
-Response Registry::create(ClientId client, const proto::Request& request, ResourcesPtr resources) {
-  if (auto existing = create_existing(client, request)) return std::move(*existing);
-  check_can_open(client, request);
-  if (request.channel != 0) return join_as_consumer(client, request, std::move(resources));
-  if (request.kind != Kind::channel)
-    return add_opening(client, request, state_.objects.add(request.kind, request.name, std::move(resources)));
+Response Registry::create(const Requester& from, const proto::Create& create, ResourcesPtr resources) {
+  if (auto existing = create_existing(from, create)) return std::move(*existing);
+  check_can_open(from, create.kind);
+  Object& object = state_.objects.add(create.kind, create.name, std::move(resources));
+  return add_opening(from, object, {.recorder = create.recorder, .created = true, .keep = create.keep});
+}
 
-  ChannelParts parts{request.shape, &state_.channels.find_part(request.table, request.ready, Kind::counter),
-                     &state_.channels.find_part(request.table, request.buffer, Kind::buffer),
-                     request.has_cursors};
+void Registry::check_channel_name(const std::optional<std::string>& name) {
+  const Object* object = name ? find_by_name(state_, *name) : nullptr;
+  if (object != nullptr && !state_.channels.is_replaceable(*object))
+    throw_name_taken(*object, "; open it, or choose another name");
+}
+
+Response Registry::create_channel(const Requester& from, const proto::CreateChannel& create,
+                                  ResourcesPtr ring) {
+  check_channel_name(create.name);
+  check_can_open(from, Kind::channel);
+  Object& ready = state_.channels.find_part(create.table, create.ready, Kind::counter);
+  Object& buffer = state_.channels.find_part(create.table, create.buffer, Kind::buffer);
+  ChannelParts parts{create.shape, &ready, &buffer, create.has_cursors};
   state_.channels.check_parts(parts);
   // Only now, so that a create that fails leaves the name where it is.
-  if (Object* predecessor = request.name ? find_by_name(state_, *request.name) : nullptr)
+  if (Object* predecessor = create.name ? find_by_name(state_, *create.name) : nullptr)
     state_.objects.remove_name(*predecessor);
-  Object& channel = state_.objects.add(Kind::channel, request.name, std::move(resources));
+  Object& channel = state_.objects.add(Kind::channel, create.name, std::move(ring));
   state_.channels.attach_parts(channel, std::move(parts));
-  return add_opening(client, request, channel);
+  return add_opening(from, channel, {.created = true, .keep = create.keep});
 }
 
-std::optional<Response> Registry::open(ClientId client, const proto::Request& request) {
-  if (request.channel != 0) return join_as_producer(client, request);
-  Object* object = request.name ? find_by_name(state_, *request.name)
-                                : state_.objects.find_in_table(request.table, request.object);
-  if (object == nullptr || (object->resources && object->resources->is_lost)) return std::nullopt;
-  if (noun(object->kind) != noun(request.kind))
-    throw InvalidArgument(fmt::format("it is {}; use open_{}", description_of(*object), noun(object->kind)));
-  if (request.name && state_.channels.is_over_for(client, *object)) return std::nullopt;
-  check_can_open(client, request);
-  Response response = add_opening(client, request, *object);
-  if (ChannelParts* parts = object->parts.get(); parts != nullptr && request.wait) {
-    response.reply.is_early = !parts->shape.latest && !parts->had_producer;
-    if (response.reply.is_early) ++parts->early_openers;
-  }
-  if (state_.tokens.redeem(request.token, *object)) {
-    object->openings.back()->used_token = true;
-    response.used_token = request.token;
+std::optional<Response> Registry::open(const Requester& from, const proto::OpenByName& open) {
+  Object* object = find_by_name(state_, open.name);
+  if (!can_open_as(open.kind, object) || state_.channels.is_over_for(from.client, *object))
+    return std::nullopt;
+  check_can_open(from, open.kind);
+  Response response = add_opening(from, *object, {.recorder = open.recorder});
+  ChannelParts* parts = object->parts.get();
+  if (parts != nullptr && open.wait && !parts->shape.latest && !parts->had_producer) {
+    std::get<proto::ChannelDetails>(opened_in(response).details).is_early = true;
+    ++parts->early_openers;
   }
   return response;
 }
 
-Object& Registry::find_to_join(const proto::Request& request) {
-  if (noun(request.kind) != "event") throw InvalidArgument("only an event can join a channel");
-  return state_.channels.find_to_join(request.table, request.channel, request.has_cursors);
+std::optional<Response> Registry::open(const Requester& from, const proto::OpenById& open) {
+  Object* object = state_.objects.find_in_table(open.table, open.object);
+  if (!can_open_as(open.kind, object)) return std::nullopt;
+  check_can_open(from, open.kind);
+  Response response = add_opening(from, *object, {.recorder = open.recorder});
+  if (state_.tokens.redeem(open.token, *object)) {
+    object->openings.back()->used_token = true;
+    response.used_token = open.token;
+  }
+  return response;
 }
 
-Response Registry::join_as_producer(ClientId client, const proto::Request& request) {
-  Object& channel = find_to_join(request);
+Response Registry::join_as_producer(const Requester& from, const proto::JoinAsProducer& join) {
+  check_can_join(join.kind);
+  Object& channel = state_.channels.find_to_join(join.channel, join.has_cursors);
   const ChannelParts& parts = *channel.parts;
   if (parts.had_producer) {
     throw AlreadyExists("a channel has one producer in its life, and this has had it; create another");
   }
-  check_can_open(client, request);
-  Response response = add_opening(client, request, *parts.ready);
+  check_can_open(from, join.kind);
+  Response response = add_opening(from, *parts.ready, {.recorder = join.recorder});
   state_.channels.add_producer(channel, *parts.ready->openings.back());
-  response.reply.expected = parts.early_openers;
+  response.reply.answer = proto::JoinedAsProducer{std::move(opened_in(response)), parts.early_openers};
   return response;
 }
 
-Response Registry::join_as_consumer(ClientId client, const proto::Request& request, ResourcesPtr resources) {
-  Object& channel = find_to_join(request);
+Response Registry::join_as_consumer(const Requester& from, const proto::JoinAsConsumer& join,
+                                    ResourcesPtr resources) {
+  const proto::Create& create = join.done;
+  if (auto existing = create_existing(from, create)) return std::move(*existing);
+  check_can_open(from, create.kind);
+  check_can_join(create.kind);
+  Object& channel = state_.channels.find_to_join(join.channel, join.has_cursors);
   const std::uint32_t index = state_.channels.free_consumer_index(channel);
   const std::uint64_t others = state_.channels.live_consumers(channel);
-  Object& done = state_.objects.add(request.kind, request.name, std::move(resources));
+  Object& done = state_.objects.add(create.kind, create.name, std::move(resources));
   state_.channels.attach_done_event(channel, index, done);
-  Response response = add_opening(client, request, done);
+  Response response =
+      add_opening(from, done, {.recorder = create.recorder, .created = true, .keep = create.keep});
   state_.channels.add_consumer(channel, *done.openings.back());
-  response.reply.consumer = index;
-  response.reply.others = others;
+  response.reply.answer = proto::JoinedAsConsumer{std::move(opened_in(response)), index, others};
   return response;
 }
 
-void Registry::check_can_open(ClientId client, const proto::Request& request) {
-  if (state_.clients.find_opening(client, request.id) != nullptr)
+void Registry::check_can_open(const Requester& from, Kind kind) {
+  if (state_.clients.find_opening(from.client, from.request) != nullptr)
     throw InvalidArgument("the request's id is in use");
-  if (noun(request.kind) == "event") state_.table.require_holder_entry();
+  if (noun(kind) == "event") state_.table.require_holder_entry();
 }
 
-Response Registry::add_opening(ClientId client, const proto::Request& request, Object& object) {
-  Response response{{.id = request.id, .object = object.id(), .name = object.name, .kind = object.kind},
-                    object.memory()};
-  proto::Reply& reply = response.reply;
+Response Registry::add_opening(const Requester& from, Object& object, OpeningOptions options) {
   state_.objects.mark_changed(object);
   // Such a client would go on using the handle after the others had stopped.
-  if (object.kind == Kind::ipc && request.version < 2 && !state_.objects.state_of(object).give_out_handle())
-    reply.needs = 2;
-  if (object.resources) reply.gpu = object.resources->gpu;
+  const bool is_too_old =
+      object.kind == Kind::ipc && from.version < 2 && !state_.objects.state_of(object).give_out_handle();
+  proto::Opened opened{
+      {object.id(), object.name, object.kind, object.resources ? object.resources->gpu : ""}};
+  std::uint32_t holder = 0;
   if (object.is_event()) {
-    reply.slot = object.ref.slot;
-    reply.base = object.ref.base;
-    reply.holder = state_.table.take_holder_entry(client, state_.clients.at(client).client_entry, object.ref);
-    reply.timing = object.has_timing();
-    if (request.recorder) state_.objects.state_of(object).join(state_.table.table().holder(reply.holder));
+    holder =
+        state_.table.take_holder_entry(from.client, state_.clients.at(from.client).client_entry, object.ref);
+    if (options.recorder) state_.objects.state_of(object).join(state_.table.table().holder(holder));
+    opened.details = proto::EventDetails{object.ref.slot, holder, object.ref.base, object.has_timing()};
+  } else if (const ChannelParts* parts = object.parts.get()) {
+    opened.details =
+        proto::ChannelDetails{object.resources->bytes, parts->shape, parts->ready->id(), parts->buffer->id()};
   } else {
-    reply.bytes = object.resources->bytes;
+    opened.details = proto::BufferDetails{object.resources->bytes};
   }
-  if (object.parts) {
-    reply.shape = object.parts->shape;
-    reply.ready = object.parts->ready->id();
-    reply.buffer = object.parts->buffer->id();
-  }
-  Opening& opening = state_.clients.add_opening({&object, client, request.id, reply.holder});
-  opening.created = request.op == proto::Op::create;
-  opening.set_keep = opening.created && request.keep && !object.keep;
+  Opening& opening = state_.clients.add_opening({&object, from.client, from.request, holder});
+  opening.created = options.created;
+  opening.set_keep = options.keep && !object.keep;
   if (opening.set_keep) state_.objects.set_keep(object, true);
-  return response;
+  return {{.id = from.request, .answer = std::move(opened), .needs = is_too_old ? 2U : 0U}, object.memory()};
 }
 
 void Registry::close(ClientId client, std::uint64_t opening, bool linger) {

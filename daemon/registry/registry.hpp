@@ -4,6 +4,13 @@
 
 namespace cuev::daemon {
 
+// Who sent a request that opens something.
+struct Requester {
+  ClientId client;
+  std::uint64_t request;  // its id, which names the opening
+  std::uint32_t version = proto::kVersion;
+};
+
 // Creates, opens and closes objects for clients. It knows nothing of sockets or CUDA. A call that throws has
 // changed nothing.
 class Registry {
@@ -18,11 +25,19 @@ class Registry {
   void remove_client(ClientId client);
 
   // Settles a create whose name is taken, by opening it or throwing. None means that it needs a new object.
-  std::optional<Response> create_existing(ClientId client, const proto::Request& request);
-  Response create(ClientId client, const proto::Request& request, ResourcesPtr resources);
+  std::optional<Response> create_existing(const Requester& from, const proto::Create& create);
+  Response create(const Requester& from, const proto::Create& create, ResourcesPtr resources);
+
+  // Throws `AlreadyExists` unless a new channel can have the name.
+  void check_channel_name(const std::optional<std::string>& name);
+  Response create_channel(const Requester& from, const proto::CreateChannel& create, ResourcesPtr ring);
 
   // None if there is no such object.
-  std::optional<Response> open(ClientId client, const proto::Request& request);
+  std::optional<Response> open(const Requester& from, const proto::OpenByName& open);
+  std::optional<Response> open(const Requester& from, const proto::OpenById& open);
+
+  Response join_as_producer(const Requester& from, const proto::JoinAsProducer& join);
+  Response join_as_consumer(const Requester& from, const proto::JoinAsConsumer& join, ResourcesPtr resources);
 
   void close(ClientId client, std::uint64_t opening, bool linger);
 
@@ -43,11 +58,14 @@ class Registry {
   [[nodiscard]] std::size_t object_count() const { return state_.objects.all().size(); }
 
  private:
-  Object& find_to_join(const proto::Request& request);
-  Response join_as_producer(ClientId client, const proto::Request& request);
-  Response join_as_consumer(ClientId client, const proto::Request& request, ResourcesPtr resources);
-  void check_can_open(ClientId client, const proto::Request& request);
-  Response add_opening(ClientId client, const proto::Request& request, Object& object);
+  struct OpeningOptions {
+    bool recorder = false;
+    bool created = false;
+    bool keep = false;
+  };
+
+  void check_can_open(const Requester& from, proto::Kind kind);
+  Response add_opening(const Requester& from, Object& object, OpeningOptions options);
   void release(Opening& opening, Leaving how);
   void leave_event(const Opening& opening, Leaving how);
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "support/text.hpp"
-
 namespace cuev::daemon {
 namespace {
 
@@ -48,11 +46,11 @@ void SimilarNames::consider(std::string_view name) {
   if (best_.size() > kMostSuggested) best_.pop_back();
 }
 
-std::string SimilarNames::suggestion() const {
-  std::string text;
-  for (const auto& [distance, name] : best_)
-    text += (text.empty() ? "; did you mean " : " or ") + support::quote(name);
-  return text.empty() ? text : text + '?';
+std::vector<std::string> SimilarNames::best() const {
+  std::vector<std::string> names;
+  names.reserve(best_.size());
+  for (const auto& [distance, name] : best_) names.emplace_back(name);
+  return names;
 }
 
 }  // namespace cuev::daemon

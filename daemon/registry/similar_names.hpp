@@ -6,7 +6,7 @@
 
 namespace cuev::daemon {
 
-// Keeps the few names that a missing one is most likely a slip for.
+// Keeps the few names that a missing one is most likely a typo for.
 class SimilarNames {
  public:
   explicit SimilarNames(std::string_view missing);
@@ -14,8 +14,8 @@ class SimilarNames {
   // The text must outlive this object.
   void consider(std::string_view name);
 
-  // Such as `; did you mean "a" or "b"?`, or nothing.
-  [[nodiscard]] std::string suggestion() const;
+  // The most similar first.
+  [[nodiscard]] std::vector<std::string> best() const;
 
  private:
   std::string_view missing_;

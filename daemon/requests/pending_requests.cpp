@@ -6,9 +6,16 @@
 
 namespace cuev::daemon {
 
+const proto::Create* create_in(const proto::Request& request) {
+  const auto* join = request.get_if<proto::JoinAsConsumer>();
+  return join != nullptr ? &join->done : request.get_if<proto::Create>();
+}
+
 PendingRequests::Key PendingRequests::key_of(ClientId client, const proto::Request& request) {
-  return {request.op, request.op == proto::Op::open ? request.name.value_or("") : request.gpu, client,
-          request.id};
+  if (const auto* open = request.get_if<proto::OpenByName>())
+    return {Awaited::name, open->name, client, request.id};
+  if (const auto* create = create_in(request)) return {Awaited::gpu, create->gpu, client, request.id};
+  return {Awaited::snapshot, "", client, request.id};
 }
 
 void PendingRequests::add(ClientId client, const proto::Request& request) {
@@ -32,11 +39,11 @@ std::optional<proto::Request> PendingRequests::take(ClientId client, std::uint64
   return std::move(node.mapped().request);
 }
 
-PendingRequests::List PendingRequests::take_waiting_for(proto::Op op,
+PendingRequests::List PendingRequests::take_waiting_for(Awaited awaited,
                                                         const std::optional<std::string>& what) {
   List taken;
-  for (auto next = index_.lower_bound({op, what.value_or(""), 0, 0});
-       next != index_.end() && std::get<0>(*next) == op && (!what || std::get<1>(*next) == what);) {
+  for (auto next = index_.lower_bound({awaited, what.value_or(""), 0, 0});
+       next != index_.end() && std::get<0>(*next) == awaited && (!what || std::get<1>(*next) == what);) {
     const ClientId client = std::get<2>(*next);
     const std::uint64_t id = std::get<3>(*next++);
     taken.emplace_back(client, *take(client, id));
@@ -61,10 +68,9 @@ void PendingRequests::add_to(proto::Snapshot& snapshot) const {
   const auto now = Clock::now();
   for (const auto& [client, requests] : requests_) {
     for (const auto& [id, waiting] : requests) {
-      const proto::Request& request = waiting.request;
-      if (request.op != proto::Op::open) continue;
-      snapshot.opens.push_back(
-          {client, request.name.value_or(""), request.kind, support::milliseconds(now - waiting.since)});
+      if (const auto* open = waiting.request.get_if<proto::OpenByName>())
+        snapshot.opens.push_back(
+            {client, open->name, open->kind, support::milliseconds(now - waiting.since)});
     }
   }
 }

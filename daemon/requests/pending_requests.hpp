@@ -10,6 +10,9 @@
 
 namespace cuev::daemon {
 
+// The event or the buffer that a request makes. Null if it makes none.
+const proto::Create* create_in(const proto::Request& request);
+
 // Requests whose answers are deferred: opens that wait for a name, creates that wait for a GPU's worker,
 // and snapshots that are being written.
 class PendingRequests {
@@ -21,9 +24,9 @@ class PendingRequests {
   void add(ClientId client, const proto::Request& request);
 
   std::optional<proto::Request> take(ClientId client, std::uint64_t id);
-  List take_opens_of(const std::string& name) { return take_waiting_for(proto::Op::open, name); }
-  List take_opens() { return take_waiting_for(proto::Op::open, std::nullopt); }
-  List take_creates_on(const std::string& gpu) { return take_waiting_for(proto::Op::create, gpu); }
+  List take_opens_of(const std::string& name) { return take_waiting_for(Awaited::name, name); }
+  List take_opens() { return take_waiting_for(Awaited::name, std::nullopt); }
+  List take_creates_on(const std::string& gpu) { return take_waiting_for(Awaited::gpu, gpu); }
   void take_all_of(ClientId client);
   [[nodiscard]] std::vector<proto::Request> of(ClientId client) const;
 
@@ -31,8 +34,10 @@ class PendingRequests {
   void add_to(proto::Snapshot& snapshot) const;
 
  private:
+  enum class Awaited { name, gpu, snapshot };
+
   // With the name or the GPU that it waits for, so that a create finds its opens without a search.
-  using Key = std::tuple<proto::Op, std::string, ClientId, std::uint64_t>;
+  using Key = std::tuple<Awaited, std::string, ClientId, std::uint64_t>;
 
   struct Waiting {
     proto::Request request;
@@ -40,7 +45,7 @@ class PendingRequests {
   };
 
   static Key key_of(ClientId client, const proto::Request& request);
-  List take_waiting_for(proto::Op op, const std::optional<std::string>& what);
+  List take_waiting_for(Awaited awaited, const std::optional<std::string>& what);
 
   std::map<ClientId, std::map<std::uint64_t, Waiting>> requests_;
   std::set<Key> index_;

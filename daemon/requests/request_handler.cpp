@@ -9,10 +9,23 @@
 #include "proto/liveness.hpp"
 
 namespace cuev::daemon {
+namespace {
 
 using proto::Kind;
-using proto::Op;
 using proto::Request;
+
+template <class... Handlers>
+struct Overloaded : Handlers... {
+  using Handlers::operator()...;
+};
+template <class... Handlers>
+Overloaded(Handlers...) -> Overloaded<Handlers...>;
+
+Requester requester_of(ClientId client, const Request& request) {
+  return {client, request.id, request.version};
+}
+
+}  // namespace
 
 RequestHandler::RequestHandler(boost::asio::io_context& io, TableAllocator& table, DriverFiles& files,
                                std::size_t max_buffers, Send send)
@@ -40,89 +53,112 @@ void RequestHandler::handle(ClientId client, const Request& request, support::Un
 
 void RequestHandler::dispatch(ClientId client, const Request& request, support::UniqueFd attached) {
   proto::check_version(request.needs, "client", "daemon");
+  const Requester from = requester_of(client, request);
   ChannelRoles& channels = registry_.state().channels;
-  switch (request.op) {
-    case Op::create:
-      return create(client, request, std::move(attached));
-    case Op::open:
-      return open(client, request);
-    case Op::close:
-      pending_.take(client, request.hold);
-      if (request.cancel) return registry_.cancel(client, request.hold, request.token, Clock::now());
-      return registry_.close(client, request.hold, request.linger);
-    case Op::broken:
-      return note_broken(registry_.state(), client, request.hold);
-    case Op::describe:
-      return ChannelRoles::describe(channels.find_part(request.table, request.channel, Kind::channel), client,
-                                    {request.role, request.awaited});
-    case Op::saw_end:
-      return channels.note_end_seen(channels.find_part(request.table, request.channel, Kind::channel),
-                                    client);
-    case Op::share:
-      return send_(client,
-                   {{.id = request.id, .token = registry_.share(client, request.hold, Clock::now())}});
-    case Op::remove:
-      registry_.remove(request.name.value_or(""));
-      return send_(client, {{.id = request.id}});
-    default:
-      throw InvalidArgument("cuevd " CUEV_VERSION " does not know this request; upgrade it, and restart it");
-  }
+  const Overloaded handlers{
+      [&](const proto::Create& /*create*/) { create(client, request, std::move(attached)); },
+      [&](const proto::JoinAsConsumer& /*join*/) { create(client, request, std::move(attached)); },
+      [&](const proto::CreateChannel& channel) { create_channel(from, channel); },
+      [&](const proto::OpenByName& open) { open_by_name(client, request, open); },
+      [&](const proto::OpenById& open) { open_by_id(from, open); },
+      [&](const proto::JoinAsProducer& join) { join_as_producer(from, join); },
+      [&](const proto::Close& close) {
+        pending_.take(client, close.opening);
+        registry_.close(client, close.opening, close.linger);
+      },
+      [&](const proto::Cancel& cancel) {
+        pending_.take(client, cancel.request);
+        registry_.cancel(client, cancel.request, cancel.token, Clock::now());
+      },
+      [&](const proto::ReportBroken& report) { note_broken(registry_.state(), client, report.opening); },
+      [&](const proto::DescribeRole& words) {
+        ChannelRoles::describe(channels.find_channel(words.channel), client, {words.role, words.awaited});
+      },
+      [&](const proto::ReportEndSeen& report) {
+        channels.note_end_seen(channels.find_channel(report.channel), client);
+      },
+      [&](const proto::Share& share) {
+        send_(client,
+              {{request.id, proto::TokenIssued{registry_.share(client, share.opening, Clock::now())}}});
+      },
+      [&](const proto::Remove& remove) {
+        registry_.remove(remove.name);
+        send_(client, {{request.id, proto::Done{}}});
+      },
+      [](const auto& /*other*/) {
+        throw InvalidArgument("cuevd " CUEV_VERSION
+                              " does not know this request; upgrade it, and restart it");
+      }};
+  std::visit(handlers, request.operation);
 }
 
 void RequestHandler::create(ClientId client, const Request& request, support::UniqueFd attached) {
-  if (request.kind == Kind::unknown) {
+  const proto::Create& wanted = *create_in(request);
+  if (wanted.kind == Kind::unknown) {
     throw InvalidArgument("cuevd " CUEV_VERSION " does not know that kind; upgrade it, and restart it");
   }
-  if (request.kind == Kind::buffer && request.bytes == 0)
+  if (wanted.kind == Kind::channel) throw InvalidArgument("only an event can join a channel");
+  if (wanted.kind == Kind::buffer && wanted.bytes == 0)
     throw InvalidArgument("a buffer needs at least 1 byte");
-  if (auto existing = registry_.create_existing(client, request)) return send_(client, std::move(*existing));
+  if (auto existing = registry_.create_existing(requester_of(client, request), wanted))
+    return send_(client, std::move(*existing));
 
-  if (request.kind == Kind::counter) return finish_create(client, request, nullptr);
-  if (request.kind != Kind::ipc) quota_.require_room();
-  if (request.kind == Kind::channel) {
-    request.shape.check();
-    return finish_create(client, request,
-                         freed_in_background(allocate_host_buffer(request.shape.control_bytes())));
-  }
-  if (request.kind != Kind::ipc && request.gpu.empty())
-    return finish_create(client, request, freed_in_background(allocate_host_buffer(request.bytes)));
-  if (!driver::is_uuid(request.gpu)) throw InvalidArgument("that is not a GPU's UUID; see `nvidia-smi -L`");
-  if (!request.self_made) return create_on_gpu(client, request);
+  if (wanted.kind == Kind::counter) return finish_create(client, request, nullptr);
+  if (wanted.kind == Kind::buffer) quota_.require_room();
+  if (wanted.kind == Kind::buffer && wanted.gpu.empty())
+    return finish_create(client, request, freed_in_background(allocate_host_buffer(wanted.bytes)));
+  if (!driver::is_uuid(wanted.gpu)) throw InvalidArgument("that is not a GPU's UUID; see `nvidia-smi -L`");
+  if (!wanted.self_made) return create_on_gpu(client, request);
 
   auto resources = std::make_shared<ObjectResources>();
-  resources->gpu = request.gpu;
-  if (request.kind == Kind::ipc) return finish_create(client, request, std::move(resources));
-  resources->bytes = request.bytes;
+  resources->gpu = wanted.gpu;
+  if (wanted.kind == Kind::ipc) return finish_create(client, request, std::move(resources));
+  resources->bytes = wanted.bytes;
   resources->memory = std::move(attached);
   finish_create(client, request, freed_in_background(std::move(resources)));
 }
 
 // The name is not reserved meanwhile: whoever finishes first gets it, and the loser's resources are dropped.
 void RequestHandler::create_on_gpu(ClientId client, const Request& request) {
-  gpus_.require_ready(request.gpu);
+  const proto::Create& wanted = *create_in(request);
+  gpus_.require_ready(wanted.gpu);
   pending_.add(client, request);
-  gpus_.make(request, [this, client, id = request.id](ResourcesPtr made, proto::Reply failure) {
+  gpus_.make(wanted, [this, client, id = request.id](ResourcesPtr made, proto::Failure failure) {
     // A worker frees its own.
     if (made && made->helper != nullptr && made->memory) made = freed_in_background(std::move(made));
-    const auto wanted = pending_.take(client, id);
-    if (!wanted) return;
-    failure.id = id;
-    if (!made) return send_(client, {std::move(failure)});
-    reporting_errors(client, id, [&] { finish_create(client, *wanted, std::move(made)); });
+    const auto waiting = pending_.take(client, id);
+    if (!waiting) return;
+    if (!made) return send_(client, {{id, std::move(failure)}});
+    reporting_errors(client, id, [&] { finish_create(client, *waiting, std::move(made)); });
   });
 }
 
 void RequestHandler::finish_create(ClientId client, const Request& request, ResourcesPtr resources) {
-  if (request.kind == Kind::buffer && !resources->memory)
+  const proto::Create& wanted = *create_in(request);
+  if (wanted.kind == Kind::buffer && !resources->memory)
     throw LimitExceeded(
         "the daemon had no descriptor for the memory; close some buffers, or raise its `ulimit -n`");
-  if (request.timing && noun(request.kind) == "event") resources = with_timestamps(resources);
+  if (wanted.timing && noun(wanted.kind) == "event") resources = with_timestamps(resources);
   if (resources && resources->memory) {
     quota_.require_room();
     resources = quota_.charge(std::move(resources));
   }
-  send_(client, registry_.create(client, request, std::move(resources)));
-  if (request.name) answer_opens_of(*request.name);
+  const Requester from = requester_of(client, request);
+  if (const auto* join = request.get_if<proto::JoinAsConsumer>()) {
+    send_(client, registry_.join_as_consumer(from, *join, std::move(resources)));
+  } else {
+    send_(client, registry_.create(from, wanted, std::move(resources)));
+  }
+  if (wanted.name) answer_opens_of(*wanted.name);
+}
+
+void RequestHandler::create_channel(const Requester& from, const proto::CreateChannel& create) {
+  registry_.check_channel_name(create.name);
+  quota_.require_room();
+  create.shape.check();
+  ResourcesPtr ring = quota_.charge(freed_in_background(allocate_host_buffer(create.shape.control_bytes())));
+  send_(from.client, registry_.create_channel(from, create, std::move(ring)));
+  if (create.name) answer_opens_of(*create.name);
 }
 
 void RequestHandler::fail_creates_on(const std::string& gpu, const std::exception& error) {
@@ -140,35 +176,49 @@ ResourcesPtr RequestHandler::freed_in_background(ResourcesPtr resources) {
   return destroyed_on(background_.get_executor(), std::move(resources));
 }
 
-void RequestHandler::open(ClientId client, const Request& request) {
-  if (auto response = registry_.open(client, request)) {
-    if (request.channel == 0) return send_(client, std::move(*response));
-    const std::string channel = registry_.state().objects.all().at(request.channel).name;
-    send_(client, std::move(*response));
-    // Its consumers may have given up on a producer, and be waiting for the next channel.
-    return answer_opens_of(channel);
-  }
-  if (displaced_) {
-    throw InvalidArgument(
-        "it is not at this process's daemon, whose socket was deleted and then taken by another "
-        "daemon; restart the processes that began before that");
-  }
-  if (request.wait && request.name) return pending_.add(client, request);
-  if (!request.name) throw NotFound("it has gone: every holder closed it, or its daemon stopped");
-  if (request.suggest) throw name_not_found(registry_.state(), *request.name, request.kind);
+void RequestHandler::open_by_name(ClientId client, const Request& request, const proto::OpenByName& open) {
+  if (auto response = registry_.open(requester_of(client, request), open))
+    return send_(client, std::move(*response));
+  check_not_displaced();
+  if (open.wait) return pending_.add(client, request);
+  if (open.suggest) throw name_not_found(registry_.state(), open.name, open.kind);
   throw NotFound("nothing has that name");
+}
+
+void RequestHandler::open_by_id(const Requester& from, const proto::OpenById& open) {
+  if (auto response = registry_.open(from, open)) return send_(from.client, std::move(*response));
+  check_not_displaced();
+  throw NotFound("it has gone: every holder closed it, or its daemon stopped");
+}
+
+void RequestHandler::join_as_producer(const Requester& from, const proto::JoinAsProducer& join) {
+  send_(from.client, registry_.join_as_producer(from, join));
+  // Its consumers may have given up on a producer, and be waiting for the next channel.
+  answer_opens_of(registry_.state().objects.all().at(join.channel.object).name);
+}
+
+void RequestHandler::check_not_displaced() const {
+  if (!displaced_) return;
+  throw InvalidArgument(
+      "it is not at this process's daemon, whose socket was deleted and then taken by another "
+      "daemon; restart the processes that began before that");
 }
 
 void RequestHandler::answer_opens_of(const std::string& name) {
   for (const auto& [waiter, request] : pending_.take_opens_of(name)) handle(waiter, request);
 }
 
+bool RequestHandler::is_inspection(const Request& request) {
+  return request.get_if<proto::TakeSnapshot>() != nullptr || request.get_if<proto::BreakByName>() != nullptr;
+}
+
 void RequestHandler::handle_inspector(ClientId peer, std::uint32_t pid, const Request& request) {
   reporting_errors(peer, request.id, [&] {
-    if (request.op == Op::snapshot) return start_snapshot(peer, pid, request);
-    break_by_name(registry_.state(), request.name.value_or(""),
-                  {pid, request.program.substr(0, sizeof(proto::ProgramName))});
-    send_(peer, {{.id = request.id}});
+    const auto* wanted = request.get_if<proto::BreakByName>();
+    if (wanted == nullptr) return start_snapshot(peer, pid, request);
+    break_by_name(registry_.state(), wanted->name,
+                  {pid, wanted->program.substr(0, sizeof(proto::ProgramName))});
+    send_(peer, {{request.id, proto::Done{}}});
   });
 }
 

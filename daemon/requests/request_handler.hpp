@@ -21,7 +21,8 @@ class RequestHandler {
   void add_client(ClientId client, proto::ProcessInfo who) { registry_.add_client(client, std::move(who)); }
   void handle(ClientId client, const proto::Request& request, support::UniqueFd attached = {});
 
-  // Answers a snapshot or a break, from a process that need be no client.
+  // A snapshot or a break may come from a process that is no client.
+  static bool is_inspection(const proto::Request& request);
   void handle_inspector(ClientId peer, std::uint32_t pid, const proto::Request& request);
 
   // Forgets a client's pending requests. Its openings stay until `remove_client`.
@@ -46,14 +47,19 @@ class RequestHandler {
   void reporting_errors(ClientId client, std::uint64_t id, const std::function<void()>& action);
   void dispatch(ClientId client, const proto::Request& request, support::UniqueFd attached);
 
+  // For a request that has a `create_in`.
   void create(ClientId client, const proto::Request& request, support::UniqueFd attached);
+  void create_channel(const Requester& from, const proto::CreateChannel& create);
   void create_on_gpu(ClientId client, const proto::Request& request);
   void finish_create(ClientId client, const proto::Request& request, ResourcesPtr resources);
   void fail_creates_on(const std::string& gpu, const std::exception& error);
   void lose_helper(const void* helper, const std::string& gpu, std::uint32_t pid);
   ResourcesPtr freed_in_background(ResourcesPtr resources);
 
-  void open(ClientId client, const proto::Request& request);
+  void open_by_name(ClientId client, const proto::Request& request, const proto::OpenByName& open);
+  void open_by_id(const Requester& from, const proto::OpenById& open);
+  void join_as_producer(const Requester& from, const proto::JoinAsProducer& join);
+  void check_not_displaced() const;
   void answer_opens_of(const std::string& name);
 
   void start_snapshot(ClientId peer, std::uint32_t pid, const proto::Request& request);

@@ -79,7 +79,7 @@ json Replicator::record_of(ClientId client) const {
                     .last_request = peer.last_request,
                     .unsent = peer.connection->unsent()};
   for (const proto::Request& request : handler_.pending().of(client)) {
-    if (request.op != proto::Op::snapshot) record.unanswered.push_back(proto::encode(request));
+    if (request.get_if<proto::TakeSnapshot>() == nullptr) record.unanswered.push_back(proto::encode(request));
   }
   return record;
 }

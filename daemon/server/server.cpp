@@ -89,9 +89,12 @@ void Server::restore_peer(ClientId client, const PeerRecord& record, support::Un
   }
   try {
     for (const std::string& line : record.unsent) {
-      const proto::Reply reply = proto::decode_reply(line);
-      auto memory = reply.has_fd ? handler_.registry().memory_of(reply.object) : nullptr;
-      if (!reply.has_fd || memory) replicator_.send(client, {reply, std::move(memory)});
+      const proto::ReceivedReply reply(line);
+      auto memory =
+          reply.has_fd() ? handler_.registry().memory_of(reply.as<proto::Opened>().object.id) : nullptr;
+      if (reply.has_fd() && !memory) continue;
+      peer.connection->queue_line(line, reply.id(), std::move(memory));
+      replicator_.mark_changed(client);
     }
   } catch (const InvalidArgument&) {
     peer.connection->close();  // half of a reply had gone out
@@ -188,15 +191,16 @@ void Server::on_request(ClientId client, const proto::Request& request) {
   if (request.id != 0 && request.id <= peer.handled_before) return;
   peer.last_request = std::max(peer.last_request, request.id);
   replicator_.mark_changed(client);
-  const bool inspects = request.op == proto::Op::snapshot || request.op == proto::Op::break_by_name;
+  const bool inspects = RequestHandler::is_inspection(request);
   if (!peer.greeted || inspects) check_user_and_version(peer, request);
   // A monitor must not keep an idle daemon from exiting.
   if (inspects) return handler_.handle_inspector(client, static_cast<std::uint32_t>(peer.who.pid), request);
-  if (!peer.greeted && request.op == proto::Op::offer) {
+  if (const auto* offer = request.get_if<proto::OfferGpu>(); offer != nullptr && !peer.greeted) {
     const auto pid = static_cast<std::uint32_t>(peer.who.pid);
-    return handler_.gpus().add_helper(release_peer(client), request.gpu, pid);
+    return handler_.gpus().add_helper(release_peer(client), offer->gpu, pid);
   }
-  if (!peer.greeted && request.op == proto::Op::stand_by) return add_standby(client, request);
+  if (const auto* standby = request.get_if<proto::StandBy>(); standby != nullptr && !peer.greeted)
+    return add_standby(client, request.id, *standby);
   last_busy_ = Clock::now();
   if (!peer.greeted) return greet(client, peer, request);
   peer.locked = true;
@@ -210,15 +214,15 @@ bool Server::wants_standby_in(const std::string& domain) {
 }
 
 // One that was here before may come back before its old connection is seen to have closed.
-void Server::add_standby(ClientId client, const proto::Request& request) {
-  const bool is_wanted = request.table != 0 ? request.table == table_.id() && replicator_.has_journal()
-                                            : wants_standby_in(request.domain);
-  if (request.format != Journal::kFormat || !is_wanted) {
+void Server::add_standby(ClientId client, std::uint64_t request, const proto::StandBy& standby) {
+  const bool is_wanted = standby.table != 0 ? standby.table == table_.id() && replicator_.has_journal()
+                                            : wants_standby_in(standby.domain);
+  if (standby.format != Journal::kFormat || !is_wanted) {
     return replicator_.send(
-        client, {proto::failure(request.id, InvalidArgument("the daemon has no use for this standby"))});
+        client, {proto::failure(request, InvalidArgument("the daemon has no use for this standby"))});
   }
   replicator_.require_journal();
-  replicator_.add_standby(release_peer(client), request.domain);
+  replicator_.add_standby(release_peer(client), standby.domain);
 }
 
 // For a helper or a standby, which is no client.
@@ -236,21 +240,14 @@ void Server::check_user_and_version(const Peer& peer, const proto::Request& requ
 }
 
 void Server::greet(ClientId client, Peer& peer, const proto::Request& request) {
-  if (request.op != proto::Op::hello) throw InvalidArgument("the first message must be a hello");
+  const auto* hello = request.get_if<proto::Hello>();
+  if (hello == nullptr) throw InvalidArgument("the first message must be a hello");
   auto fd = std::make_shared<const support::UniqueFd>(proto::open_for_client(table_.fd(), client));
-  const std::string program = request.program.substr(0, kLongestProgram);
+  const std::string program = hello->program.substr(0, kLongestProgram);
   handler_.add_client(client, {static_cast<std::uint32_t>(peer.who.pid), program});
   peer.greeted = true;
-  const proto::Layout& layout = table_.table().layout();
-  replicator_.send(client, {{.id = request.id,
-                             .table = table_.id(),
-                             .client = client,
-                             .events = layout.events,
-                             .holders = layout.holders,
-                             .clients = layout.clients,
-                             .has_gates = layout.has_gates,
-                             .wants_standby = wants_standby_in(request.domain)},
-                            std::move(fd)});
+  const proto::Welcome welcome{table_.id(), client, table_.table().layout(), wants_standby_in(hello->domain)};
+  replicator_.send(client, {{request.id, welcome}, std::move(fd)});
   log::debug("client {} is pid {} ({})", client, peer.who.pid, support::printable(program));
 }
 

@@ -50,7 +50,7 @@ class Server {
   void remove_peer(ClientId client);
   void on_request(ClientId client, const proto::Request& request);
   [[nodiscard]] bool wants_standby_in(const std::string& domain);
-  void add_standby(ClientId client, const proto::Request& request);
+  void add_standby(ClientId client, std::uint64_t request, const proto::StandBy& standby);
   Connection::Socket release_peer(ClientId client);
   void check_user_and_version(const Peer& peer, const proto::Request& request) const;
   void greet(ClientId client, Peer& peer, const proto::Request& request);

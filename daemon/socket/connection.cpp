@@ -83,6 +83,10 @@ void Connection::queue(Response response) {
       {proto::encode(response.reply), std::move(response.fd), response.reply.id, response.used_token});
 }
 
+void Connection::queue_line(const std::string& line, std::uint64_t id, SharedFd fd) {
+  if (socket_.is_open()) outbox_.push_back({line, std::move(fd), id});
+}
+
 void Connection::flush() {
   if (awaits_room_ || !socket_.is_open()) return;
   while (!outbox_.empty()) {
@@ -112,7 +116,7 @@ void Connection::flush() {
 
 // The kernel's count is the user's, so this client may not be the one at fault, and keeps its connection.
 void Connection::refuse_descriptor(Outgoing& reply) {
-  const proto::Request undo{.op = proto::Op::close, .token = reply.token, .hold = reply.id, .cancel = true};
+  const proto::Request undo{.operation = proto::Cancel{reply.id, reply.token}};
   boost::asio::post(socket_.get_executor(), [this, self = shared_from_this(), undo] {
     try {
       if (socket_.is_open()) on_request_(undo);

@@ -30,6 +30,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   [[nodiscard]] bool has_unsent() const { return !outbox_.empty(); }
   [[nodiscard]] std::vector<std::string> unsent() const;
 
+  // For a reply that another daemon had queued.
+  void queue_line(const std::string& line, std::uint64_t id, SharedFd fd);
+
   // The descriptor of a request that `has_fd`. Invalid if it did not arrive.
   support::UniqueFd take_fd();
 

@@ -43,11 +43,7 @@ class Standby {
     arrived_.clear();
     stale_.clear();
     for (const auto& [name, fd] : fds_) stale_.insert(name);
-    const proto::Request request{.id = 1,
-                                 .op = proto::Op::stand_by,
-                                 .domain = proto::own_domain(),
-                                 .format = Journal::kFormat,
-                                 .table = table_};
+    const proto::Request request{1, proto::StandBy{proto::own_domain(), Journal::kFormat, table_}};
     if (link_) proto::send_some(link_.get(), proto::encode(request));
   }
 
@@ -56,26 +52,27 @@ class Standby {
     pollfd wanted{link_.get(), POLLIN, 0};
     if (::poll(&wanted, 1, static_cast<int>(most.count())) <= 0) return false;
     if (!proto::receive_some(link_.get(), lines_, arrived_)) link_.reset();
-    while (const auto line = lines_.take_line()) take(proto::decode_reply(*line));
+    while (const auto line = lines_.take_line()) take(proto::ReceivedReply(*line));
     return true;
   }
 
-  void take(const proto::Reply& reply) {
-    if (!reply.error.empty()) {
+  void take(const proto::ReceivedReply& reply) {
+    if (reply.failed()) {
       // With no id it stands for a descriptor that could not be sent, and so all must be asked for again.
-      refused_ = reply.id != 0;
+      refused_ = reply.id() != 0;
       link_.reset();
       lines_ = {};
-    } else if (reply.table != 0) {
+    } else if (const std::uint64_t table = reply.as<proto::StandbyInSync>().table; table != 0) {
       for (const std::string& name : std::exchange(stale_, {})) fds_.erase(name);
       is_up_to_date_ = true;
-      if (std::exchange(table_, reply.table) == 0) announce_readiness();
-    } else if (reply.has_fd && !arrived_.empty()) {
-      stale_.erase(reply.name);
-      fds_[reply.name] = std::move(arrived_.front());
+      if (std::exchange(table_, table) == 0) announce_readiness();
+    } else if (const std::string name = reply.as<proto::DescriptorUpdate>().name;
+               reply.has_fd() && !arrived_.empty()) {
+      stale_.erase(name);
+      fds_[name] = std::move(arrived_.front());
       arrived_.pop_front();
     } else {
-      fds_.erase(reply.name);
+      fds_.erase(name);
     }
   }
 

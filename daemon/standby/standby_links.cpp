@@ -9,9 +9,7 @@ namespace cuev::daemon {
 namespace {
 
 Response descriptor_update(const std::string& name, SharedFd fd) {
-  Response response{{}, std::move(fd)};
-  response.reply.name = name;
-  return response;
+  return {{.answer = proto::DescriptorUpdate{name}}, std::move(fd)};
 }
 
 }  // namespace
@@ -32,7 +30,7 @@ void StandbyLinks::add(Connection::Socket socket, std::string domain, std::uint6
       std::move(socket), [](const proto::Request& /*request*/) {}, [this, link] { links_.erase(link); });
   link->connection->start();
   for (const std::string& name : names) link->connection->send(descriptor_update(name, fd_for(name)));
-  link->connection->send({{.table = table}});
+  link->connection->send({{.answer = proto::StandbyInSync{table}}});
 }
 
 void StandbyLinks::send(const std::string& name, const SharedFd& fd) {

@@ -6,11 +6,8 @@
 
 namespace cuev::daemon {
 
-// The daemon's ends of its sockets to its standbys (daemon/standby/standby.hpp). Each is sent replies:
-//
-//   a name, with a descriptor   keep this
-//   a name alone                close that
-//   the table's id              you now have them all; close any from an earlier connection
+// The daemon's ends of its sockets to its standbys (daemon/standby/standby.hpp). Each is sent a
+// `DescriptorUpdate` for every descriptor, then `StandbyInSync`, and from then on the changes.
 class StandbyLinks {
  public:
   static constexpr std::chrono::seconds kLongestLag{2};

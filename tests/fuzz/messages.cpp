@@ -41,17 +41,16 @@ class FuzzedDaemon {
     if (line.empty()) return remove(client);
     if (present_.insert(client).second) handler_.add_client(client, {});
     try {
-      proto::decode_reply(line);
+      static_cast<void>(proto::ReceivedReply(line).as<proto::Failure>());
     } catch (const InvalidArgument&) {
       // Expected: a client would hang up.
     }
     try {
       proto::Request request = proto::decode_request(line);
-      if (request.table == 1) request.table = table_.id();  // which no input could guess
-      if (request.kind == proto::Kind::ipc || !request.gpu.empty())
-        request.gpu = "none";  // no thread may start
-      if (request.name) names_.insert(*request.name);
-      if (request.op == proto::Op::snapshot || request.op == proto::Op::break_by_name)
+      const std::string again = proto::encode(request);
+      require(proto::decode_request(again).operation.index() == request.operation.index());
+      std::visit([this](auto& operation) { adapt(operation); }, request.operation);
+      if (daemon::RequestHandler::is_inspection(request))
         return handler_.handle_inspector(client, 1, request);
       handler_.handle(client, request);
     } catch (const InvalidArgument&) {
@@ -82,8 +81,7 @@ class FuzzedDaemon {
     for (const daemon::ClientId client : present_) handler_.remove_client(client);
     present_ = {1};
     handler_.add_client(1, {});
-    for (const std::string& name : names_)
-      handler_.handle(1, {.id = 1, .op = proto::Op::remove, .name = name});
+    for (const std::string& name : names_) handler_.handle(1, {1, proto::Remove{name}});
     // The second tick ends the quarantine of what was broken.
     for (const int hours : {1, 2}) {
       check_journal();
@@ -97,6 +95,17 @@ class FuzzedDaemon {
   }
 
  private:
+  // No input could guess the table's id, and no GPU's thread may start.
+  template <class Part>
+  void adapt(Part& part) {
+    if constexpr (requires { part.table; }) part.table = part.table == 1 ? table_.id() : part.table;
+    if constexpr (requires { part.channel; }) adapt(part.channel);
+    if constexpr (requires { part.done; }) adapt(part.done);
+    if constexpr (std::is_same_v<Part, proto::Create>) {
+      if (part.kind == proto::Kind::ipc || !part.gpu.empty()) part.gpu = "none";
+    }
+  }
+
   void remove(daemon::ClientId client) {
     handler_.remove_client(client);
     present_.erase(client);
@@ -105,8 +114,8 @@ class FuzzedDaemon {
   void check(daemon::ClientId client, const proto::Reply& reply) {
     require(present_.contains(client));
     const std::string line = proto::encode(reply);
-    require(line.size() <= proto::kMaxMessageBytes && proto::decode_reply(line).id == reply.id);
-    if (!reply.name.empty()) names_.insert(reply.name);
+    require(line.size() <= proto::kMaxMessageBytes && proto::ReceivedReply(line).id() == reply.id);
+    if (const auto* opened = std::get_if<proto::Opened>(&reply.answer)) names_.insert(opened->object.name);
   }
 
   // Every client counts as alive: this process holds their locks.

@@ -36,9 +36,9 @@ void RawClient::send(std::string_view bytes) const {
   ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
 }
 
-std::optional<proto::Reply> RawClient::receive() {
+std::optional<proto::ReceivedReply> RawClient::receive() {
   for (;;) {
-    if (const auto line = lines_.take_line()) return proto::decode_reply(*line);
+    if (const auto line = lines_.take_line()) return proto::ReceivedReply(*line);
     pollfd wanted{socket_.get(), POLLIN, 0};
     if (::poll(&wanted, 1, std::chrono::milliseconds(kLongTimeout).count()) == 0)
       throw std::runtime_error("no reply");
@@ -46,10 +46,10 @@ std::optional<proto::Reply> RawClient::receive() {
   }
 }
 
-proto::Reply RawClient::greet(std::string_view hello) {
+proto::ReceivedReply RawClient::greet(std::string_view hello) {
   send(hello);
-  proto::Reply reply = receive().value_or(proto::Reply{.error = "hung up"});
-  if (reply.has_fd) proto::take_process_lock(fds_.at(0).get(), reply.client);
+  auto reply = receive().value_or(proto::ReceivedReply(R"({"v":1,"error":"hung up"})"));
+  if (reply.has_fd()) proto::take_process_lock(fds_.at(0).get(), reply.as<proto::Welcome>().client);
   return reply;
 }
 
@@ -82,9 +82,8 @@ Daemon::Daemon(const std::vector<std::string>& flags, const Environment& environ
     : program_(command(socket(), flags), environment, prepare) {
   wait_until("cuevd to listen", [&] { return listener_of(socket()).has_value(); });
   RawClient client(socket());
-  const proto::Reply hello = client.greet();
-  table_ = std::make_unique<proto::Table>(
-      client.take_fd().get(), proto::Layout{hello.events, hello.holders, hello.clients, hello.has_gates});
+  const auto welcome = client.greet().as<proto::Welcome>();
+  table_ = std::make_unique<proto::Table>(client.take_fd().get(), welcome.layout);
 }
 
 Daemon::~Daemon() {

@@ -18,11 +18,17 @@ class RawClient {
   void send(std::string_view bytes) const;
 
   // None once the daemon has hung up.
-  std::optional<proto::Reply> receive();
+  std::optional<proto::ReceivedReply> receive();
+
+  // The next reply, as that kind of answer. Throws if the daemon has hung up.
+  template <class Answer>
+  Answer receive_as() {
+    return receive().value().as<Answer>();
+  }
 
   // Also takes the lock that keeps a client alive. Its end then drops all of this process's locks on the
   // table.
-  proto::Reply greet(std::string_view hello = "{\"v\":1,\"id\":1,\"op\":\"hello\"}\n");
+  proto::ReceivedReply greet(std::string_view hello = "{\"v\":1,\"id\":1,\"op\":\"hello\"}\n");
 
   // The last that has come.
   support::UniqueFd take_fd();

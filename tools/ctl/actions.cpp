@@ -40,7 +40,7 @@ void synchronize(const SharedEvent& event, Ticket ticket, const Options& options
 void break_waits(const Options& options, const std::string& name) {
   const std::string socket = choose_socket(options, name);
   try {
-    send_request(options, socket, {.op = proto::Op::break_by_name, .program = "cuevctl", .name = name});
+    send_request(options, socket, proto::BreakByName{name, "cuevctl"});
   } catch (const NotFound& error) {
     throw NotFound(fmt::format("cannot break {}: {}", support::quote(name), error.what()));
   }

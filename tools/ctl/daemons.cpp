@@ -55,10 +55,11 @@ std::string pid_clause(const std::string& socket) {
 
 }  // namespace
 
-support::UniqueFd send_request(const Options& options, const std::string& socket, proto::Request request) {
+support::UniqueFd send_request(const Options& options, const std::string& socket,
+                               proto::Operation operation) {
   const support::UniqueFd connection = proto::try_connect(socket);
   if (!connection) throw_no_daemon("on " + quote(socket));
-  request.id = 1;
+  const proto::Request request{1, std::move(operation)};
   proto::send_some(connection.get(), proto::encode(request));  // it fits in a new socket's buffer
 
   const support::Deadline deadline(answer_timeout(options).duration());
@@ -69,9 +70,9 @@ support::UniqueFd send_request(const Options& options, const std::string& socket
     ::poll(&wanted, 1, deadline.poll_timeout(1s));
     const bool connected = proto::receive_some(connection.get(), lines, fds);
     if (const auto line = lines.take_line()) {
-      const proto::Reply reply = proto::decode_reply(*line);
-      proto::check_version(reply.needs, "daemon", "client");
-      proto::throw_if_failed(reply);
+      const proto::ReceivedReply reply(*line);
+      proto::check_version(reply.needs(), "daemon", "client");
+      reply.throw_if_failed();
       return fds.empty() ? support::UniqueFd() : std::move(fds.front());
     }
     if (!connected) throw DaemonLost(fmt::format("the daemon at {} has gone; try again", quote(socket)));
@@ -84,7 +85,7 @@ support::UniqueFd send_request(const Options& options, const std::string& socket
 }
 
 proto::Snapshot snapshot(const Options& options, const std::string& socket) {
-  return proto::read_snapshot(send_request(options, socket, {.op = proto::Op::snapshot}).get());
+  return proto::read_snapshot(send_request(options, socket, proto::TakeSnapshot{}).get());
 }
 
 std::vector<std::string> find_sockets(const Options& options) {

@@ -14,7 +14,7 @@ struct DaemonSnapshot {
 };
 
 // Returns the reply's descriptor, if it has one. Throws the daemon's error.
-support::UniqueFd send_request(const Options& options, const std::string& socket, proto::Request request);
+support::UniqueFd send_request(const Options& options, const std::string& socket, proto::Operation operation);
 
 proto::Snapshot snapshot(const Options& options, const std::string& socket);
 

@@ -11,6 +11,7 @@ proto::HolderEntry unused_holder_entry;
 
 EventCore::EventCore(const OpenResult& opened, std::shared_ptr<const EventWording> wording)
     : OpenObject(opened),
+      details_(opened.details<proto::EventDetails>()),
       state_(session().table(), ref()),
       holder_(holder_index() == kNoHolder ? unused_holder_entry : session().table().holder(holder_index())),
       sinks_(table_id(), object(), name()),

@@ -53,11 +53,10 @@ class EventCore : public OpenObject, public std::enable_shared_from_this<EventCo
   EventCore(const EventCore&) = delete;
   EventCore& operator=(const EventCore&) = delete;
 
-  [[nodiscard]] bool is_ipc() const { return reply().kind == proto::Kind::ipc; }
-  [[nodiscard]] const std::string& gpu() const { return reply().gpu; }
+  [[nodiscard]] bool is_ipc() const { return kind() == proto::Kind::ipc; }
   [[nodiscard]] EventId event_id() const { return {table_id(), object()}; }
-  [[nodiscard]] proto::EventRef ref() const { return {reply().slot, reply().object, reply().base}; }
-  [[nodiscard]] std::uint32_t holder_index() const { return reply().holder; }
+  [[nodiscard]] proto::EventRef ref() const { return {details_.slot, object(), details_.base}; }
+  [[nodiscard]] std::uint32_t holder_index() const { return details_.holder; }
 
   [[nodiscard]] const proto::EventState& state() const { return state_; }
   [[nodiscard]] proto::HolderEntry& holder() const { return holder_; }
@@ -119,6 +118,7 @@ class EventCore : public OpenObject, public std::enable_shared_from_this<EventCo
  private:
   friend class CallGuard;
 
+  proto::EventDetails details_;
   proto::EventState state_;
   proto::HolderEntry& holder_;
   std::atomic<std::uint32_t> calls_{0};

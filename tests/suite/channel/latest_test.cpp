@@ -227,9 +227,10 @@ TEST_F(HostLatestTest, AConsumerThatFoundNoRoomIsNotStarvedByAGreedyOne) {
 proto::Ring map_ring(const Daemon& daemon) {
   RawClient raw(daemon.socket());
   raw.greet();
-  raw.send(proto::encode(
-      proto::Request{.id = 2, .op = proto::Op::open, .name = "channel", .kind = proto::Kind::channel}));
-  const proto::RingShape shape = raw.receive().value_or(proto::Reply{}).shape;
+  raw.send(
+      proto::encode(proto::Request{2, proto::OpenByName{.name = "channel", .kind = proto::Kind::channel}}));
+  const proto::RingShape shape =
+      std::get<proto::ChannelDetails>(raw.receive_as<proto::Opened>().details).shape;
   return {raw.take_fd().get(), shape};
 }
 

@@ -47,7 +47,7 @@ TEST_F(ShortageTest, OneClientTooManyIsTurnedAwayAndHarmsNobody) {
   auto crowd = fork_process([&] {
     std::list<RawClient> clients;
     while (clients.size() < 47) clients.emplace_back(daemon.socket());
-    EXPECT_TRUE(clients.back().greet().has_fd);
+    EXPECT_TRUE(clients.back().greet().has_fd());
     full.raise();
     wait_to_be_killed();
   });
@@ -57,7 +57,7 @@ TEST_F(ShortageTest, OneClientTooManyIsTurnedAwayAndHarmsNobody) {
   });
   EXPECT_NE(client.create_buffer({}, 8, host).data(), nullptr);
   crowd.kill();
-  wait_until("room", [&] { return RawClient(daemon.socket()).greet().error.empty(); });
+  wait_until("room", [&] { return !RawClient(daemon.socket()).greet().failed(); });
 }
 
 TEST_F(ShortageTest, ADaemonOutOfDescriptorsSaysSoRestsAndRecovers) {
@@ -77,7 +77,7 @@ TEST_F(ShortageTest, ADaemonOutOfDescriptorsSaysSoRestsAndRecovers) {
   RawClient waiting(daemon.socket());
   expect_no_busy_loop(daemon.pid());
   limit_descriptors(daemon.pid(), 128, 128);
-  EXPECT_TRUE(waiting.greet().has_fd);
+  EXPECT_TRUE(waiting.greet().has_fd());
 }
 
 TEST_F(ShortageTest, AClientThatRunsOutAtAnyStepOfConnectingIsToldAndRecovers) {
@@ -117,10 +117,9 @@ TEST(UnreadDescriptorsTest, FailOnlyTheRequestThatMeetsThem) {
     raw.greet();
     for (std::uint64_t id = 2; id < 100; ++id) {
       raw.send(proto::encode(
-          proto::Request{.id = id, .op = proto::Op::open, .name = "buffer", .kind = proto::Kind::buffer}));
+          proto::Request{id, proto::OpenByName{.name = "buffer", .kind = proto::Kind::buffer}}));
     }
-    raw.send(proto::encode(
-        proto::Request{.id = 100, .op = proto::Op::create, .name = "last", .kind = proto::Kind::counter}));
+    raw.send(proto::encode(proto::Request{100, proto::Create{.name = "last", .kind = proto::Kind::counter}}));
     wait_to_be_killed();
   });
   const auto last = client.open_event("last");

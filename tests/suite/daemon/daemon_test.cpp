@@ -143,9 +143,10 @@ TEST_F(DaemonTest, ClientOfAnotherUserIsRefusedNamingBoth) {
   as_other_user(expect_refusal);  // by the client's own check
   as_other_user([&] {             // by the daemon's
     RawClient raw(daemon.socket());
-    const proto::Reply reply = raw.greet();
-    EXPECT_THAT(reply.message, testing::AllOf(HasSubstr("uid 0"), HasSubstr("uid 65534")));
-    EXPECT_FALSE(reply.has_fd);
+    const proto::ReceivedReply reply = raw.greet();
+    EXPECT_THAT(reply.as<proto::Failure>().message,
+                testing::AllOf(HasSubstr("uid 0"), HasSubstr("uid 65534")));
+    EXPECT_FALSE(reply.has_fd());
     EXPECT_FALSE(raw.receive());
   });
 }

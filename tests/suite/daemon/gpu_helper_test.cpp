@@ -139,12 +139,12 @@ TEST_F(SimulatedHelperTest, AClientOfTheLastReleaseCountsAsUsingTheHandle) {
   RawClient old(socket);
   old.greet();
   old.send("{\"v\":1,\"id\":2,\"op\":\"open\",\"name\":\"event\"}\n");
-  EXPECT_EQ(old.receive().value().needs, 0);
+  EXPECT_EQ(old.receive().value().needs(), 0);
   const auto event = look_in().open_event("event");
   end_step(1);
   EXPECT_THROW(event.synchronize(Ticket{1}, kLongTimeout), PeerLost);
   old.send("{\"v\":1,\"id\":3,\"op\":\"open\",\"name\":\"other\"}\n");
-  EXPECT_EQ(old.receive().value().needs, 2);
+  EXPECT_EQ(old.receive().value().needs(), 2);
 }
 
 TEST_F(SimulatedHelperTest, ClosedEventsGoBackToIt) {
@@ -169,7 +169,7 @@ TEST_F(SimulatedHelperTest, ACreateThatItDiesInGoesToTheNext) {
       fork_process([&] { EXPECT_NE(connect_in_step(2).create_event().ipc_handle(), IpcHandle{}); });
   wait_until("the create to reach the helper", [&] {
     RawClient onlooker(socket);
-    onlooker.send(proto::encode(proto::Request{.id = 1, .op = proto::Op::snapshot}));
+    onlooker.send(proto::encode(proto::Request{1, proto::TakeSnapshot{}}));
     onlooker.receive();
     return proto::read_snapshot(onlooker.take_fd().get()).gpus.at(0).busy_ms > 0;
   });
@@ -283,20 +283,19 @@ TEST_F(CudaSelfMadeTest, ABufferThatAClientAllocatedOutlivesIt) {
     RawClient raw(daemon.socket());
     raw.greet();
     proto::Request request{.id = 2,
-                           .op = proto::Op::create,
-                           .name = "memory",
-                           .kind = proto::Kind::buffer,
-                           .gpu = gpu,
-                           .bytes = 4096,
-                           .keep = true,
-                           .self_made = true,
+                           .operation = proto::Create{.name = "memory",
+                                                      .kind = proto::Kind::buffer,
+                                                      .gpu = gpu,
+                                                      .bytes = 4096,
+                                                      .keep = true,
+                                                      .self_made = true},
                            .has_fd = true};
     proto::send_some(raw.fd(), proto::encode(request), memory.get());
-    EXPECT_EQ(raw.receive().value().error, "");
+    EXPECT_EQ(raw.receive_as<proto::Failure>().type, "");
     request.id = 3;
-    request.name = "with its descriptor lost";
+    std::get<proto::Create>(request.operation).name = "with its descriptor lost";
     raw.send(proto::encode(request));
-    EXPECT_EQ(raw.receive().value().error, "limit_exceeded");
+    EXPECT_EQ(raw.receive_as<proto::Failure>().type, "limit_exceeded");
   });
   in_process([&] {
     const auto memory = client.open_buffer("memory");

@@ -160,8 +160,7 @@ TEST_F(InspectionTest, OnlookerThatLeavesBeforeItsSurveysCostsNothing) {
   const std::size_t before = descriptors_of(daemon.pid());
   std::string requests;
   for (int id = 1; id <= 100; ++id)
-    requests +=
-        proto::encode(proto::Request{.id = static_cast<std::uint64_t>(id), .op = proto::Op::snapshot});
+    requests += proto::encode(proto::Request{static_cast<std::uint64_t>(id), proto::TakeSnapshot{}});
   RawClient(daemon.socket()).send(requests);
   wait_until("a survey", [&] {
     return Program({built("cuevctl"), "status", "--socket", daemon.socket()}).finish() == 0;

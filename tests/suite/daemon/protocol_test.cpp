@@ -17,9 +17,10 @@ using testing::HasSubstr;
 class ProtocolTest : public DaemonTest {
  protected:
   ProtocolTest() {
-    EXPECT_TRUE(raw.greet("{\"v\":7,\"id\":1,\"op\":\"hello\",\"from_the_future\":[1]}\n").has_fd);
+    EXPECT_TRUE(raw.greet("{\"v\":7,\"id\":1,\"op\":\"hello\",\"from_the_future\":[1]}\n").has_fd());
   }
-  proto::Reply reply() { return raw.receive().value_or(proto::Reply{.error = "hung up"}); }
+  proto::Failure failure() { return raw.receive_as<proto::Failure>(); }
+  std::string opened_name() { return raw.receive_as<proto::Opened>().object.name; }
 
   // An old client and a new one are both served, and a death is still noticed.
   void expect_business_as_usual() {
@@ -38,30 +39,30 @@ class ProtocolTest : public DaemonTest {
 
 TEST_F(ProtocolTest, UnknownRequestIsAnsweredAndTheConnectionGoesOn) {
   raw.send("{\"v\":7,\"op\":\"needs no answer\"}\n{\"v\":7,\"id\":2,\"op\":\"teleport\"}\n");
-  const proto::Reply unknown = reply();
-  EXPECT_EQ(unknown.id, 2);
-  EXPECT_THAT(unknown.message, HasSubstr("does not know this request"));
+  const proto::ReceivedReply unknown = raw.receive().value();
+  EXPECT_EQ(unknown.id(), 2);
+  EXPECT_THAT(unknown.as<proto::Failure>().message, HasSubstr("does not know this request"));
   raw.send(R"({"v":1,"id":3,"op":"create","kind":"counter","name":"a\nb"})"
            "\n");
-  EXPECT_EQ(reply().error, "invalid_argument");
+  EXPECT_EQ(failure().type, "invalid_argument");
 }
 
 TEST_F(ProtocolTest, ARequestOrAClientThatNeedsANewerDaemonIsToldToUpgradeIt) {
   const auto names_both =
       AllOf(HasSubstr("needs version 7"), HasSubstr("has 2"), HasSubstr("upgrade the daemon"));
   raw.send(proto::encode(
-      proto::Request{.id = 2, .needs = 7, .op = proto::Op::create, .kind = proto::Kind::counter}));
-  EXPECT_THAT(reply().message, names_both);
+      proto::Request{.id = 2, .operation = proto::Create{.kind = proto::Kind::counter}, .needs = 7}));
+  EXPECT_THAT(failure().message, names_both);
   EXPECT_EQ(daemon.holds(), 0);
   RawClient newer(daemon.socket());
-  newer.send(proto::encode(proto::Request{.id = 1, .needs = 7, .op = proto::Op::hello}));
-  EXPECT_THAT(newer.receive().value_or(proto::Reply{}).message, names_both);
+  newer.send(proto::encode(proto::Request{.id = 1, .operation = proto::Hello{}, .needs = 7}));
+  EXPECT_THAT(newer.receive_as<proto::Failure>().message, names_both);
 }
 
 TEST_F(ProtocolTest, GarbageEndsOnlyThatConnection) {
   raw.send("not json\n");
-  EXPECT_EQ(reply().error, "invalid_argument");
-  EXPECT_EQ(reply().error, "hung up");
+  EXPECT_EQ(failure().type, "invalid_argument");
+  EXPECT_FALSE(raw.receive());
   expect_business_as_usual();
 }
 
@@ -86,7 +87,7 @@ TEST_F(ProtocolTest, AClientThatIsHungUpOnLeavesItsEventsToTheLivingDaemon) {
 
 TEST_F(ProtocolTest, OversizedMessageEndsOnlyThatConnection) {
   raw.send(std::string(proto::kMaxMessageBytes + 1, ' '));
-  EXPECT_EQ(reply().error, "limit_exceeded");
+  EXPECT_EQ(failure().type, "limit_exceeded");
   expect_business_as_usual();
 }
 
@@ -94,34 +95,33 @@ TEST_F(ProtocolTest, HalfAMessageHoldsUpOnlyItself) {
   raw.send(R"({"v":1,"id":2,"op":"cre)");
   expect_business_as_usual();
   raw.send("ate\",\"kind\":\"counter\",\"name\":\"late\"}\n");
-  EXPECT_EQ(reply().name, "late");
+  EXPECT_EQ(opened_name(), "late");
 }
 
 TEST_F(ProtocolTest, DeepNestingIsOnlyAnUnknownOrAWrongField) {
   const std::string deep = std::string(30'000, '[') + std::string(30'000, ']');
   raw.send(R"({"v":1,"id":2,"op":"create","kind":"counter","name":"deep","extra":)" + deep + "}\n");
-  EXPECT_EQ(reply().name, "deep");
+  EXPECT_EQ(opened_name(), "deep");
   raw.send(R"({"v":1,"id":3,"op":"open","name":)" + deep + "}\n");
-  EXPECT_THAT(reply().message, HasSubstr("wrong type"));
+  EXPECT_THAT(failure().message, HasSubstr("wrong type"));
   expect_business_as_usual();
 }
 
 TEST_F(ProtocolTest, AClientThatNeverReadsIsNoLongerHeardAndLosesNoReply) {
   std::uint64_t sent = 0;
   for (pollfd room{raw.fd(), POLLOUT, 0}; ::poll(&room, 1, 300) > 0;) {
-    raw.send(proto::encode(proto::Request{.id = ++sent, .op = proto::Op::open, .name = "missing"}));
+    raw.send(proto::encode(proto::Request{++sent, proto::OpenByName{.name = "missing"}}));
     ASSERT_LT(sent, 100'000) << "the daemon keeps replies without end";
   }
   expect_business_as_usual();
-  for (std::uint64_t id = 1; id <= sent; ++id) ASSERT_EQ(reply().id, id);
+  for (std::uint64_t id = 1; id <= sent; ++id) ASSERT_EQ(raw.receive().value().id(), id);
 }
 
 TEST_F(ProtocolTest, MadeUpGpusUseUpNothing) {
   for (std::uint64_t id = 2; id < 300; ++id) {
     const std::string gpu = fmt::format("GPU-00000000-0000-0000-0000-{}", 100'000'000'000 + id);
-    raw.send(proto::encode(
-        proto::Request{.id = id, .op = proto::Op::create, .kind = proto::Kind::ipc, .gpu = gpu}));
-    ASSERT_THAT(reply().error, testing::AnyOf("cuda", "invalid_argument"));
+    raw.send(proto::encode(proto::Request{id, proto::Create{.kind = proto::Kind::ipc, .gpu = gpu}}));
+    ASSERT_THAT(failure().type, testing::AnyOf("cuda", "invalid_argument"));
   }
 }
 

@@ -227,9 +227,9 @@ TEST_P(StepEndTest, OfSeveralOneTakesOverAndTheRestFollowItWithTheWaitingRequest
   for (const int step : {1, 2, 3, 4}) pass_through_step(step);
   RawClient waiter(socket);
   waiter.greet();
-  waiter.send(proto::encode(proto::Request{.id = 2, .op = proto::Op::open, .name = "later", .wait = true}) +
-              proto::encode(proto::Request{.id = 3, .op = proto::Op::open, .name = "kept"}));
-  EXPECT_EQ(waiter.receive().value().id, 3);
+  waiter.send(proto::encode(proto::Request{2, proto::OpenByName{.name = "later", .wait = true}}) +
+              proto::encode(proto::Request{3, proto::OpenByName{.name = "kept"}}));
+  EXPECT_EQ(waiter.receive().value().id(), 3);
   const auto client = look_in();
   for (std::uint64_t death = 1; death <= 4; ++death) {
     end_adopted(daemon_pid(), GetParam());
@@ -238,7 +238,7 @@ TEST_P(StepEndTest, OfSeveralOneTakesOverAndTheRestFollowItWithTheWaitingRequest
   EXPECT_THAT(detached(), SizeIs(1));
   const auto later = client.create_counter("later");
   // The last reply may come twice.
-  wait_until("the open's answer", [&] { return waiter.receive().value().name == "later"; });
+  wait_until("the open's answer", [&] { return waiter.receive_as<proto::Opened>().object.name == "later"; });
 }
 
 TEST_F(StandbyTest, WhatAWholeJobLeavesGoesWithTheNextDaemon) {
@@ -280,30 +280,30 @@ TEST_F(StandbyTest, ARequestThatTheDaemonNeverReadKeepsItsDescriptor) {
   ::kill(daemon_pid(), SIGSTOP);
   await_stopped(daemon_pid());
   proto::Request request{.id = 2,
-                         .op = proto::Op::create,
-                         .kind = proto::Kind::buffer,
-                         .gpu = "GPU-00000000-0000-0000-0000-000000000000",
-                         .bytes = 8,
-                         .self_made = true,
+                         .operation = proto::Create{.kind = proto::Kind::buffer,
+                                                    .gpu = "GPU-00000000-0000-0000-0000-000000000000",
+                                                    .bytes = 8,
+                                                    .self_made = true},
                          .has_fd = true};
   raw.send(proto::encode(request));  // as if the kernel had refused its descriptor
   request.id = 3;
   proto::send_some(raw.fd(), proto::encode(request), support::create_sealed_memory("memory", 8).get());
   end_step(0);
-  EXPECT_EQ(raw.receive().value().error, "limit_exceeded");
-  EXPECT_TRUE(raw.receive().value().has_fd);
+  EXPECT_EQ(raw.receive_as<proto::Failure>().type, "limit_exceeded");
+  EXPECT_TRUE(raw.receive().value().has_fd());
 }
 
 TEST_F(StandbyTest, AnOnlookerThatTurnsIntoOneHarmsNobody) {
-  for (const proto::Op op : {proto::Op::offer, proto::Op::stand_by}) {
+  for (const auto& operation :
+       std::array<proto::Operation, 2>{proto::OfferGpu{}, proto::StandBy{"elsewhere", 1}}) {
     RawClient raw(socket);
-    raw.send(proto::encode(proto::Request{.id = 1, .op = proto::Op::snapshot}) +
-             proto::encode(proto::Request{.id = 2, .op = op, .domain = "elsewhere", .format = 1}));
+    raw.send(proto::encode(proto::Request{1, proto::TakeSnapshot{}}) +
+             proto::encode(proto::Request{2, operation}));
     raw.receive();
   }
   RawClient onlooker(socket);
-  onlooker.send(proto::encode(proto::Request{.id = 1, .op = proto::Op::snapshot}));
-  EXPECT_TRUE(onlooker.receive().value().has_fd);
+  onlooker.send(proto::encode(proto::Request{1, proto::TakeSnapshot{}}));
+  EXPECT_TRUE(onlooker.receive().value().has_fd());
 }
 
 class CudaStandbyTest : public StandbyTest {

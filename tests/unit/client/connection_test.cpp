@@ -23,8 +23,8 @@ class RequestSocketTest : public testing::Test {
 
   // The token that it is answered with.
   std::optional<std::uint64_t> share(std::chrono::nanoseconds timeout = kLongTimeout) {
-    const auto response = requests->call({.op = proto::Op::share, .hold = 5}, support::Deadline(timeout));
-    return response ? std::optional(response->reply.token) : std::nullopt;
+    const auto response = requests->call(proto::Share{5}, support::Deadline(timeout));
+    return response ? std::optional(response->reply.as<proto::TokenIssued>().token) : std::nullopt;
   }
 
   std::string next_request() {

@@ -13,13 +13,14 @@ namespace {
 
 // Released clients send and read these very bytes, but for the version, which no released daemon looks at.
 TEST(MessagesTest, WireFormatIsFixed) {
-  EXPECT_EQ(proto::encode(proto::Request{
-                .id = 2, .op = proto::Op::create, .name = "a", .kind = proto::Kind::ipc, .keep = true}),
-            R"({"id":2,"keep":true,"kind":"ipc","name":"a","op":"create","v":2})"
-            "\n");
-  const auto reply = proto::decode_reply(R"({"v":9,"id":2,"slot":5,"base":18446744073709551615,"new":{}})");
-  EXPECT_EQ(reply.slot, 5);
-  EXPECT_EQ(reply.base, UINT64_MAX);
+  EXPECT_EQ(
+      proto::encode(proto::Request{2, proto::Create{.name = "a", .kind = proto::Kind::ipc, .keep = true}}),
+      R"({"id":2,"keep":true,"kind":"ipc","name":"a","op":"create","v":2})"
+      "\n");
+  const proto::ReceivedReply reply(R"({"v":9,"id":2,"slot":5,"base":18446744073709551615,"new":{}})");
+  const auto event = std::get<proto::EventDetails>(reply.as<proto::Opened>().details);
+  EXPECT_EQ(event.slot, 5);
+  EXPECT_EQ(event.base, UINT64_MAX);
 }
 
 TEST(MessagesTest, MalformedMessagesAreRefused) {

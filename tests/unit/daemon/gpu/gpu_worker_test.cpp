@@ -11,7 +11,7 @@ daemon::ResourcesPtr make_event(daemon::GpuWorker& worker) {
   const auto made = std::make_shared<std::promise<daemon::ResourcesPtr>>();
   auto result = made->get_future();
   worker.make({.kind = proto::Kind::ipc},
-              [made](daemon::ResourcesPtr resources, const proto::Reply& /*failure*/) {
+              [made](daemon::ResourcesPtr resources, const proto::Failure& /*failure*/) {
                 made->set_value(std::move(resources));
               });
   return result.get();

@@ -3,6 +3,7 @@
 #include <cuev/errors.hpp>
 #include <set>
 
+#include "daemon/registry/name_lookup.hpp"
 #include "daemon/registry/snapshot_builder.hpp"
 #include "tests/harness/processes.hpp"
 
@@ -16,6 +17,21 @@ using proto::Health;
 constexpr ClientId kRecorder = 1;
 constexpr ClientId kWaiter = 2;
 
+// All zero if nothing was opened.
+struct TestOpening {
+  explicit TestOpening(const std::optional<Response>& response) {
+    if (!response) return;
+    const auto& opened = std::get<proto::Opened>(response->reply.answer);
+    id = response->reply.id;
+    object = opened.object.id;
+    if (const auto* details = std::get_if<proto::EventDetails>(&opened.details)) event = *details;
+  }
+
+  std::uint64_t id = 0;
+  std::uint64_t object = 0;
+  proto::EventDetails event;
+};
+
 class RegistryTest : public testing::Test {
  protected:
   RegistryTest() {
@@ -23,23 +39,23 @@ class RegistryTest : public testing::Test {
     registry.add_client(kWaiter, {200, "waiter"});
   }
 
-  proto::Reply create(ClientId client, const std::string& name) {
-    return registry.create(client, {.id = ++last_id, .name = name, .kind = proto::Kind::counter}, nullptr)
-        .reply;
+  TestOpening create(ClientId client, const std::string& name) {
+    return TestOpening(
+        registry.create({client, ++last_id}, {.name = name, .kind = proto::Kind::counter}, nullptr));
   }
-  proto::Reply open(ClientId client, const std::string& name) {
-    return registry.open(client, {.id = ++last_id, .name = name}).value_or(Response{}).reply;
+  TestOpening open(ClientId client, const std::string& name) {
+    return TestOpening(registry.open({client, ++last_id}, proto::OpenByName{name}));
   }
-  EventState state(const proto::Reply& opening) {
-    return {table.table(), {opening.slot, opening.object, opening.base}};
+  EventState state(const TestOpening& opening) {
+    return {table.table(), {opening.event.slot, opening.object, opening.event.base}};
   }
-  std::uint64_t word(const proto::Reply& opening) { return table.table().completed(opening.slot).word; }
+  std::uint64_t word(const TestOpening& opening) { return table.table().completed(opening.event.slot).word; }
 
   // What `record` does on a stream, short of the GPU's write.
-  void issue(const proto::Reply& opening, std::uint64_t ticket) {
-    ASSERT_TRUE(state(opening).try_own(opening.holder));
-    state(opening).join(table.table().holder(opening.holder));
-    table.table().holder(opening.holder).last_ticket = ticket;
+  void issue(const TestOpening& opening, std::uint64_t ticket) {
+    ASSERT_TRUE(state(opening).try_own(opening.event.holder));
+    state(opening).join(table.table().holder(opening.event.holder));
+    table.table().holder(opening.event.holder).last_ticket = ticket;
     state(opening).issue(ticket);
     state(opening).disown();
   }
@@ -60,9 +76,10 @@ TEST_F(RegistryTest, SlotsAreReusedOldestFirstAndTheirWordNeverGoesBack) {
   state(second).complete(7);
   registry.close(kRecorder, second.id, false);
   registry.close(kRecorder, first.id, false);
-  EXPECT_THAT(create(kRecorder, "never used").slot, testing::Not(testing::AnyOf(first.slot, second.slot)));
+  EXPECT_THAT(create(kRecorder, "never used").event.slot,
+              testing::Not(testing::AnyOf(first.event.slot, second.event.slot)));
   const auto reused = create(kRecorder, "c");
-  EXPECT_EQ(reused.slot, second.slot);
+  EXPECT_EQ(reused.event.slot, second.event.slot);
   EXPECT_EQ(word(reused), 7);
   EXPECT_EQ(state(reused).observe().completed, 0);
 }
@@ -74,8 +91,7 @@ TEST(SnapshotTest, IsCopiedInStepsAndHasEachLastingEventOnce) {
   registry.add_client(kRecorder, {100, "recorder"});
   std::uint64_t id = 0;
   const auto create = [&](const std::string& name) {
-    return registry.create(kRecorder, {.id = ++id, .name = name, .kind = proto::Kind::counter}, nullptr)
-        .reply;
+    return registry.create({kRecorder, ++id}, {.name = name, .kind = proto::Kind::counter}, nullptr).reply;
   };
   for (int made = 0; made < 3000; ++made) create("lasting " + std::to_string(made));
   SnapshotBuilder builder;
@@ -93,7 +109,7 @@ TEST(SnapshotTest, IsCopiedInStepsAndHasEachLastingEventOnce) {
 TEST_F(RegistryTest, DyingInsideRecordBreaksTheEvent) {
   const auto opening = create(kRecorder, "event");
   const auto waiter = open(kWaiter, "event");
-  ASSERT_TRUE(state(opening).try_own(opening.holder));
+  ASSERT_TRUE(state(opening).try_own(opening.event.holder));
   registry.remove_client(kRecorder);
   EXPECT_EQ(state(waiter).observe().health, Health::broken);
   EXPECT_EQ(state(waiter).culprit().program, "recorder");
@@ -141,7 +157,7 @@ TEST_F(RegistryTest, BrokenSlotIsNotReusedWhileALateWriteCanCome) {
   EXPECT_THROW(create(kWaiter, "fourth"), LimitExceeded);
   registry.tick(now + Quarantine::kTeardownGrace);
   const auto reused = create(kWaiter, "fourth");
-  EXPECT_EQ(reused.slot, opening.slot);
+  EXPECT_EQ(reused.event.slot, opening.event.slot);
   EXPECT_EQ(state(reused).observe().completed, 0);
   EXPECT_EQ(state(reused).observe().health, Health::open);
 }
@@ -149,12 +165,12 @@ TEST_F(RegistryTest, BrokenSlotIsNotReusedWhileALateWriteCanCome) {
 TEST_F(RegistryTest, NextHolderOfADeadOwnersEntryDoesNotProlongTheQuarantine) {
   const auto opening = create(kRecorder, "event");
   const std::uint64_t token = registry.share(kRecorder, opening.id, now);
-  ASSERT_TRUE(state(opening).try_own(opening.holder));
+  ASSERT_TRUE(state(opening).try_own(opening.event.holder));
   registry.remove_client(kRecorder);
   still_writing = {kWaiter};
-  const auto next =
-      registry.open(kWaiter, {.id = 9, .table = table.id(), .object = opening.object, .token = token});
-  ASSERT_EQ(next.value_or(Response{}).reply.holder, opening.holder);
+  const auto next = registry.open(
+      {kWaiter, 9}, proto::OpenById{.table = table.id(), .object = opening.object, .token = token});
+  ASSERT_EQ(TestOpening(next.value()).event.holder, opening.event.holder);
   registry.close(kWaiter, 9, false);
   registry.tick(now);
   registry.tick(now + Quarantine::kTeardownGrace);
@@ -163,7 +179,7 @@ TEST_F(RegistryTest, NextHolderOfADeadOwnersEntryDoesNotProlongTheQuarantine) {
 
 TEST_F(RegistryTest, WriteFromASlotsEarlierLifeCompletesNothing) {
   const auto opening = create(kRecorder, "event");
-  table.table().completed(opening.slot).word = opening.base - EventState::kReleaseTicket + 2;
+  table.table().completed(opening.event.slot).word = opening.event.base - EventState::kReleaseTicket + 2;
   EXPECT_EQ(state(opening).observe().completed, 0);
   EXPECT_EQ(state(opening).observe().health, Health::broken);
 }
@@ -171,7 +187,7 @@ TEST_F(RegistryTest, WriteFromASlotsEarlierLifeCompletesNothing) {
 TEST_F(RegistryTest, NameIsFreeBeforeTheNewsOfItsHoldersEndArrives) {
   const auto closed = create(kRecorder, "closed");
   const auto died = create(kRecorder, "died");
-  table.table().holder(closed.holder).leaving = 1;
+  table.table().holder(closed.event.holder).leaving = 1;
   EXPECT_EQ(open(kWaiter, "closed").object, 0);
   dead = {kRecorder};
   const auto fresh = create(kWaiter, "died");
@@ -205,21 +221,31 @@ TEST_F(RegistryTest, LimitsOnOpeningsAndTokensChangeNothing) {
 }
 
 TEST_F(RegistryTest, AClientThatKeepsNoCursorCannotJoinAChannelThatHasThem) {
-  const auto create_part = [&](proto::Request request) {
-    request.id = ++last_id;
-    request.table = table.id();
-    return registry.create(kRecorder, request, allocate_host_buffer(1 << 16)).reply.object;
-  };
-  const std::uint64_t channel = create_part({.kind = proto::Kind::channel,
-                                             .shape = {1, 8},
-                                             .ready = create(kRecorder, "ready").object,
-                                             .buffer = create_part({.kind = proto::Kind::buffer}),
-                                             .has_cursors = true});
-  proto::Request join{.id = 1, .table = table.id(), .channel = channel};
-  EXPECT_THAT([&] { return registry.open(kWaiter, join); },
-              test::fails_with<InvalidArgument>("another release"));
+  const TestOpening buffer(
+      registry.create({kRecorder, ++last_id}, {.kind = proto::Kind::buffer}, allocate_host_buffer(1 << 16)));
+  const proto::CreateChannel wanted{.shape = {1, 8},
+                                    .table = table.id(),
+                                    .ready = create(kRecorder, "ready").object,
+                                    .buffer = buffer.object,
+                                    .has_cursors = true};
+  const TestOpening channel(
+      registry.create_channel({kRecorder, ++last_id}, wanted, allocate_host_buffer(1 << 16)));
+  proto::JoinAsProducer join{{table.id(), channel.object}};
+  EXPECT_THAT(
+      [&] {
+        return registry.join_as_producer({kWaiter, 1}, join);
+      },
+      test::fails_with<InvalidArgument>("another release"));
   join.has_cursors = true;
-  EXPECT_TRUE(registry.open(kWaiter, join));
+  EXPECT_NO_THROW(registry.join_as_producer({kWaiter, 1}, join));
+}
+
+TEST_F(RegistryTest, SimilarNamesAreAFieldAndForEarlierReleasesFollowASemicolon) {
+  create(kRecorder, "ready");
+  create(kRecorder, "unlike");
+  const proto::NameNotFound error = name_not_found(registry.state(), "raedy", proto::Kind::counter);
+  EXPECT_THAT(error.hints().similar_names, testing::ElementsAre("ready"));
+  EXPECT_STREQ(error.what(), R"(nothing has that name; did you mean "ready"?)");
 }
 
 }  // namespace

@@ -43,14 +43,14 @@ TEST(SimulatedStuckDriverTest, RequestsThatWaitForItFailInTheEndWithTheCause) {
                                      replies.push_back(response.reply);
                                    });
     handler.add_client(1, {});
-    handler.handle(1, {.id = 1, .op = proto::Op::create, .kind = proto::Kind::ipc, .gpu = gpu});
+    handler.handle(1, {1, proto::Create{.kind = proto::Kind::ipc, .gpu = gpu}});
     handler.tick(support::Clock::now());
     EXPECT_THAT(replies, testing::IsEmpty());
     wait_until("the failure", [&] {
       handler.tick(support::Clock::now() + daemon::GpuDispatcher::kStuckAfter);
       return !replies.empty();
     });
-    EXPECT_THAT([&] { proto::throw_if_failed(replies[0]); },
+    EXPECT_THAT([&] { std::get<proto::Failure>(replies[0].answer).rethrow(); },
                 fails_with<CudaError>(gpu, "has not returned", "counters"));
     ::_exit(testing::Test::HasFailure() ? 1 : 0);  // the worker can never be joined
   });
