@@ -1,4 +1,4 @@
-"""Which GPUs the loaders use, and what they do where cuev cannot drive one. PyTorch only pretends to have them.
+"""Which GPUs the loaders use, and what they do where cuev does not support one. PyTorch only pretends to have them.
 
 Importing PyTorch takes seconds, so each test does it once, and forks a process for each case.
 """
@@ -137,7 +137,7 @@ def test_a_server_and_its_loader_may_have_different_gpus():
 
 def on_rocm(_gpus):
     torch.version.hip = "6.4"
-    cuev.torch._gpus._record_on = lambda _: pytest.fail("it gave NVIDIA's driver another maker's stream")
+    cuev.torch._base.gpus._record_on = lambda _: pytest.fail("it gave NVIDIA's driver another maker's stream")
 
 
 def with_no_stream_writes(_gpus):
@@ -158,11 +158,11 @@ def load_as_pytorch_does(lack, has_driver=True):
     batches = loader(2, device=1, persistent_workers=True)
     assert places(gpus, batches) + places(gpus, batches) == [1] * 2 * COUNT
     assert gpus.contexts() == {1}
-    assert not any(post.worker.inbox.slots.pinned for post in batches._iterator._crew._posts)
+    assert not any(state.worker.receiver.slots.pinned for state in batches._iterator._pool._states)
 
 
 @pytest.mark.simulated
-def test_where_cuev_cannot_drive_the_gpu_pytorch_uploads():
+def test_where_cuev_does_not_support_the_gpu_pytorch_uploads():
     lacks = [on_rocm, with_no_stream_writes, with_no_registering, with_registering_forbidden]
     each(load_as_pytorch_does, lacks)
     for lack in lacks[:2]:
@@ -184,13 +184,13 @@ def test_a_server_whose_gpu_cannot_share_memory_goes_through_the_host():
 
 
 @pytest.mark.simulated
-def test_a_fault_is_not_taken_for_a_lack_and_a_sound_gpu_gets_pinned_slots():
+def test_a_fault_is_not_taken_for_a_missing_feature_and_a_working_gpu_gets_pinned_slots():
     def case(code):
         pretend.Gpus()
         if code is None:
             batches = iter(loader(device=1))
             next(batches)
-            assert batches._crew._posts[0].worker.inbox.slots.pinned
+            assert batches._pool._states[0].worker.receiver.slots.pinned
         else:
             pretend.refuse_with(code)
             with pytest.raises(cuev.CudaError, match=str(code)):

@@ -15,6 +15,7 @@ from watching import Rows, is_running
 
 import cuev
 from cuev.torch import DataLoader
+from cuev.torch._workers import worker_main
 from helpers import PATIENCE, START_METHODS, start, wait_until
 
 
@@ -218,7 +219,7 @@ def reap_all(*_):
 @pytest.mark.parametrize("handler", [signal.SIG_IGN, reap_all], ids=["ignored", "reaped"])
 def test_a_program_may_reap_its_own_children(handler):
     signal.signal(signal.SIGCHLD, handler)
-    cuev.torch._worker_main.EXIT_PATIENCE = 10 * PATIENCE  # so that waiting it out fails the test
+    worker_main.EXIT_TIMEOUT = 10 * PATIENCE  # so that waiting it out fails the test
     assert len(list(DataLoader(Rows(4), num_workers=2, device="cpu"))) == 4
     assert not multiprocessing.active_children()
     with pytest.raises(cuev.PeerLost, match=r"worker 0 \(pid \d+\) .* while loading samples \[2\]"):

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import cuev
-import cuev.torch
 import driver
+from cuev.torch._base import torch_internals
 from helpers import PATIENCE
 
 needs_copy_argument = pytest.mark.skipif(torch.__version__ < (2, 9), reason="from_dlpack has no copy argument")
@@ -73,7 +73,7 @@ def test_pytorch_can_make_the_copy_where_there_is_no_numpy():
 def test_any_build_of_a_release_counts_as_that_release():
     def load_with(version):
         torch.__version__ = torch.torch_version.TorchVersion(version)
-        importlib.reload(cuev.torch._private)
+        importlib.reload(torch_internals)
 
     for version in (
         "2.4.0a0+07cecf4168.nv24.05",

@@ -12,7 +12,14 @@ import torch
 from sharing import NAME, Flag, attach, epoch_of, number_of, numbers, start_server
 
 import cuev.torch
+from cuev.torch._shared.protocol import state, state_channel, wording
+from cuev.torch._shared.trainer import batch_reader, connection, loop, progress, shared_loader
 from helpers import ask, finish, wait_until
+
+TRACED = {
+    module.__name__
+    for module in (batch_reader, connection, loop, progress, shared_loader, state, state_channel, wording)
+}
 
 
 class Interrupt(BaseException):
@@ -23,11 +30,10 @@ class Interrupt(BaseException):
 def interrupt_at(bytecode):
     """Counts those of the shared loader's own modules."""
     left = bytecode
-    modules = {f"cuev.torch._{name}" for name in ("attach", "connection", "inlet", "loop", "notices")}
 
     def trace(frame, event, _):
         nonlocal left
-        if frame.f_globals.get("__name__") not in modules or frame.f_code.co_name == "__del__":
+        if frame.f_globals.get("__name__") not in TRACED or frame.f_code.co_name == "__del__":
             return None
         frame.f_trace_opcodes = True
         has_attached = frame.f_code.co_name == "attach" and "RETURN" in dis.opname[frame.f_code.co_code[frame.f_lasti]]
@@ -43,7 +49,7 @@ def interrupt_at(bytecode):
 
 
 class Growing:
-    """Each epoch needs a second leg."""
+    """Each epoch needs a second segment."""
 
     epoch = 0
 
@@ -98,9 +104,9 @@ def test_ctrl_c_in_a_blocked_next_loses_no_batch(device, sent):
             yield torch.full((9,), number)
 
     server = start_server(device, batches())
-    loop, got = iter(attach(device)), []
+    epoch, got = iter(attach(device)), []
     with pytest.raises(KeyboardInterrupt):
-        got.extend(loop)
+        got.extend(epoch)
     interrupted.set()
-    assert numbers([*got, *loop]) == list(range(8))
+    assert numbers([*got, *epoch]) == list(range(8))
     finish(server)

@@ -26,6 +26,7 @@ from watching import is_running
 
 import cuev
 import cuev.torch
+from cuev.torch._batch import slot_format
 from helpers import ask, finish, running_daemon, start, wait_until
 
 
@@ -217,15 +218,15 @@ def test_an_evicted_trainer_gets_no_torn_batch_and_the_rest_lose_none(device, wh
     def pause():
         torch.zeros(1, device=device)
         loader, got = attach(device), []
-        contents = cuev.torch._delivery._contents
+        read_index = slot_format.read_index
 
         def stop_with_the_slot_in_hand(*arguments):
             if len(got) == 2:
                 stop_self()
-            return contents(*arguments)
+            return read_index(*arguments)
 
         if where == "while it copies a batch":
-            cuev.torch._delivery._contents = stop_with_the_slot_in_hand
+            slot_format.read_index = stop_with_the_slot_in_hand
         elif where == "between two epochs":
             got.extend(numbers(loader))
             stop_self()

@@ -6,19 +6,20 @@ import torch
 from sharing import attach, epoch_of, numbered, numbers, start_server
 from watching import Rows
 
-import cuev.torch
 import driver
 from compare import assert_same
-from cuev.torch import DataLoader, _gpus, _private
+from cuev.torch import DataLoader
+from cuev.torch._base import gpus, torch_internals
+from cuev.torch._batch.copiers import SideStreamCopier
 from helpers import finish, start
 
 pytestmark = pytest.mark.frameworks
 
 
 def see_a_second_gpu():
-    has_context = _private.has_context
-    _private.gpu_count = lambda: 2
-    _private.has_context = lambda gpu: gpu == 0 and has_context(gpu)
+    has_context = torch_internals.has_context
+    torch_internals.gpu_count = lambda: 2
+    torch_internals.has_context = lambda gpu: gpu == 0 and has_context(gpu)
 
 
 def test_no_context_is_made_until_the_program_makes_one():
@@ -31,7 +32,7 @@ def test_no_context_is_made_until_the_program_makes_one():
     for loop in loops:
         rest = list(loop)
         assert (numbers(rest), {batch.is_cuda for batch in rest}) == ([1, 2, 3, 4, 5], {True})
-    assert type(loops[0]._crew.delivery) is cuev.torch._delivery.ToGpu
+    assert type(loops[0]._pool.copier) is SideStreamCopier
 
 
 def test_pytorchs_way_gives_the_same_batches():
@@ -39,7 +40,7 @@ def test_pytorchs_way_gives_the_same_batches():
     samples = [{"image": torch.rand(600_000), "none": torch.empty(0), "length": number} for number in range(12)]
     theirs = list(torch.utils.data.DataLoader(samples, 2, collate_fn=list))
     ours = list(DataLoader(samples, 2, num_workers=2, collate_fn=list, keep_on_cpu="none"))
-    assert not _gpus.can_drive(torch.device("cuda", 0))
+    assert not gpus.is_supported(torch.device("cuda", 0))
     assert_same(ours, theirs)
     assert all(sample["image"].is_cuda and sample["none"].is_cpu for batch in ours for sample in batch)
 

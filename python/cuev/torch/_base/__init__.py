@@ -1,0 +1,1 @@
+"""Small tools that know nothing of batches: interrupts, host copies, GPUs, and other libraries' private calls."""

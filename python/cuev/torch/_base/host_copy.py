@@ -1,0 +1,61 @@
+"""Host copies that are faster than PyTorch's for large batches, and the memory that they use."""
+
+import ctypes
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from cuev import _native
+
+# Anything smaller is better left in the cache.
+_LARGE = 4 << 20
+_SMALLEST_SAMPLE = 16 << 10
+_MALLOC_SETTINGS = {"MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_", "MALLOC_TOP_PAD_", "MALLOC_MMAP_MAX_"}
+
+
+def copy_bytes(target: torch.Tensor, source: torch.Tensor) -> None:
+    """For memory that this process will not read again."""
+    if source.numel() < _LARGE:
+        target.copy_(source)
+    else:
+        _native.gather(target.data_ptr(), [source.data_ptr()], source.numel())
+
+
+def clone_bytes(source: torch.Tensor, start: int, count: int) -> torch.Tensor:
+    if count < _LARGE and start + count <= source.numel():
+        target = source.new_empty(count)
+        ctypes.memmove(target.data_ptr(), source.data_ptr() + start, count)  # not worth waking PyTorch's threads
+        return target
+    # It is new memory, and faulting it in by small pages costs more than the copy.
+    target = source.new_empty(count)
+    _native.prefer_huge_pages(target.data_ptr(), count)
+    return target.copy_(source[start : start + count])
+
+
+def tune_malloc_for_samples(batch_bytes: int) -> None:
+    """Or malloc gives the samples' memory back after each batch, and the next one faults it in again."""
+    user_has_chosen = _MALLOC_SETTINGS & os.environ.keys() or "glibc.malloc." in os.environ.get("GLIBC_TUNABLES", "")
+    if batch_bytes >= _LARGE and not user_has_chosen:
+        _native.keep_freed_memory(2 * batch_bytes)
+
+
+def _is_plain_memory(sample: Any) -> bool:
+    if type(sample) is not torch.Tensor or not sample.is_cpu or sample.layout != torch.strided:
+        return False
+    special = sample.requires_grad or sample.is_nested or sample.is_quantized or sample.is_conj() or sample.is_neg()
+    return not special and bool(sample.is_contiguous())
+
+
+def stack(samples: Sequence[Any], allocate: Callable[[int], torch.Tensor]) -> torch.Tensor | None:
+    """None unless the batch is large, and stacking it is no more than copying bytes."""
+    first = samples[0]
+    if not _is_plain_memory(first) or first.nbytes < max(_SMALLEST_SAMPLE, _LARGE // len(samples)):
+        return None
+    dtype, shape = first.dtype, first.shape
+    if not all(_is_plain_memory(sample) and sample.dtype == dtype and sample.shape == shape for sample in samples):
+        return None
+    memory = allocate(len(samples) * first.nbytes)
+    _native.gather(memory.data_ptr(), [sample.data_ptr() for sample in samples], first.nbytes)
+    return first.new_empty(0).set_(memory.untyped_storage(), 0, (len(samples), *shape))

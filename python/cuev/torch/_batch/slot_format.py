@@ -1,0 +1,49 @@
+"""How a batch lies in a slot.
+
+The slot holds the batch's byte ranges, and then an index: a pickle of where each range is, with the batch's skeleton.
+The message's metadata says where the index starts.
+"""
+
+from __future__ import annotations
+
+import pickle
+from typing import Final, TypeAlias
+
+from cuev import _native
+
+from .packing import Skeleton
+
+BATCH: Final = b"b"  # then where the index starts, in decimal
+METADATA_BYTES: Final = 112
+GROWTH: Final = 1.5
+
+# A range's offset in the slot, its length, and whether it stays on the CPU.
+RangeEntry: TypeAlias = tuple[int, int, bool]
+
+_ALIGNMENT = 256
+_SPARE_BYTES = 64 << 10
+
+
+def padded(count: int) -> int:
+    return -(-count // _ALIGNMENT) * _ALIGNMENT
+
+
+def capacity_for(needed: int, outgrown: int, growth: float = GROWTH) -> int:
+    return max(needed + needed // 64 + _SPARE_BYTES, int(outgrown * growth))
+
+
+def encode_index(entries: list[RangeEntry], skeleton: Skeleton) -> bytes:
+    return pickle.dumps((entries, skeleton))
+
+
+def batch_metadata(index_start: int) -> bytes:
+    """A sender may add a space, and anything after it."""
+    return b"%s%d" % (BATCH, index_start)
+
+
+def read_index(memory: memoryview, message: _native.Message) -> tuple[int, list[RangeEntry], Skeleton]:
+    """Where the message's slot starts in its channel's memory, and its index."""
+    start = message.offset()
+    index_start = int(message.metadata()[1:].partition(b" ")[0])
+    entries, skeleton = pickle.loads(memory[start + index_start : start + message.size()])
+    return start, entries, skeleton

@@ -1,0 +1,84 @@
+"""What a loader has besides PyTorch's attributes. It is kept under one name, so that a subclass may use any other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+
+from cuev._arguments import whole_number
+from cuev._errors import InvalidArgument
+from cuev.torch._base import gpus
+from cuev.torch._base.interrupts import is_interruption
+from cuev.torch._base.stats import Stats
+from cuev.torch._batch.keep_on_cpu import checked_names
+from cuev.torch._batch.slot_memory import SlotMemory
+
+EXTRAS_ATTRIBUTE = "_cuev_extras"
+
+_CHECKS: dict[str, Callable[[Any], object]] = {
+    "device": gpus.resolve,
+    "keep_on_cpu": checked_names,
+    "restart_workers": lambda value: whole_number("restart_workers", value),
+}
+
+
+class ExtraArguments(NamedTuple):
+    device: Any = None
+    keep_on_cpu: Any = None
+    restart_workers: Any = 0
+
+
+@dataclass
+class Extras:
+    given: ExtraArguments = field(default_factory=ExtraArguments)
+    shadowed: frozenset[str] = frozenset()  # names under which a subclass keeps something of its own
+    is_subclass: bool = False
+    is_served: bool = False  # its batches then suit the server wherever they are
+    spare_slots: dict[int, SlotMemory] = field(default_factory=dict)
+    stats: Stats = field(default_factory=Stats)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Extras, (self.given, self.shadowed, self.is_subclass)
+
+
+def extras_of(loader: Any) -> Extras:
+    extras: Extras = vars(loader).get(EXTRAS_ATTRIBUTE) or vars(loader).setdefault(EXTRAS_ATTRIBUTE, Extras())
+    return extras
+
+
+def set_extras(loader: Any, given: ExtraArguments, is_subclass: bool) -> None:
+    """Makes each an attribute, unless the subclass has one of that name. One that it has passed on serves both."""
+    shadowed = set()
+    for name, value in given._asdict().items():
+        if is_subclass and (name in vars(loader) or hasattr(type(loader), name)):
+            if name not in vars(loader) or vars(loader)[name] is not value:
+                shadowed.add(name)
+        else:
+            setattr(loader, name, value)
+    vars(loader)[EXTRAS_ATTRIBUTE] = Extras(given, frozenset(shadowed), is_subclass)
+    current_arguments(loader)
+
+
+def _value_of(name: str, loader: Any, extras: Extras) -> Any:
+    given = getattr(extras.given, name)
+    value = given if name in extras.shadowed else vars(loader).get(name, given)
+    if extras.is_subclass and value is not given:
+        try:
+            _CHECKS[name](value)
+        except (InvalidArgument, TypeError) as error:
+            if is_interruption(error):
+                raise
+            return given  # it was set later, and not for us
+    return value
+
+
+def current_arguments(loader: Any) -> ExtraArguments:
+    """The extra arguments as they are now, checked."""
+    device, kept, restarts = (_value_of(name, loader, extras_of(loader)) for name in ExtraArguments._fields)
+    now = ExtraArguments(gpus.checked_device(device), checked_names(kept), whole_number("restart_workers", restarts))
+    if now.restart_workers and isinstance(loader.dataset, torch.utils.data.IterableDataset):
+        raise InvalidArgument("restart_workers needs a map-style dataset: an iterable one's place cannot be known")
+    return now

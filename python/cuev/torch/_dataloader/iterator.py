@@ -1,0 +1,51 @@
+"""What both of a loader's iterators do. A `next()` that is interrupted has taken nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from cuev.torch._base import gpus, torch_internals
+from cuev.torch._base.interrupts import is_interruption
+from cuev.torch._base.stats import Stats
+
+
+class LoaderIterator(torch_internals.BaseIterator):
+    _stats: Stats
+    _ready: tuple[Any] | None = None  # the batch, from when it is whole until it is returned
+
+    def __next__(self) -> Any:
+        try:
+            self._call_instrumented(self._prepare)
+        except Warning:  # made an error by a filter; PyTorch drops the batch
+            self._ready = None
+            raise
+        # No call from here on, so Python runs no handler; and nothing to free, so there is hardly time for a signal.
+        (batch,) = self._ready or (None,)
+        self._num_yielded += 1
+        self._stats.batches += 1
+        self._ready = None
+        return batch
+
+    def _prepare(self) -> None:
+        """Sets `_ready`, or raises."""
+        raise NotImplementedError
+
+    def _pinned_for(self, device: torch.device | None, batch: Any) -> Any:
+        return self._pinned_by_pytorch(batch) if gpus.prepare_to_pin(device) else batch
+
+    def _build(self, make: Callable[[Any], Any], source: Any, skip: Callable[[], None]) -> Any:
+        """Only a failure that is the batch's own costs the batch, and such a one happens twice."""
+        try:
+            return make(source)
+        except Exception as error:
+            if not is_interruption(error):
+                try:
+                    make(source)
+                except Exception as again:
+                    if is_interruption(again):
+                        raise
+                    skip()
+            raise

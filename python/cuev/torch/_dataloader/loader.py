@@ -1,0 +1,106 @@
+"""The loader: PyTorch's arguments and samplers, with iterators of our own."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar
+
+import torch
+
+from cuev._errors import Closed
+from cuev.torch._base import torch_internals
+from cuev.torch._base.stats import Stats
+
+from .extras import EXTRAS_ATTRIBUTE, ExtraArguments, extras_of, set_extras
+from .local_iterator import LocalIterator
+from .worker_iterator import WorkerIterator
+
+_Sample = TypeVar("_Sample", covariant=True)
+
+
+class DataLoader(torch_internals.BaseLoader, Generic[_Sample]):
+    """`torch.utils.data.DataLoader`, with the same batches in the same order, already on the GPU.
+
+    Args:
+        device: Where the tensors arrive. None is the GPU that this process uses, or the CPU if there is none. Where it
+            sees several and uses none yet, batches stay on the CPU until it does.
+        keep_on_cpu: What stays on the CPU: keys and attributes at any depth, and positions in the batch itself.
+        restart_workers: How many dead workers of a map-style dataset to replace in an epoch, with no batch lost.
+    """
+
+    device: torch.device | str | int | None
+    keep_on_cpu: str | int | Iterable[str | int] | None
+    restart_workers: int
+
+    def __init__(
+        self,
+        dataset: torch.utils.data.Dataset[_Sample],
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[Any] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        device: torch.device | str | int | None = None,
+        keep_on_cpu: str | int | Iterable[str | int] | None = None,
+        restart_workers: int = 0,
+    ) -> None:
+        super().__init__(
+            dataset,
+            batch_size,
+            shuffle,
+            sampler,
+            batch_sampler,
+            num_workers,
+            collate_fn,
+            pin_memory,
+            drop_last,
+            timeout,
+            worker_init_fn,
+            multiprocessing_context,
+            generator,
+            prefetch_factor=prefetch_factor,
+            persistent_workers=persistent_workers,
+            pin_memory_device=pin_memory_device,
+        )
+        self.in_order = in_order  # PyTorch takes it only from 2.6 on, and does no more than keep it
+        set_extras(self, ExtraArguments(device, keep_on_cpu, restart_workers), type(self) is not DataLoader)
+
+    def stats(self) -> Stats:
+        """Where the latest epoch's time went, so far."""
+        return dataclasses.replace(extras_of(self).stats)
+
+    def __iter__(self) -> Any:
+        last = self._iterator
+        if isinstance(last, WorkerIterator):
+            if last.is_reusable():
+                try:
+                    return super().__iter__()
+                except Closed:
+                    if not last.saw_ctrl_c():  # its workers were still on their way out
+                        raise
+            last._shutdown_workers()
+            self._iterator = last = None
+        return super().__iter__()
+
+    def _get_iterator(self) -> WorkerIterator | LocalIterator:
+        if self.num_workers == 0:
+            return LocalIterator(self)
+        self.check_worker_number_rationality()
+        return WorkerIterator(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_iterator": None, EXTRAS_ATTRIBUTE: copy.copy(extras_of(self))}

@@ -1,0 +1,178 @@
+"""One epoch of a loader with workers, or each epoch if they are persistent."""
+
+from __future__ import annotations
+
+import operator
+import os
+import sys
+import time
+from typing import Any
+
+import torch
+
+from cuev._arguments import wrong_type
+from cuev._errors import Closed, DaemonLost, PeerLost
+from cuev.torch._base import gpus, torch_internals
+from cuev.torch._base.interrupts import deferred_raise, is_interruption
+from cuev.torch._base.sampler_keys import SamplerKeys
+from cuev.torch._base.stats import Stats
+from cuev.torch._batch.copiers import StagedBatch, copier_for
+from cuev.torch._workers.pool import PoolSettings, WorkerPool
+
+from .extras import ExtraArguments, current_arguments, extras_of
+from .iterator import LoaderIterator
+
+
+def _integer(name: str, value: Any) -> int:
+    """Whatever `range` takes, as in PyTorch."""
+    if not hasattr(value, "__index__"):
+        raise wrong_type(name, "an integer", value)
+    return operator.index(value)
+
+
+class WorkerIterator(LoaderIterator, torch_internals.BaseWorkerIterator):
+    _pid = 0  # until it has a pool
+    _was_cancelled = False  # the latest `next()` ended in Ctrl-C
+
+    def __init__(self, loader: Any) -> None:
+        self._entered = time.perf_counter()
+        extras = current_arguments(loader)
+        super().__init__(loader)
+        self._num_workers = _integer("num_workers", loader.num_workers)
+        self._prefetch_factor = _integer("prefetch_factor", loader.prefetch_factor)
+        for name, value in ("num_workers", self._num_workers), ("prefetch_factor", self._prefetch_factor):
+            if value <= 0:
+                raise AssertionError(f"{name} must be greater than 0 for MultiProcessingDataLoaderIter")
+        timeout = loader.timeout if type(loader.timeout) is int else float(loader.timeout)
+        settings = PoolSettings(
+            context=loader.multiprocessing_context or torch.multiprocessing,
+            workers=self._num_workers,
+            prefetch_factor=self._prefetch_factor,
+            persistent=bool(loader.persistent_workers),
+            in_order=bool(getattr(loader, "in_order", True)),
+            timeout=timeout if timeout > 0 else 0,
+            worker_arguments=self._worker_arguments(loader),
+        )
+        self._pool = WorkerPool(settings, extras_of(loader).spare_slots, extras.keep_on_cpu)
+        self._pid = os.getpid()
+        self._begin(loader, extras, first=True)
+
+    def _restart(self, loader: Any) -> None:
+        self._entered = time.perf_counter()
+        self._begin(loader, current_arguments(loader), first=False)
+
+    def _begin(self, loader: Any, extras: ExtraArguments, first: bool) -> None:
+        pool = self._pool
+        try:
+            pool.failure = Closed, "this DataLoader's epoch did not start; call iter() again"
+            self._ready = None
+            self._stats = extras_of(loader).stats = Stats()
+            if first:
+                pool.start()
+            pool.begin_epoch(self._stats, extras.restart_workers)
+            resume = self._restart_sampler(loader)
+            if not first:
+                pool.resume(resume, extras.keep_on_cpu)
+            pool.prefetch(SamplerKeys(self._sampler_iter))
+            # Last, so that the workers load while CUDA starts.
+            device = gpus.resolve(extras.device)
+            if not first:
+                pool.copier.finish()
+            pool.copier = copier_for(device, self._stats, warns=not extras_of(loader).is_served)
+            self._left = time.perf_counter()
+            self._stats.waiting = self._left - self._entered
+            pool.failure = None
+        except BaseException:
+            pool.shut_down(hurry=True)
+            raise
+
+    def is_reusable(self) -> bool:
+        return self._pid == os.getpid() and not self._was_cancelled and self._pool.is_healthy()
+
+    def saw_ctrl_c(self) -> bool:
+        """Whether a worker turned out to have been ended by it."""
+        return self._pool.saw_ctrl_c
+
+    def _prepare(self) -> None:
+        pool, stats, entered = self._pool, self._stats, time.perf_counter()
+        stats.training += entered - self._left
+        counted = stats.waiting + stats.training
+        try:
+            self._was_cancelled = False
+            if pool.failure is not None:
+                pool.shut_down(hurry=True)
+                raise pool.failure[0](pool.failure[1])
+            if self._ready is None:
+                self._ready = (self._next_batch(),)
+            else:
+                pool.copier.deliver_again(self._ready[0])
+            pool.advance()
+        except KeyboardInterrupt:
+            self._was_cancelled = True
+            raise
+        finally:
+            self._left = time.perf_counter()
+            stats.uploading += self._left - entered - (stats.waiting + stats.training - counted)
+        if isinstance(self._ready[0], torch_internals.ExceptionWrapper):
+            try:
+                torch_internals.reraise(self._ready[0])
+            except Exception as error:
+                if not is_interruption(error):
+                    self._ready = None
+                raise
+
+    def _next_batch(self) -> Any:
+        pool = self._pool
+        if not pool.is_shut_down:
+            pool.copier = pool.copier.resolved()
+        try:
+            staged = None if pool.is_shut_down else pool.current_batch()
+        except (Closed, PeerLost, DaemonLost) as error:
+            if not is_interruption(error):
+                pool.failure = type(error), str(error)
+                pool.shut_down(hurry=True)
+            raise
+        if staged is None:
+            if not self._persistent_workers:
+                pool.shut_down()
+            raise StopIteration
+        batch = self._build(self._delivered, staged, pool.advance)
+        pool.look_ahead()
+        return batch
+
+    def _delivered(self, staged: StagedBatch) -> Any:
+        batch, device = self._pool.copier.deliver(staged), self._pool.copier.device
+        return self._pinned_for(device, batch) if self._pin_memory and device.type == "cpu" else batch
+
+    # These three names are private in PyTorch, but it has no public way to reach or end a loader's workers.
+    @property
+    def _workers(self) -> list[Any]:
+        return self._pool.processes
+
+    @property
+    def _shutdown(self) -> bool:
+        return self._pool.is_shut_down
+
+    def _shutdown_workers(self) -> None:
+        # At exit, `multiprocessing` has already ended the workers.
+        if self._pid == os.getpid() and not sys.is_finalizing():
+            self._ready = None
+            self._pool.shut_down(hurry=self._was_cancelled)
+
+    def _release_workers(self, hurry: bool) -> None:
+        if self._pid == os.getpid() and not sys.is_finalizing():
+            self._pool.shut_down(hurry)
+            # Their own finalizers would swallow an interrupt, if they ran after ours.
+            self._pool.drop_references()
+            self._sampler_iter: Any = iter(())
+
+    def __del__(self) -> None:
+        try:
+            self._release_workers(hurry=self._was_cancelled)
+        except BaseException as error:
+            # A broken stream wait finds its own way out of a finalizer.
+            if not is_interruption(error) or getattr(error, "_is_for_earlier_wait", False):
+                raise
+            self._release_workers(hurry=True)
+            self.__dict__ = {}
+            (_,) = deferred_raise(error)

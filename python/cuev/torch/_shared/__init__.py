@@ -1,0 +1,1 @@
+"""The shared loader: one `server` process loads for several `trainer` processes. Start with `protocol`."""

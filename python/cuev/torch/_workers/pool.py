@@ -1,0 +1,302 @@
+"""An iterator's workers and their tasks: who gets the next one, whose answer comes next, and what a death costs.
+
+An interrupt may come between any two bytecodes. So within an epoch each step is one assignment or can be repeated, and
+a step that is neither sets `failure` while it runs.
+"""
+
+from __future__ import annotations
+
+import time
+import warnings
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from cuev import _native
+from cuev._errors import Closed, Error, PeerLost, TimeoutError
+from cuev.torch._base.interrupts import is_interruption
+from cuev.torch._base.sampler_keys import NO_KEY, SamplerKeys
+from cuev.torch._base.stats import Stats
+from cuev.torch._batch import slot_format
+from cuev.torch._batch.copiers import CpuCopier, StagedBatch
+from cuev.torch._batch.keep_on_cpu import KeptNames
+from cuev.torch._batch.slot_memory import SlotMemory
+
+from . import protocol
+from .answer_wait import LIVENESS_INTERVAL, SHORT_WAIT, AnswerWait
+from .task import Task
+from .worker import Worker, WorkerState
+from .worker_main import EXIT_TIMEOUT, WorkerConfig
+
+_SAMPLES_IN_A_LINE = 24
+
+
+@dataclass(frozen=True)
+class PoolSettings:
+    context: Any
+    workers: int
+    prefetch_factor: int
+    persistent: bool
+    in_order: bool
+    timeout: float
+    worker_arguments: dict[str, Any]
+
+
+class WorkerPool:
+    copier: CpuCopier
+
+    def __init__(self, settings: PoolSettings, spares: dict[int, SlotMemory], kept: KeptNames) -> None:
+        self.failure: tuple[type[Error], str] | None = None  # so that an epoch that cannot go on never looks finished
+        self.processes: list[Any] = []
+        self.is_shut_down = False
+        self.saw_ctrl_c = False
+        self._settings = settings
+        self._spares = spares
+        self._kept = kept
+        self._states: list[WorkerState] = []
+        self._tasks: dict[int, Task] = {}  # by number, in order
+        self._current: Task | None = None
+        self._latest = 0, -1  # the latest task's number and worker
+        self._checked = time.perf_counter()
+
+    def start(self) -> None:
+        for index in range(self._settings.workers):
+            self._states.append(WorkerState(Worker(self._settings.prefetch_factor, self._spares.pop(index, None))))
+            self._start_worker(index)
+
+    def _start_worker(self, index: int) -> None:
+        state = self._states[index]
+        state.worker.start(
+            self._settings.context, WorkerConfig(index, state.generation, self._kept, self._settings.worker_arguments)
+        )
+        self.processes[index : index + 1] = [state.worker.process.handle]
+
+    def is_healthy(self) -> bool:
+        return not (self.is_shut_down or self.failure) and all(
+            state.worker.process.is_alive() for state in self._states
+        )
+
+    def begin_epoch(self, stats: Stats, restarts: int) -> None:
+        self._stats = stats
+        self._restarts_left = restarts
+        self._latest = self._latest[0], -1
+        self._tasks.clear()
+        self._current = None
+        for state in self._states:
+            state.exhausted = False
+            if state.worker.receiver.awaited:
+                state.worker.receiver.describe("")
+
+    def resume(self, resume: object, kept: KeptNames) -> None:
+        """Persistent workers finish their old tasks first, as PyTorch's do, and so draw the same random numbers."""
+        self._kept = kept
+        number, _ = self._latest = self._latest[0] + 1, -1
+        old = [state.worker for state in self._states]
+        for worker in old:
+            worker.send(number, protocol.encode_task(-number, (resume, kept)))
+        for index, worker in enumerate(old):
+            wait = AnswerWait(self._states, self._settings.timeout)
+            while worker is self._states[index].worker and worker.receiver.latest < number:
+                self._wait_on([index], wait)
+
+    def prefetch(self, keys: SamplerKeys) -> None:
+        self._keys = keys
+        for _ in range(self._settings.prefetch_factor * self._settings.workers):
+            if (task := self._task_for(keys.draw([]))) is not None:
+                self._assign(task)
+
+    def _task_for(self, key: object) -> Task | None:
+        """Round robin, as in PyTorch. Out of order, it passes over workers that have their share."""
+        number, index = self._latest
+        for _ in self._states if key is not NO_KEY else ():
+            index = (index + 1) % len(self._states)
+            if not self._states[index].exhausted and (self._settings.in_order or self._has_room(index)):
+                return Task(number + 1, index, protocol.encode_task(number + 1, key))
+        return None
+
+    def _has_room(self, index: int) -> bool:
+        active = len([state for state in self._states if not state.exhausted])
+        load = len([task for task in self._tasks.values() if task.index == index])
+        return load < self._settings.prefetch_factor * len(self._states) // active
+
+    def _assign(self, task: Task) -> None:
+        self._latest = task.number, task.index
+        self._tasks[task.number] = task
+        self._states[task.index].worker.send(task.number, task.encoded)
+
+    def current_batch(self) -> StagedBatch | None:
+        """The next batch, and the same one again until `advance`. None at the end of the epoch."""
+        while True:
+            if self._current is None:
+                if not self._tasks:
+                    self._keys.check_none_is_lost()
+                    return None
+                self._current = self._await_answer()
+            task = self._current
+            self._tasks.pop(task.number, None)
+            if task.batch is None:
+                self._mark_exhausted(task.index)
+            if task.successor is None:
+                task.successor = self._task_for(self._keys.draw(task.drawn))
+            if task.successor is not None:
+                self._assign(task.successor)
+            if task.batch is not None:
+                return task.batch
+            self._current = None
+
+    def advance(self) -> None:
+        self._current = None
+
+    def _mark_exhausted(self, index: int) -> None:
+        self._states[index].exhausted = True
+        self._tasks = {number: task for number, task in self._tasks.items() if task.index != index}
+        if not self._settings.persistent:
+            self._states[index].worker.hang_up()
+
+    def _await_answer(self) -> Task:
+        self._check_liveness()
+        if (task := self._poll()) is None:
+            wait = AnswerWait(self._states, self._settings.timeout)
+            while task is None:
+                self._wait_on(self._awaited(), wait)
+                task = self._poll()
+        return task
+
+    def _awaited(self) -> list[int]:
+        """The workers whose next answer could be the next batch, starting with the one that has the oldest task."""
+        if self._settings.in_order:
+            return [next(iter(self._tasks.values())).index]
+        return list({task.index: None for task in self._tasks.values()})
+
+    def look_ahead(self) -> None:
+        """Starts the next batch's upload, if it is there. What goes wrong will do so again in its turn."""
+        if self._tasks and self.copier.looks_ahead:
+            try:
+                self._poll()
+            except RuntimeError as error:
+                if is_interruption(error):
+                    raise
+
+    def _poll(self) -> Task | None:
+        if self._settings.in_order:
+            task = next(iter(self._tasks.values()))
+            while not task.answered:
+                if not self._collect(task.index):
+                    return None
+            return task
+        while True:
+            for task in self._tasks.values():
+                if task.answered:
+                    return task
+            if not any(map(self._collect, self._awaited())):
+                return None
+
+    def _collect(self, index: int) -> bool:
+        """Takes one answer from a worker, if one is there. It drops an old epoch's, and one that it has had."""
+        receiver = self._states[index].worker.receiver
+        message = receiver.peek(0.0)
+        if message is None:
+            return False
+        metadata = message.metadata()
+        number = protocol.task_number_of(metadata)
+        if (task := self._tasks.get(number)) is not None and not task.answered:
+            if metadata.startswith(slot_format.BATCH):
+                receiver.reader = self.copier.stream
+                task.batch = self.copier.copy_out(receiver.slots, message)
+            task.answered = True
+        receiver.release(number)
+        return True
+
+    def _wait_on(self, indices: list[int], wait: AnswerWait) -> None:
+        """For a short while, or until one of these workers answers."""
+        index, timeout = indices[0], wait.next_slice()
+        if wait.so_far() >= LIVENESS_INTERVAL:
+            for each in indices:
+                if not (receiver := self._states[each].worker.receiver).awaited:
+                    receiver.describe(self._describe_work(each))
+        started = time.perf_counter()
+        if len(indices) > 1:
+            if wait.so_far() >= SHORT_WAIT:  # for a short wait, watching them all costs more than it saves
+                index = self._first_ready(indices, timeout)
+            timeout = min(timeout, SHORT_WAIT)
+        receiver = self._states[index].worker.receiver
+        receiver.peek(timeout)
+        self._stats.waiting += time.perf_counter() - started
+        if self._collect(index):
+            return wait.renew()
+        if receiver.has_gone:
+            self._replace(index)
+            return wait.renew()
+        self._check_liveness()
+        if wait.has_timed_out():
+            awaited = self._describe_work(indices[0])
+            raise RuntimeError(f"DataLoader timed out after {self._settings.timeout} seconds, waiting for {awaited}")
+
+    def _first_ready(self, indices: list[int], timeout: float) -> int:
+        try:
+            waitables = [self._states[index].worker.receiver.waitable() for index in indices]
+            return indices[_native.wait_any(waitables, timeout)]
+        except TimeoutError:
+            return indices[0]
+
+    def _unanswered(self, index: int) -> list[Task]:
+        return [task for task in self._tasks.values() if task.index == index and not task.answered]
+
+    def _describe_work(self, index: int) -> str:
+        if tasks := self._unanswered(index):
+            return f"DataLoader worker {index} to load {tasks[0].samples(_SAMPLES_IN_A_LINE) or 'its next batch'}"
+        return f"DataLoader worker {index} to finish the previous epoch's batches"
+
+    def _check_liveness(self) -> None:
+        now = time.perf_counter()
+        if now - self._checked >= LIVENESS_INTERVAL:
+            for index, state in enumerate(self._states):
+                if not state.worker.process.is_alive() and not state.exhausted:  # which reaps the exhausted too
+                    self._replace(index)
+            self._checked = now
+
+    def _fail(self, kind: type[Error], message: str) -> NoReturn:
+        self.failure = kind, message
+        raise kind(message)
+
+    def _replace(self, index: int) -> None:
+        """Keeps what a dead worker had sent, and gives the rest of its tasks to a new one; or raises."""
+        state = self._states[index]
+        process = state.worker.process
+        process.await_exit(time.monotonic() + EXIT_TIMEOUT)
+        while self._collect(index):
+            pass
+        tasks = self._unanswered(index)
+        samples = next((task.samples() for task in tasks if task.number >= process.status.begun), "")
+        message = f"DataLoader worker {index} {process.describe_exit()}{samples and ' while loading '}{samples}"
+        if process.was_interrupted() and (self._restarts_left == 0 or not self._tasks):
+            self.saw_ctrl_c = True
+            self._fail(Closed, f"{message}, so this epoch cannot go on; call iter() again for new workers")
+        if self._restarts_left == 0:
+            self._fail(PeerLost, f"{message}; look for a crash or a lack of memory, or set restart_workers")
+        earlier, self.failure = self.failure, (Closed, f"{message}, and replacing it failed; call iter() again")
+        self._restarts_left -= 1
+        Worker.stop([state.worker])
+        state.worker = Worker(self._settings.prefetch_factor, None)
+        state.generation += 1
+        self._start_worker(index)
+        for task in tasks:
+            state.worker.send(task.number, task.encoded)
+        self.failure = earlier
+        warnings.warn(f"{message}; a new one has taken over", stacklevel=1)
+
+    def shut_down(self, hurry: bool = False) -> None:
+        """If it is interrupted, a second call finishes it."""
+        self.is_shut_down = True
+        self._tasks.clear()
+        self._current = None
+        try:
+            if self._states and hasattr(self, "copier"):
+                self.copier.finish()
+        finally:
+            Worker.stop([state.worker for state in self._states], hurry)
+        states, self._states = self._states, []
+        self._spares.update((index, state.worker.receiver.slots) for index, state in enumerate(states))
+
+    def drop_references(self) -> None:
+        """Drops what it still holds after `shut_down`."""
+        self.processes, self._spares, self._keys = [], {}, SamplerKeys(iter(()))

@@ -1,0 +1,132 @@
+"""What a trainer and a worker say to each other.
+
+Tasks go down a socket, each a pickle after its length. Answers come back through the worker's channel, in the same
+order. An answer's metadata starts with its kind, and ends with a space and its task's number. A batch is as in
+`slot_format`.
+
+A channel that both have joined needs no daemon. If the daemon goes before that, the worker makes another through the
+next daemon, sends its answers again there, and says so in a line up the socket: see `ChannelChange`.
+"""
+
+import contextlib
+import ctypes
+import io
+import pickle
+import select
+import socket
+import struct
+import time
+from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, Final, NamedTuple, TypeVar
+
+import torch
+
+from cuev._client import DEFAULT_TIMEOUT, connect
+from cuev._errors import DaemonLost, NotFound
+
+TASK_LENGTH: Final = struct.Struct("=Q")
+
+# The kinds of answer besides a batch.
+EXHAUSTED: Final = b"e"
+RESUMED: Final = b"r"
+MOVED: Final = b"m"  # then whether the worker still collates in place, 0 or 1, and the name of its new channel
+FAILED: Final = b"f"
+
+
+_Result = TypeVar("_Result")
+_DAEMONS_TRIED = 5
+
+
+class ChannelSpec(NamedTuple):
+    """The channel that the trainer has made for a new worker."""
+
+    daemon: bytes
+    name: bytes
+    slots: int
+    slot_bytes: int
+    in_place: bool
+
+
+class WorkerStatus(ctypes.Structure):
+    """What a worker leaves in shared memory, since answers in a channel not yet opened die with it."""
+
+    _fields_ = (
+        ("begun", ctypes.c_uint64),  # the number of its latest task
+        ("was_interrupted", ctypes.c_bool),
+        ("has_returned", ctypes.c_bool),
+    )
+
+
+class ChannelChange(NamedTuple):
+    """Announces the channel that a worker has made after losing its daemon."""
+
+    after_task: int  # the number of the last task whose answer is not in the new channel
+    metadata: bytes  # as in a MOVED answer; or FAILED, and then why there is no new channel
+
+    def encoded(self) -> bytes:
+        return b"%d %s\n" % (self.after_task, self.metadata.replace(b"\n", b" "))
+
+    @staticmethod
+    def decoded(line: bytes) -> "ChannelChange":
+        count, _, metadata = line.partition(b" ")
+        return ChannelChange(int(count), metadata)
+
+    @staticmethod
+    def failed(error: Exception) -> "ChannelChange":
+        return ChannelChange(0, FAILED + str(error).encode())
+
+
+def encode_move(name: bytes, in_place: bool) -> bytes:
+    return b"%s%d%s" % (MOVED, in_place, name)
+
+
+def decode_move(metadata: bytes) -> tuple[bytes, bool]:
+    return metadata[2:], metadata[1:2] == b"1"
+
+
+def task_number_of(metadata: bytes) -> int:
+    return int(metadata.rpartition(b" ")[2])
+
+
+def is_readable(connection: socket.socket | int, timeout: float) -> bool:
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
+    return bool(poller.poll(timeout * 1000))
+
+
+def through_one_daemon(path: bytes, steps: Callable[[], _Result]) -> _Result:
+    """Starts `steps` again if the daemon is replaced between two of them. `connect` raises if none comes."""
+    for _ in range(_DAEMONS_TRIED - 1):
+        deadline = time.monotonic() + DEFAULT_TIMEOUT  # `steps` may have waited for a daemon itself
+        with contextlib.suppress(DaemonLost, NotFound):
+            return steps()
+        connect(path, deadline - time.monotonic())
+    return steps()
+
+
+def _tensor(values: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
+    return torch.tensor(values, dtype=dtype, device="cpu").reshape(shape)
+
+
+class _TaskPickler(ForkingPickler):
+    def reducer_override(self, value: Any) -> Any:
+        # A sampler may give views of one long tensor, and PyTorch would send all of it with each.
+        if type(value) is torch.Tensor and value.layout == torch.strided:
+            return _tensor, (value.tolist(), value.dtype, tuple(value.shape))
+        return NotImplemented
+
+
+def encode_task(number: int, payload: Any) -> bytes:
+    """A key, numbered from 1; or with its number negated, what starts a persistent worker's next epoch."""
+    first = payload[0] if type(payload) is list and payload else payload
+    if first is None or type(first) is int:
+        encoded = pickle.dumps((number, payload))
+    else:
+        _TaskPickler(file := io.BytesIO()).dump((number, payload))
+        encoded = file.getvalue()
+    return TASK_LENGTH.pack(len(encoded)) + encoded
+
+
+def decode_task(encoded: bytes) -> Any:
+    return pickle.loads(encoded[TASK_LENGTH.size :])

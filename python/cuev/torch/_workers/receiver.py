@@ -1,0 +1,174 @@
+"""The trainer's end of a worker's channel, which it follows from one set of slots to the next.
+
+An interrupt may end any method at any point, and the next call then finishes what it began.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from cuev import _native
+from cuev._channel_ends import ON_HOST
+from cuev._client import connect
+from cuev._errors import (
+    AlreadyExists,
+    Closed,
+    DaemonLost,
+    EndOfStream,
+    InvalidArgument,
+    NotFound,
+    PeerLost,
+    TimeoutError,
+)
+from cuev.torch._base.interrupts import new_cell, store_result
+from cuev.torch._batch import slot_format
+from cuev.torch._batch.slot_memory import SlotMemory
+
+from . import protocol
+
+_FIRST_SLOT_BYTES = 4096
+_MOST_SLOTS = 65536  # a channel's limit
+_CHANGE_INTERVAL = 0.02
+
+
+@dataclass
+class _Move:
+    metadata: bytes
+    channel: _native.Channel | None = None
+    consumer: deque[Any] = field(default_factory=new_cell)  # if it were lost, the worker would see the trainer leave
+
+
+class BatchReceiver:
+    def __init__(
+        self, slot_count: int, spare: SlotMemory | None, worker_socket: socket.socket, is_alive: Callable[[], bool]
+    ) -> None:
+        slot_count = min(slot_count, _MOST_SLOTS)
+        self._client = connect()
+        self._socket = worker_socket
+        self._worker_is_alive = is_alive
+        self.has_gone = False  # all that the worker sent has been taken, and no more will come
+        self.latest = 0  # the number of the latest task whose answer has come
+        self.reader: int | None = None  # the stream that reads the answer in hand
+        self._message = new_cell()
+        self._move: _Move | None = None  # kept until the daemon has answered
+        self._from_socket: list[bytes] = []
+        self._tried: set[bytes] = set()  # the metadata of moves
+        protocol.through_one_daemon(self._client.socket(), lambda: self._make_channel(slot_count, spare))
+
+    def _make_channel(self, slot_count: int, spare: SlotMemory | None) -> None:
+        if spare is not None and spare.count == slot_count:
+            # The daemon refuses the memory of a killed worker or an earlier daemon, and after a fork it may be gone.
+            with contextlib.suppress(AlreadyExists, Closed, InvalidArgument, NotFound):
+                channel = self._create_channel(slot_count, spare.size, spare.buffer)
+                return self._switch_to(channel, spare, channel.consumer())
+        channel = self._create_channel(slot_count, _FIRST_SLOT_BYTES, None)
+        self._switch_to(channel, SlotMemory.of(channel, in_place=True), channel.consumer())
+
+    def _create_channel(self, count: int, size: int, buffer: _native.Buffer | None) -> _native.Channel:
+        return self._client.create_channel(
+            None, size, None, buffer, count, slot_format.METADATA_BYTES, -1, False, False
+        )
+
+    def _switch_to(self, channel: _native.Channel, slots: SlotMemory, consumer: _native.Consumer) -> None:
+        self.awaited = ""
+        self._consumer, self._channel, self.slots = consumer, channel, slots
+
+    def describe(self, awaited: str) -> None:
+        """What the log and `cuevctl why` call the wait for the next answer. It costs a message to the daemon."""
+        self._consumer.describe(b"", awaited.encode(errors="backslashreplace"))
+        self.awaited = awaited
+
+    def spec(self) -> protocol.ChannelSpec:
+        name, slots = self._channel.name().encode(), self.slots
+        return protocol.ChannelSpec(self._client.socket(), name, slots.count, slots.size, slots.in_place)
+
+    def peek(self, timeout: float) -> _native.Message | None:
+        """The next answer, and the same one again until `release`. None if it does not come in time."""
+        while not self.has_gone:
+            try:
+                return self._receive(timeout)
+            except TimeoutError:
+                has_ended = False
+            except (EndOfStream, PeerLost, NotFound, DaemonLost) as error:
+                if error._is_for_earlier_wait:
+                    raise
+                has_ended = True
+            has_died = has_ended and not self._worker_is_alive()  # first, so that all it has sent is read below
+            if not self._take_change(min(timeout, _CHANGE_INTERVAL) if has_ended else 0.0):
+                self.has_gone = has_died or (has_ended and b"" in self._from_socket)
+                break
+        return None
+
+    def _receive(self, timeout: float) -> _native.Message | None:
+        cell = self._message
+        while True:
+            if cell[0] is None:
+                self.reader = None
+                if self._move is not None:
+                    self._follow(self._move)
+                if timeout:
+                    store_result(cell, self._consumer.receive, *ON_HOST, timeout)
+                else:
+                    store_result(cell, self._consumer.try_receive, *ON_HOST)
+            message: _native.Message | None = cell[0]
+            if message is None or not (metadata := message.metadata()).startswith(protocol.MOVED):
+                return message
+            self._move = _Move(metadata)
+            self.release(self.latest)
+
+    def _follow(self, move: _Move) -> None:
+        self._tried.add(move.metadata)
+        name, in_place = protocol.decode_move(move.metadata)
+        if move.channel is None:
+            move.channel = self._client.open_channel(name, False, 0.0)
+        slots = SlotMemory.of(move.channel, in_place)
+        if move.consumer[0] is None:
+            store_result(move.consumer, move.channel.consumer)
+        self._switch_to(move.channel, slots, move.consumer[0])
+        self._move = None
+
+    def _take_change(self, timeout: float) -> bool:
+        """Whether the worker has announced a channel that goes on from the answers taken so far."""
+        if self._next_change() is None and b"" not in self._from_socket and protocol.is_readable(self._socket, timeout):
+            try:
+                store_result(self._from_socket, self._socket.recv, 4096)
+            except ConnectionError:
+                self._from_socket.append(b"")
+        if (change := self._next_change()) is None or change.after_task > self.latest:
+            return False
+        if change.metadata.startswith(protocol.FAILED):
+            raise DaemonLost(f"a DataLoader worker has lost its daemon: {change.metadata[1:].decode()}")
+        self._move = _Move(change.metadata)
+        return True
+
+    def _next_change(self) -> protocol.ChannelChange | None:
+        changes = map(protocol.ChannelChange.decoded, b"".join(self._from_socket).split(b"\n")[:-1])
+        return next((change for change in changes if change.metadata not in self._tried), None)
+
+    def release(self, number: int) -> None:
+        """Gives back the answer in hand, which was to that task. After a `ChannelChange`, answers may come twice."""
+        if number > self.latest:
+            self.latest = number
+        if self.awaited:
+            self.describe("")
+        store_result(self._message, self._message[0].release, self.reader, -1)
+
+    def waitable(self) -> _native.Waitable:
+        return self._consumer.waitable(True)
+
+    def progress(self) -> object:
+        """Changes whenever the worker answers."""
+        return self._channel.name(), self._channel.published()
+
+    def leave(self) -> None:
+        self.has_gone = True
+        self._message[0] = self._move = None
+        self._consumer.close()
+
+    def close(self) -> None:
+        self._channel.close()

@@ -1,0 +1,164 @@
+"""A worker process: PyTorch's own loop, with a socket and a channel in place of its queues."""
+
+import contextlib
+import os
+import pickle
+import select
+import socket
+import threading
+import time
+from typing import Any, NamedTuple
+
+from cuev import _native
+from cuev._client import _name_the_program
+from cuev._errors import Closed, DaemonLost, PeerLost
+from cuev.torch._base import torch_internals
+from cuev.torch._batch.keep_on_cpu import KeptNames, find_kept
+from cuev.torch._batch.packing import pack
+
+from . import protocol
+from .sender import BatchSender, announce
+
+# How long a worker may take over its last batch.
+EXIT_TIMEOUT = 5.0
+_IDLE_INTERVAL = 0.05
+_PARENT_INTERVAL = 1.0
+_READ_BYTES = 65536
+
+
+class WorkerConfig(NamedTuple):
+    number: int
+    generation: int
+    kept: KeptNames
+    arguments: dict[str, Any]
+
+
+class _TrainerGone(BaseException):
+    pass
+
+
+class _QueueAdapter:
+    """Takes the place of the loop's two queues and its event."""
+
+    def __init__(
+        self, connection: socket.socket, sender: BatchSender, config: WorkerConfig, status: protocol.WorkerStatus
+    ) -> None:
+        self._connection = connection
+        self._received = bytearray()
+        self._sender = sender
+        self._where = f"in DataLoader worker process {config.number}"
+        self._kept = config.kept
+        self._status = status
+        self._check_names = config.number == 0
+        self._stopping = False
+
+    def get(self, timeout: float) -> Any:
+        try:
+            (length,) = protocol.TASK_LENGTH.unpack(self._read(protocol.TASK_LENGTH.size))
+            encoded = self._read(length)
+        except (EOFError, ConnectionError, Closed):
+            self._stopping = True
+            return None
+        number, payload = pickle.loads(encoded)
+        self._sender.task = abs(number)
+        if number < 0:
+            resume, self._kept = payload
+            return resume
+        self._status.begun = number
+        return number, payload
+
+    def _read(self, count: int) -> bytearray:
+        while len(self._received) < count:
+            while not self._sender.is_joined() and not protocol.is_readable(self._connection, _IDLE_INTERVAL):
+                pass
+            if not (more := self._connection.recv(_READ_BYTES)):
+                raise EOFError
+            self._received += more
+        data = self._received[:count]
+        del self._received[:count]
+        return data
+
+    def put(self, answer: tuple[Any, Any]) -> None:
+        task, result = answer
+        try:
+            if isinstance(task, torch_internals.Resume):
+                self._sender.publish(protocol.RESUMED)
+            elif isinstance(result, torch_internals.Exhausted):
+                self._sender.publish(protocol.EXHAUSTED)
+            else:
+                self._send(result)
+        except (Closed, PeerLost, DaemonLost):
+            raise _TrainerGone from None
+
+    def _send(self, result: Any) -> None:
+        failure = result if isinstance(result, torch_internals.ExceptionWrapper) else None
+        if failure is None:
+            try:
+                warn, self._check_names = self._check_names, False
+                return self._sender.send(pack(result, find_kept(result, self._kept, warn)))
+            except Exception:
+                failure = torch_internals.ExceptionWrapper(where=self._where)
+        try:
+            pickle.dumps(failure)
+        except Exception:  # the exception's class is local to a function
+            failure.exc_type = RuntimeError
+        self._sender.send(pack(failure))
+
+    def is_set(self) -> bool:
+        return self._stopping
+
+    def cancel_join_thread(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+def _end_after_hang_up(connection: socket.socket, parent: int, hung_up: threading.Event) -> None:
+    """A dead trainer cannot end a worker that is stuck in the dataset's code."""
+    poller = select.poll()
+    poller.register(connection, select.POLLRDHUP)
+    while not poller.poll(_PARENT_INTERVAL * 1000):
+        if os.getppid() != parent:  # and a child that it forked outside Python still has its end
+            connection.shutdown(socket.SHUT_RDWR)
+    hung_up.set()
+    time.sleep(EXIT_TIMEOUT)
+    os._exit(1)
+
+
+def _work(
+    connection: socket.socket, spec: protocol.ChannelSpec, config: WorkerConfig, status: protocol.WorkerStatus
+) -> None:
+    hung_up, parent = threading.Event(), os.getppid()
+    watched = socket.socket(fileno=os.dup(connection.fileno()))
+    connection.settimeout(None)  # whatever `setdefaulttimeout` has made of the copy
+    threading.Thread(target=_end_after_hang_up, args=(watched, parent, hung_up), daemon=True).start()
+    _name_the_program()  # or connecting would, over ours
+    _native.set_program_name(b"DataLoader worker %d" % config.number)
+    try:
+        sender = BatchSender(spec, connection, hung_up)
+    except DaemonLost as error:
+        return announce(connection, protocol.ChannelChange.failed(error))
+    except Closed:
+        return  # the iterator has ended already
+    queues = _QueueAdapter(connection, sender, config, status)
+    torch_internals.redirect_collation(sender.allocate)
+    try:
+        torch_internals.run_worker(config.arguments, config.number, config.generation, queues)
+        status.was_interrupted = not queues.is_set()  # PyTorch's loop ends quietly at Ctrl-C
+    except _TrainerGone:
+        pass
+    finally:
+        sender.close()
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_WR)
+
+
+def main(
+    connection: socket.socket, spec: protocol.ChannelSpec, config: WorkerConfig, status: protocol.WorkerStatus
+) -> None:
+    try:
+        _work(connection, spec, config, status)
+    except KeyboardInterrupt:
+        status.was_interrupted = True
+    status.has_returned = True
