@@ -12,13 +12,14 @@ import torch
 from sharing import NAME, Flag, attach, epoch_of, number_of, numbers, start_server
 
 import cuev.torch
+from cuev.torch._base import native_calls
 from cuev.torch._shared.protocol import state, state_channel, wording
 from cuev.torch._shared.trainer import batch_reader, connection, loop, progress, shared_loader
 from helpers import ask, finish, wait_until
 
 TRACED = {
     module.__name__
-    for module in (batch_reader, connection, loop, progress, shared_loader, state, state_channel, wording)
+    for module in (native_calls, batch_reader, connection, loop, progress, shared_loader, state, state_channel, wording)
 }
 
 

@@ -13,8 +13,9 @@ import torch
 
 from cuev._client import connect
 from cuev._errors import CudaError, DaemonLost, InvalidArgument, LimitExceeded, TimeoutError
+from cuev._streams import THREADS_GPU
 
-from . import torch_internals
+from . import native_calls, torch_internals
 from .interrupts import is_interruption
 
 CPU = torch.device("cpu")
@@ -97,8 +98,8 @@ def is_unsupported(error: CudaError) -> bool:
 
 def _record_on(stream: int) -> None:
     """That needs the driver, registered host memory and 64-bit stream writes, which is all that an upload does."""
-    with contextlib.closing(connect(timeout=0).create_event(None, None, False, False, False, False)) as counter:
-        counter.record(stream, -1, math.inf)
+    with contextlib.closing(native_calls.create_counter(connect(timeout=0))) as counter:
+        counter.record(stream, THREADS_GPU, math.inf)
 
 
 @functools.cache

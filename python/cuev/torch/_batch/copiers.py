@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from cuev import _devices, _native, _streams
-from cuev.torch._base import gpus, torch_internals
+from cuev import _devices, _native
+from cuev._streams import THREADS_GPU
+from cuev.torch._base import gpus, native_calls, torch_internals
 from cuev.torch._base.host_copy import clone_bytes, copy_bytes
 from cuev.torch._base.stats import Stats
 
@@ -36,7 +37,7 @@ class StagedBatch(NamedTuple):
 
 
 class CpuCopier:
-    """`copy_out` frees the slot as early as it can, and `deliver` builds the batch when the program asks for it."""
+    """`copy_out` runs early, so that the slot is soon free. `deliver` builds the batch when the program asks for it."""
 
     looks_ahead = False
     stream: int | None = None  # the one that reads the slots
@@ -135,11 +136,6 @@ class SideStreamCopier(PinnedMemoryCopier):
         self._unfenced_bytes = 0
         self._fences: deque[tuple[_native.Event, _native.Event]] = deque()
 
-    def _record_event(self, stream: _streams.RawStream) -> _native.Event:
-        event = _native.make_event(False, False, False, False, None)
-        event.record(*stream)
-        return event
-
     def copy_out(self, slots: SlotMemory, message: _native.Message) -> StagedBatch:
         start, entries, skeleton = slot_format.read_index(slots.memory, message)
 
@@ -155,7 +151,7 @@ class SideStreamCopier(PinnedMemoryCopier):
             ]
 
         ranges = self._streams.run(upload)
-        return StagedBatch(ranges, skeleton, self._record_event((self.stream, -1)))
+        return StagedBatch(ranges, skeleton, native_calls.record_new_event((self.stream, THREADS_GPU)))
 
     def copy_out_of_gpu(self, slots: SlotMemory, message: _native.Message, slot: torch.Tensor) -> StagedBatch:
         """The same where the ranges that are bound for the GPU are already there, in `slot`, which `stream` reads.
@@ -171,7 +167,7 @@ class SideStreamCopier(PinnedMemoryCopier):
                 for offset, count, stays_on_cpu in entries
             ]
         )
-        return StagedBatch(ranges, skeleton, self._record_event((self.stream, -1)))
+        return StagedBatch(ranges, skeleton, native_calls.record_new_event((self.stream, THREADS_GPU)))
 
     def deliver(self, staged: StagedBatch) -> Any:
         if staged.uploaded is not None:
@@ -183,7 +179,7 @@ class SideStreamCopier(PinnedMemoryCopier):
                     byte_range.record_stream(current)
                     self._unfenced_bytes += byte_range.numel()
             if self._unfenced_bytes >= _BYTES_PER_FENCE:
-                self._throttle(staged.uploaded, self._record_event(raw))
+                self._throttle(staged.uploaded, native_calls.record_new_event(raw))
         return super().deliver(staged)
 
     def _throttle(self, uploaded: _native.Event, trained: _native.Event) -> None:
@@ -198,7 +194,7 @@ class SideStreamCopier(PinnedMemoryCopier):
             self._stats.training += time.perf_counter() - started
 
     def finish(self) -> None:
-        self._record_event((self.stream, -1)).synchronize(math.inf)
+        native_calls.record_new_event((self.stream, THREADS_GPU)).synchronize(math.inf)
 
 
 def copier_for(device: torch.device | None, stats: Stats, warns: bool = True) -> CpuCopier:

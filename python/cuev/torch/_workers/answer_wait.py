@@ -23,9 +23,9 @@ class AnswerWait:
         self.renew()
 
     def _progress(self) -> list[object]:
-        return (
-            [state.worker.receiver.progress() for state in self._states if not state.exhausted] if self._timeout else []
-        )
+        if not self._timeout:
+            return []
+        return [state.worker.receiver.progress() for state in self._states if not state.exhausted]
 
     def renew(self) -> None:
         self._deadline = time.perf_counter() + (self._timeout or float("inf"))

@@ -8,22 +8,16 @@ A channel that both have joined needs no daemon. If the daemon goes before that,
 next daemon, sends its answers again there, and says so in a line up the socket: see `ChannelChange`.
 """
 
-import contextlib
 import ctypes
 import io
 import pickle
 import select
 import socket
 import struct
-import time
-from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
-from typing import Any, Final, NamedTuple, TypeVar
+from typing import Any, Final, NamedTuple
 
 import torch
-
-from cuev._client import DEFAULT_TIMEOUT, connect
-from cuev._errors import DaemonLost, NotFound
 
 TASK_LENGTH: Final = struct.Struct("=Q")
 
@@ -32,10 +26,6 @@ EXHAUSTED: Final = b"e"
 RESUMED: Final = b"r"
 MOVED: Final = b"m"  # then whether the worker still collates in place, 0 or 1, and the name of its new channel
 FAILED: Final = b"f"
-
-
-_Result = TypeVar("_Result")
-_DAEMONS_TRIED = 5
 
 
 class ChannelSpec(NamedTuple):
@@ -93,16 +83,6 @@ def is_readable(connection: socket.socket | int, timeout: float) -> bool:
     poller = select.poll()
     poller.register(connection, select.POLLIN)
     return bool(poller.poll(timeout * 1000))
-
-
-def through_one_daemon(path: bytes, steps: Callable[[], _Result]) -> _Result:
-    """Starts `steps` again if the daemon is replaced between two of them. `connect` raises if none comes."""
-    for _ in range(_DAEMONS_TRIED - 1):
-        deadline = time.monotonic() + DEFAULT_TIMEOUT  # `steps` may have waited for a daemon itself
-        with contextlib.suppress(DaemonLost, NotFound):
-            return steps()
-        connect(path, deadline - time.monotonic())
-    return steps()
 
 
 def _tensor(values: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:

@@ -25,6 +25,8 @@ from cuev._errors import (
     PeerLost,
     TimeoutError,
 )
+from cuev._streams import THREADS_GPU
+from cuev.torch._base import native_calls
 from cuev.torch._base.interrupts import new_cell, store_result
 from cuev.torch._batch import slot_format
 from cuev.torch._batch.slot_memory import SlotMemory
@@ -58,20 +60,26 @@ class BatchReceiver:
         self._move: _Move | None = None  # kept until the daemon has answered
         self._from_socket: list[bytes] = []
         self._tried: set[bytes] = set()  # the metadata of moves
-        protocol.through_one_daemon(self._client.socket(), lambda: self._make_channel(slot_count, spare))
+        self._make_channel(slot_count, spare)
 
     def _make_channel(self, slot_count: int, spare: SlotMemory | None) -> None:
         if spare is not None and spare.count == slot_count:
             # The daemon refuses the memory of a killed worker or an earlier daemon, and after a fork it may be gone.
             with contextlib.suppress(AlreadyExists, Closed, InvalidArgument, NotFound):
-                channel = self._create_channel(slot_count, spare.size, spare.buffer)
-                return self._switch_to(channel, spare, channel.consumer())
-        channel = self._create_channel(slot_count, _FIRST_SLOT_BYTES, None)
-        self._switch_to(channel, SlotMemory.of(channel, in_place=True), channel.consumer())
+                return self._create_channel(slot_count, spare.size, spare)
+        self._create_channel(slot_count, _FIRST_SLOT_BYTES, None)
 
-    def _create_channel(self, count: int, size: int, buffer: _native.Buffer | None) -> _native.Channel:
-        return self._client.create_channel(
-            None, size, None, buffer, count, slot_format.METADATA_BYTES, -1, False, False
+    def _create_channel(self, count: int, size: int, spare: SlotMemory | None) -> None:
+        def join(channel: _native.Channel) -> None:
+            self._switch_to(channel, spare or SlotMemory.of(channel, in_place=True), channel.consumer())
+
+        native_calls.create_and_join(
+            self._client,
+            join,
+            slots=count,
+            slot_bytes=size,
+            metadata_bytes=slot_format.METADATA_BYTES,
+            buffer=None if spare is None else spare.buffer,
         )
 
     def _switch_to(self, channel: _native.Channel, slots: SlotMemory, consumer: _native.Consumer) -> None:
@@ -80,7 +88,7 @@ class BatchReceiver:
 
     def describe(self, awaited: str) -> None:
         """What the log and `cuevctl why` call the wait for the next answer. It costs a message to the daemon."""
-        self._consumer.describe(b"", awaited.encode(errors="backslashreplace"))
+        native_calls.describe_wait(self._consumer, awaited)
         self.awaited = awaited
 
     def spec(self) -> protocol.ChannelSpec:
@@ -125,7 +133,7 @@ class BatchReceiver:
         self._tried.add(move.metadata)
         name, in_place = protocol.decode_move(move.metadata)
         if move.channel is None:
-            move.channel = self._client.open_channel(name, False, 0.0)
+            move.channel = native_calls.open_channel(self._client, name, timeout=0.0)
         slots = SlotMemory.of(move.channel, in_place)
         if move.consumer[0] is None:
             store_result(move.consumer, move.channel.consumer)
@@ -156,10 +164,10 @@ class BatchReceiver:
             self.latest = number
         if self.awaited:
             self.describe("")
-        store_result(self._message, self._message[0].release, self.reader, -1)
+        store_result(self._message, self._message[0].release, self.reader, THREADS_GPU)
 
     def waitable(self) -> _native.Waitable:
-        return self._consumer.waitable(True)
+        return self._consumer.waitable(True)  # for the thread, not a stream
 
     def progress(self) -> object:
         """Changes whenever the worker answers."""

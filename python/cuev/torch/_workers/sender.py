@@ -15,6 +15,7 @@ from cuev import _native
 from cuev._channel_ends import ON_HOST
 from cuev._client import connect
 from cuev._errors import Closed, DaemonLost, Error, LimitExceeded, NotFound, TimeoutError
+from cuev.torch._base import native_calls
 from cuev.torch._base.host_copy import copy_bytes, tune_malloc_for_samples
 from cuev.torch._batch import slot_format
 from cuev.torch._batch.packing import PackedBatch
@@ -47,7 +48,9 @@ class BatchSender:
         # The metadata and the bytes of the answers in a channel that the trainer has yet to join. None once it has.
         self._unjoined_answers: list[tuple[bytes, memoryview]] | None = None
         try:
-            channel = self._wait_until_hang_up(lambda _: self._client.open_channel(spec.name, False, 0.0))
+            channel = self._wait_until_hang_up(
+                lambda _: native_calls.open_channel(self._client, spec.name, timeout=0.0)
+            )
             self._switch_to(channel, channel.producer())
         except (DaemonLost, NotFound):
             self._recreate_channel()
@@ -72,10 +75,10 @@ class BatchSender:
             except DaemonLost:
                 self._recreate_channel()
 
-    def _create(self, capacity: int) -> tuple[_native.Channel, _native.Producer]:
-        shape = self._spec.slots, slot_format.METADATA_BYTES
-        channel = self._client.create_channel(None, capacity, None, None, *shape, -1, False, False)
-        return channel, channel.producer()
+    def _create_channel(self, capacity: int, join: Callable[[_native.Channel], _Result]) -> _Result:
+        return native_calls.create_and_join(
+            self._client, join, slots=self._spec.slots, slot_bytes=capacity, metadata_bytes=slot_format.METADATA_BYTES
+        )
 
     def _move_metadata(self) -> bytes:
         return protocol.encode_move(self._channel.name().encode(), self._in_place)
@@ -85,15 +88,15 @@ class BatchSender:
             self._last_in_joined_channel = self._answered
         answers = self._unjoined_answers or []
 
-        def send_again() -> None:
-            self._switch_to(*self._create(self._capacity))
+        def send_again(channel: _native.Channel) -> None:
+            self._switch_to(channel, channel.producer())
             for metadata, contents in answers:
                 slot = self._producer.acquire(*ON_HOST, math.inf)
                 self._memory[slot.offset() : slot.offset() + len(contents)] = contents
                 slot.publish(*ON_HOST, len(contents), metadata)
 
         try:
-            protocol.through_one_daemon(self._spec.daemon, send_again)
+            self._create_channel(self._capacity, send_again)
         except Error as error:
             announce(self._trainer, protocol.ChannelChange.failed(error))
             raise Closed("the worker has no channel") from error
@@ -138,7 +141,7 @@ class BatchSender:
         # Or this channel's name would go before it is opened.
         if self._unjoined_answers is not None:
             self._wait_for_trainer(lambda timeout: self._producer.wait_for_consumers(1, timeout))
-        created = protocol.through_one_daemon(self._spec.daemon, lambda: self._create(capacity))
+        created = self._create_channel(capacity, lambda channel: (channel, channel.producer()))
         slot, producer = self._acquire(), self._producer
         self._switch_to(*created)
         self._unjoined_answers, self._last_in_joined_channel = [], self._answered

@@ -12,6 +12,7 @@ from cuev._channel import Channel, _wrap, create_channel
 from cuev._channel_ends import ON_HOST
 from cuev._client import connect
 from cuev._errors import EndOfStream, PeerLost, TimeoutError
+from cuev.torch._base import native_calls
 
 from .state import State, decode_state, encode_state, not_a_shared_loader
 
@@ -25,12 +26,7 @@ def create_state_channel(name: str, readers: int) -> Channel:
 def open_existing_channel(name: str) -> Channel:
     """Asks once, and spares the daemon its search for similar names."""
     client = connect(timeout=0)
-    return _wrap(client, client.open_channel(name.encode(), False, -1.0))
-
-
-def receive_into(messages: list[_native.Message], consumer: _native.Consumer, timeout: float) -> None:
-    """No bytecode runs between the two steps, so no interrupt can drop the message."""
-    messages.extend(itertools.starmap(consumer.receive, [(*ON_HOST, timeout)]))
+    return _wrap(client, native_calls.open_channel(client, name.encode()))
 
 
 class StatePublisher(Generic[State]):
@@ -94,7 +90,7 @@ class StateReader(Generic[State]):
         consumer = self.consumer._end
         try:
             if timeout > 0:
-                receive_into(self._unread, consumer, timeout)
+                native_calls.receive_into(self._unread, consumer, timeout)
             else:
                 self._unread.extend(filter(None, itertools.starmap(consumer.try_receive, [ON_HOST])))
         except TimeoutError:

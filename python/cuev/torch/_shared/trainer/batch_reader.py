@@ -9,12 +9,14 @@ from typing import Any
 import torch
 
 from cuev import _native
+from cuev._channel_ends import ON_HOST
 from cuev._client import connect
 from cuev._errors import Error
 from cuev._shared_buffer import wrap
+from cuev._streams import THREADS_GPU
+from cuev.torch._base import native_calls
 from cuev.torch._batch.copiers import CpuCopier, SideStreamCopier, StagedBatch
 from cuev.torch._batch.slot_memory import SlotMemory
-from cuev.torch._shared.protocol.state_channel import receive_into
 
 
 class BatchReader:
@@ -39,10 +41,10 @@ class BatchReader:
         client = connect()
         for place in ["cpu", gpu] if gpu in channels else ["cpu"]:
             name, memory = channels[str(place)]
-            self._channels.append(channel := client.open_channel(name.encode(), False, -1.0))
+            self._channels.append(channel := native_calls.open_channel(client, name.encode()))
             self._consumers.append(channel.consumer())
             if awaited:
-                self._consumers[-1].describe(b"", awaited.encode(errors="backslashreplace"))
+                native_calls.describe_wait(self._consumers[-1], awaited)
             if place == "cpu" and memory != self._host_memory:
                 slots = SlotMemory.of(channel, in_place=False)
                 slots.pinned = not self._pins
@@ -56,12 +58,12 @@ class BatchReader:
         if self._staged is None or self._staged[0] != number:
             # The thread waits. On `ipc` events a stream is slow, and would stay stuck if the server died.
             for consumer in self._consumers[len(self._messages) :]:
-                receive_into(self._messages, consumer, timeout)
+                native_calls.receive_into(self._messages, consumer, timeout)
             self._staged = number, self._stage(copier)
         # Only once the copy is stored, since nothing but the message could give it again.
         for message, stream in zip(self._messages, (self._stream, copier.stream), strict=False):
             if message.is_held():
-                message.release(stream, -1)
+                message.release(stream, THREADS_GPU)
         self._messages.clear()
         return self._staged[1]
 
@@ -79,7 +81,7 @@ class BatchReader:
         # A traceback may hold them too.
         for message in self._messages:
             with contextlib.suppress(Error):  # it is released already, or its destructor will try again
-                message.release(None, -1)
+                message.release(*ON_HOST)
         for channel in self._channels:
             channel.close()
         self._messages, self._consumers, self._channels = [], [], []
