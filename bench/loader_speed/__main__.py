@@ -14,10 +14,12 @@ from .machine import gpu_model, private_daemon
 from .measure import measure
 from .workloads import Repeated, Workload, all_workloads
 
-_RIVALS = "cuev", "stock"
+_COMPARED = "cuev", "stock"
 
 
-def _race(contenders: list[Contender], work: Workload, dataset: Repeated, failures: list[str]) -> list[report.Result]:
+def _measure_each(
+    contenders: list[Contender], work: Workload, dataset: Repeated, failures: list[str]
+) -> list[report.Result]:
     results = []
     for contender in contenders:
         if (figures := measure(contender, work, dataset)) is None:
@@ -31,17 +33,17 @@ def _race(contenders: list[Contender], work: Workload, dataset: Repeated, failur
 def _compare(
     contenders: list[Contender], work: Workload, dataset: Repeated, failures: list[str]
 ) -> list[report.Result]:
-    """After rematches, cuev and the stock loader are each judged by the median of those alone."""
-    results = _race(contenders, work, dataset, failures)
+    """After reruns, cuev and the stock loader are each judged by the median of those alone."""
+    results = _measure_each(contenders, work, dataset, failures)
     best = report.best_by_family(results, work)
-    if work.rematches == 0 or not best.keys() >= set(_RIVALS):
+    if work.reruns == 0 or not best.keys() >= set(_COMPARED):
         return results
     print(f"{work.name}: the best settings again, taking turns")
-    finalists = [best[name].contender for name in _RIVALS]
-    again = report.slowest_first(_race(finalists * work.rematches, work, dataset, failures))
-    runs = [[each for each in again if each.contender.family == name] for name in _RIVALS]
+    best_settings = [best[name].contender for name in _COMPARED]
+    again = report.slowest_first(_measure_each(best_settings * work.reruns, work, dataset, failures))
+    runs = [[each for each in again if each.contender.family == name] for name in _COMPARED]
     medians = [own[len(own) // 2] for own in runs if own]
-    return medians + [each for each in results if each.contender.family not in _RIVALS]
+    return medians + [each for each in results if each.contender.family not in _COMPARED]
 
 
 def main() -> None:
@@ -62,7 +64,7 @@ def main() -> None:
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
     workloads = [work for work in all_workloads(arguments.quick) if gpu or work.device == "cpu"]
     if arguments.quick:
-        workloads = [dataclasses.replace(work, seconds=0, rematches=1) for work in workloads]
+        workloads = [dataclasses.replace(work, seconds=0, reruns=1) for work in workloads]
     results: list[report.Result] = []
     failures: list[str] = []
     print(report.HEADING)
@@ -72,8 +74,8 @@ def main() -> None:
             if chosen:
                 results += _compare(chosen, work, work.dataset(folder), failures)
     for work in [] if arguments.quick else workloads:
-        for verdict in report.verdicts(results, work):
-            print(verdict)
+        for line in report.goal_lines(results, work):
+            print(line)
     if arguments.chart is not None:
         report.draw(results, workloads, machine, arguments.chart)
     if failures:

@@ -102,10 +102,10 @@ def _ceiling(work: Workload, dataset: Repeated, streaming: bool) -> Batches:
     memory = mmap.mmap(-1, work.workers * _SLOTS_A_WORKER * work.batch_size * sample.nbytes)
     slots = torch.frombuffer(memory, dtype=sample.dtype).view(shape)
     fork = multiprocessing.get_context("fork")
-    lanes = [(list(own), fork.Semaphore(_SLOTS_A_WORKER), fork.Semaphore(0)) for own in slots]
+    queues = [(list(own), fork.Semaphore(_SLOTS_A_WORKER), fork.Semaphore(0)) for own in slots]
     workers = [
-        fork.Process(target=_fill_slots, args=(work, dataset, *lane, seed, streaming))
-        for seed, lane in enumerate(lanes)
+        fork.Process(target=_fill_slots, args=(work, dataset, *queue, seed, streaming))
+        for seed, queue in enumerate(queues)
     ]
     for worker in workers:
         worker.start()
@@ -122,7 +122,7 @@ def _ceiling(work: Workload, dataset: Repeated, streaming: bool) -> Batches:
                 free.release()
 
         for turn in itertools.cycle(range(_SLOTS_A_WORKER)):
-            for own, free, full in lanes:
+            for own, free, full in queues:
                 if not full.acquire(False):
                     free_all_but(0)
                     full.acquire()

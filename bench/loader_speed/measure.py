@@ -15,7 +15,7 @@ import torch
 from .contenders import Contender
 from .workloads import Repeated, Workload
 
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 @dataclass
@@ -31,7 +31,7 @@ def _available_mib() -> float:
     return int(re.findall(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())[0]) / 1024
 
 
-def _finish(work: Workload) -> float:
+def _synchronized_time(work: Workload) -> float:
     if work.device == "cuda":
         torch.cuda.synchronize()
     return time.perf_counter()
@@ -42,22 +42,22 @@ def _run(contender: Contender, work: Workload, dataset: Repeated, report: Connec
     torch.set_num_threads(len(os.sched_getaffinity(0)))
     torch.zeros(1, device=work.device)
     available = _available_mib()
-    started = _finish(work)
+    started = _synchronized_time(work)
     batches = contender.batches(work, dataset)
     next(batches)
-    first = _finish(work) - started
+    first = _synchronized_time(work) - started
     # Whole rounds of the workers, after enough of them to have emptied every queue.
     warm_from, rounds = time.perf_counter() + work.seconds / 4, 0
     while rounds < 4 or time.perf_counter() < warm_from:
         rounds += 1
         for _ in range(work.workers):
             next(batches)
-    count, started, cpu = 0, _finish(work), time.process_time()
+    count, started, cpu = 0, _synchronized_time(work), time.process_time()
     while count == 0 or (time.perf_counter() - started < work.seconds and count < work.batches // 2):
         count += work.workers
         for _ in range(work.workers):
             next(batches)
-    elapsed, cpu = _finish(work) - started, time.process_time() - cpu
+    elapsed, cpu = _synchronized_time(work) - started, time.process_time() - cpu
     gpu_mib = torch.cuda.max_memory_reserved() / 2**20 if work.device == "cuda" else 0
     report.send(Figures(count / elapsed, 1000 * first, cpu / elapsed, gpu_mib, available))
     batches.close()
@@ -70,7 +70,7 @@ def measure(contender: Contender, work: Workload, dataset: Repeated) -> Figures 
     process = fork.Process(target=_run, args=(contender, work, dataset, report))
     process.start()
     try:
-        least, deadline = _available_mib(), time.monotonic() + _PATIENCE
+        least, deadline = _available_mib(), time.monotonic() + _TIMEOUT
         while not results.poll(0.05):
             least = min(least, _available_mib())
             if not process.is_alive() or time.monotonic() > deadline:
@@ -83,10 +83,10 @@ def measure(contender: Contender, work: Workload, dataset: Repeated) -> Figures 
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid or 0, signal.SIGKILL)  # with its workers
         process.join()
-        settle()
+        wait_for_freed_memory()
 
 
-def settle() -> None:
+def wait_for_freed_memory() -> None:
     """The last run's memory takes a moment to come back."""
     before = -1.0
     while (now := _available_mib()) > before + 16:

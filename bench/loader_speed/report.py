@@ -1,4 +1,4 @@
-"""Judges the figures against the goals, and draws them."""
+"""Compares the figures with the goals, and draws them."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,7 +40,7 @@ def _best(results: list[Result], work: Workload) -> dict[str, Figures]:
     return {family: each.figures for family, each in best_by_family(results, work).items()}
 
 
-def verdicts(results: list[Result], work: Workload) -> list[str]:
+def goal_lines(results: list[Result], work: Workload) -> list[str]:
     best = _best(results, work)
     if "cuev" not in best or "stock" not in best:
         return []

@@ -36,7 +36,7 @@ class Workload:
     device: str = "cuda"
     seconds: float = 3.0
     batches: int = _BATCHES_AN_EPOCH
-    rematches: int = 0  # for a race so close that the best of several settings would win by luck
+    reruns: int = 0  # for results so close that the best of several settings would win by luck
 
     def dataset(self, folder: Path) -> Repeated:
         return Repeated(self.make_samples(folder), self.batches * self.batch_size)
@@ -74,6 +74,6 @@ def all_workloads(quick: bool) -> list[Workload]:
         Workload("uint8", "Images, uint8", _images(torch.uint8, count), batch, workers, 10),
         Workload("float32", "Images, float32", _images(torch.float32, count), batch, workers, 8),
         Workload("tokens", "Tokens", _tokens, 8, workers, 10, batches=200_000),
-        Workload("jpeg", "JPEG decoding", _jpegs, batch // 2, decoders, 1, seconds=12, rematches=3),
+        Workload("jpeg", "JPEG decoding", _jpegs, batch // 2, decoders, 1, seconds=12, reruns=3),
         Workload("cpu", 'Images, device="cpu"', _images(torch.uint8, count), batch, 2, 1.5, device="cpu"),
     ]

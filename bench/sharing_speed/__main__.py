@@ -11,45 +11,50 @@ from pathlib import Path
 import torch
 from loader_speed.machine import gpu_model
 
-from .crew import NoResult
-from .feed_timing import shared_workloads, time_feed
-from .feeds import feeds_for, has_tensorsocket
+from .batch_sources import has_tensorsocket, sources_for
+from .batch_timing import shared_workloads, time_source
 from .gpu import new_meter
-from .report import FEEDS_HEADING, WEIGHTS_HEADING, Report
-from .weight_links import all_links
-from .weight_timing import model_to_send, time_link
+from .process_group import NoResult
+from .report import BATCHES_HEADING, WEIGHTS_HEADING, Report
+from .weight_timing import model_to_send, time_transport
+from .weight_transports import all_transports
 
 
-def _race_links(report: Report, only: re.Pattern[str], device: str, quick: bool) -> None:
-    links = [link for link in all_links() if only.search(f"weights/{link.family}")]
-    if not links:
+def _measure_transports(report: Report, only: re.Pattern[str], device: str, quick: bool) -> None:
+    transports = [transport for transport in all_transports() if only.search(f"weights/{transport.family}")]
+    if not transports:
         return
     print(WEIGHTS_HEADING, flush=True)
     model = model_to_send(quick)
-    for link in links:
+    for transport in transports:
         try:
-            report.add("weights", link.family, link.setting, time_link(link, model, device, 0 if quick else 1.2))
+            report.add(
+                "weights",
+                transport.family,
+                transport.setting,
+                time_transport(transport, model, device, 0 if quick else 1.2),
+            )
         except NoResult as error:
-            report.fail("weights", link.family, link.setting, error)
+            report.fail("weights", transport.family, transport.setting, error)
 
 
-def _race_feeds(report: Report, only: re.Pattern[str], device: str, quick: bool) -> None:
-    races = [
-        (work, feeds)
+def _measure_sources(report: Report, only: re.Pattern[str], device: str, quick: bool) -> None:
+    runs = [
+        (work, sources)
         for work in shared_workloads(device, quick)
-        if (feeds := [feed for feed in feeds_for(work) if only.search(f"{work.name}/{feed.family}")])
+        if (sources := [source for source in sources_for(work) if only.search(f"{work.name}/{source.family}")])
     ]
-    if not races:
+    if not runs:
         return
-    print(FEEDS_HEADING, flush=True)
+    print(BATCHES_HEADING, flush=True)
     with tempfile.TemporaryDirectory(prefix="cuev-tmp-") as folder, new_meter(device) as meter:
-        for work, feeds in races:
+        for work, sources in runs:
             dataset = work.dataset(Path(folder))
-            for feed in feeds:
+            for source in sources:
                 try:
-                    report.add(work.name, feed.family, feed.setting, time_feed(feed, work, dataset, meter))
+                    report.add(work.name, source.family, source.setting, time_source(source, work, dataset, meter))
                 except NoResult as error:
-                    report.fail(work.name, feed.family, feed.setting, error)
+                    report.fail(work.name, source.family, source.setting, error)
 
 
 def main() -> None:
@@ -70,10 +75,10 @@ def main() -> None:
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
     warnings.filterwarnings("ignore", "TypedStorage is deprecated|This DataLoader will create")
     report = Report()
-    for race in _race_links, _race_feeds:
-        race(report, arguments.only, "cuda" if gpu else "cpu", arguments.quick)
-    for verdict in [] if arguments.quick else report.verdicts():
-        print(verdict)
+    for measure in _measure_transports, _measure_sources:
+        measure(report, arguments.only, "cuda" if gpu else "cpu", arguments.quick)
+    for line in [] if arguments.quick else report.goal_lines():
+        print(line)
     if report.failures:
         raise SystemExit("\n".join(report.failures))
 

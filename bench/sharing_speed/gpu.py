@@ -7,12 +7,12 @@ from multiprocessing.connection import Connection
 
 import torch
 
-from .crew import Crew, new_crew
+from .process_group import ProcessGroup, new_process_group
 
 _LIFETIME = 1200
 
 
-def finish(device: str) -> float:
+def synchronized_time(device: str) -> float:
     """The time at which the current stream's work was done, on a clock that all processes share."""
     if device == "cuda":
         torch.cuda.current_stream().synchronize()
@@ -25,11 +25,11 @@ def _answer(pipe: Connection, device: str) -> None:
         pipe.send((total - free) / 2**20)
 
 
-class Meter:
+class MemoryMeter:
     """Reads the whole GPU's memory from another process, whose own context is part of the idle level."""
 
-    def __init__(self, crew: Crew, device: str) -> None:
-        self._crew, self._reader = crew, crew.start("meter", _answer, device)
+    def __init__(self, group: ProcessGroup, device: str) -> None:
+        self._group, self._reader = group, group.start("meter", _answer, device)
         self._idle = self._used_mib()
 
     def mib_above_idle(self) -> float:
@@ -44,10 +44,10 @@ class Meter:
 
     def _used_mib(self) -> float:
         self._reader.pipe.send(True)
-        return float(self._crew.hear([self._reader])[0])
+        return float(self._group.receive_from([self._reader])[0])
 
 
 @contextlib.contextmanager
-def new_meter(device: str) -> Iterator[Meter]:
-    with new_crew(_LIFETIME) as crew:
-        yield Meter(crew, device)
+def new_meter(device: str) -> Iterator[MemoryMeter]:
+    with new_process_group(_LIFETIME) as group:
+        yield MemoryMeter(group, device)

@@ -12,17 +12,17 @@ import torch.multiprocessing
 from latest_weights import make_model
 from loader_speed.machine import private_daemon
 
-from .crew import FORK, new_crew
-from .gpu import finish
-from .weight_links import Link
+from .gpu import synchronized_time
+from .process_group import FORK, new_process_group
+from .weight_transports import Transport
 
-_PATIENCE = 25
+_TIMEOUT = 25
 _WARM_UP = 5  # every slot and buffer has been used by then
 _FEWEST = 7
 
 
 @dataclass
-class Delays:
+class Latencies:
     arrival_ms: float
     held_up_ms: float
     versions: int
@@ -42,20 +42,26 @@ def _change(tensors: list[torch.Tensor]) -> None:
 
 
 def _train(
-    report: Connection, link: Link, model: torch.nn.Module, device: str, queue: Any, server: Connection, seconds: float
+    report: Connection,
+    transport: Transport,
+    model: torch.nn.Module,
+    device: str,
+    queue: Any,
+    server: Connection,
+    seconds: float,
 ) -> None:
-    send = link.sender(model.to(device), device, queue)
+    send = transport.sender(model.to(device), device, queue)
     tensors = list(model.state_dict().values())
 
     def one_version() -> tuple[float, float]:
         _change(tensors)
-        finish(device)
+        synchronized_time(device)
         time.sleep(0.002)  # so that the server is waiting
         started = time.monotonic()
         send()
-        sent = finish(device)
+        sent = synchronized_time(device)
         arrived = server.recv()
-        return arrived - started, (arrived if link.lends else sent) - started
+        return arrived - started, (arrived if transport.lends else sent) - started
 
     server.recv()
     for _ in range(_WARM_UP):
@@ -65,22 +71,22 @@ def _train(
     while len(times) < _FEWEST or time.monotonic() < until:
         times.append(one_version())
     arrival, held_up = (1000 * statistics.median(column) for column in zip(*times, strict=True))
-    report.send(Delays(arrival, held_up, len(times)))
-    server.recv()  # never comes: closing the link would make the server fail
+    report.send(Latencies(arrival, held_up, len(times)))
+    server.recv()  # never comes: closing the transport would make the server fail
 
 
 def _serve(
-    _report: Connection, link: Link, model: torch.nn.Module, device: str, queue: Any, trainer: Connection
+    _report: Connection, transport: Transport, model: torch.nn.Module, device: str, queue: Any, trainer: Connection
 ) -> None:
-    receive = link.receiver(model.to(device), device, queue)
+    receive = transport.receiver(model.to(device), device, queue)
     tensors = list(model.state_dict().values())
     expected = [tensor.clone() for tensor in tensors]
     # PyTorch unmaps memory with its last tensor, and would have to map it again. Letting go is not timed.
     mapped: deque[object] = deque(maxlen=2)
-    trainer.send(finish(device))
+    trainer.send(synchronized_time(device))
     while True:
         message = receive()
-        arrived = finish(device)
+        arrived = synchronized_time(device)
         mapped.append(message)
         _change(expected)
         if not all(map(torch.equal, tensors, expected)):
@@ -88,11 +94,11 @@ def _serve(
         trainer.send(arrived)
 
 
-def time_link(link: Link, model: torch.nn.Module, device: str, seconds: float) -> Delays:
+def time_transport(transport: Transport, model: torch.nn.Module, device: str, seconds: float) -> Latencies:
     queue = torch.multiprocessing.get_context("fork").Queue()
     to_server, to_trainer = FORK.Pipe()
-    with private_daemon(), new_crew(_PATIENCE) as crew, to_server, to_trainer:
-        crew.start("server", _serve, link, model, device, queue, to_trainer)
-        trainer = crew.start("trainer", _train, link, model, device, queue, to_server, seconds)
-        delays: Delays = crew.hear([trainer])[0]
-        return delays
+    with private_daemon(), new_process_group(_TIMEOUT) as group, to_server, to_trainer:
+        group.start("server", _serve, transport, model, device, queue, to_trainer)
+        trainer = group.start("trainer", _train, transport, model, device, queue, to_server, seconds)
+        latencies: Latencies = group.receive_from([trainer])[0]
+        return latencies

@@ -18,7 +18,7 @@ _NAME = "bench/weights"
 
 
 @dataclass(frozen=True)
-class Link:
+class Transport:
     family: str
     setting: str
     sender: End
@@ -92,10 +92,13 @@ def _flat_receiver(model: torch.nn.Module, _device: str, queue: Any) -> Step:
     return lambda: weights.read(queue.get())
 
 
-def all_links() -> list[Link]:
-    found = [Link("cuev", "latest channel", _channel_sender, _channel_receiver)]
+def all_transports() -> list[Transport]:
+    found = [Transport("cuev", "latest channel", _channel_sender, _channel_receiver)]
     for clone, foreach in itertools.product((True, False), (False, True)):
         setting = f"{'cloned' if clone else 'live'} state_dict, {'foreach copy' if foreach else 'load_state_dict'}"
         ends = partial(_state_sender, clone=clone), partial(_state_receiver, foreach=foreach)
-        found.append(Link("queue", setting, *ends, lends=not clone))
-    return [*found, Link("flat", "one tensor through the queue, from two reused buffers", _flat_sender, _flat_receiver)]
+        found.append(Transport("queue", setting, *ends, lends=not clone))
+    return [
+        *found,
+        Transport("flat", "one tensor through the queue, from two reused buffers", _flat_sender, _flat_receiver),
+    ]

@@ -32,7 +32,7 @@ MakeLoader: TypeAlias = Callable[[Job, int], Any]  # takes the number of workers
 
 
 @dataclass(frozen=True)
-class Feed:
+class BatchSource:
     family: str
     setting: str
     batches: Callable[[Job], Iterable[Any]]  # runs in each trainer
@@ -114,12 +114,12 @@ def has_tensorsocket() -> bool:
     return importlib.util.find_spec("tensorsocket") is not None
 
 
-def _tensorsocket_feeds(work: Workload, workers: int) -> list[Feed]:
-    def feed(family: str, setting: str, loader: MakeLoader, group: int) -> Feed:
+def _tensorsocket_sources(work: Workload, workers: int) -> list[BatchSource]:
+    def source(family: str, setting: str, loader: MakeLoader, group: int) -> BatchSource:
         serve = partial(_tensorsocket_serve, loader=loader, workers=workers, group=group)
         setting = f"{workers} workers, producer_batch_size={group}{setting}"
         warm_up = max(_prefetch(work) * workers, _TENSORSOCKET_POOL * group)
-        return Feed(family, setting, _tensorsocket_attach, serve, math.lcm(workers, group), warm_up)
+        return BatchSource(family, setting, _tensorsocket_attach, serve, math.lcm(workers, group), warm_up)
 
     # It concatenates batches where it finds them, so pinning helps only if they are uploaded before it sees them.
     # The least producer_batch_size is 2: with 1, version 0.0.5 raises IndexError.
@@ -127,25 +127,27 @@ def _tensorsocket_feeds(work: Workload, workers: int) -> list[Feed]:
     # On the CPU it pickles the whole group with every batch, which would take --quick minutes.
     large = _TENSORSOCKET_GROUP if work.device == "cuda" else 2
     found = [
-        feed("TensorSocket", "", pageable, large),
-        feed("TensorSocket", ", pinned and uploaded first", _Uploaded, 2),
+        source("TensorSocket", "", pageable, large),
+        source("TensorSocket", ", pinned and uploaded first", _Uploaded, 2),
     ]
     if work.name == "uint8":
-        found += [feed("TensorSocket", "", pageable, 2)] if large != 2 else []
-        found.append(feed("TensorSocket+cuev", ", over cuev's loader", _ours, large))
+        found += [source("TensorSocket", "", pageable, 2)] if large != 2 else []
+        found.append(source("TensorSocket+cuev", ", over cuev's loader", _ours, large))
     return found
 
 
-def feeds_for(work: Workload) -> list[Feed]:
+def sources_for(work: Workload) -> list[BatchSource]:
     share = max(len(os.sched_getaffinity(0)) // TRAINERS, 1)
     if work.name == "jpeg":  # decoding is the limit, so a shared loader has as many workers as the four together
         workers, splits = TRAINERS * share, {share, share + 1}
     else:  # copying is, and each stock loader's pinning thread wants a core
         workers, splits = work.workers, {max(share - 1, 1), share}
 
-    def served(family: str, setting: str, loader: MakeLoader, kind: Literal["ipc", "counter"] = "counter") -> Feed:
+    def served(
+        family: str, setting: str, loader: MakeLoader, kind: Literal["ipc", "counter"] = "counter"
+    ) -> BatchSource:
         serve = partial(_serve, loader=loader, workers=workers, kind=kind)
-        return Feed(family, f"{workers} workers{setting}", _attach, serve, workers, _prefetch(work) * workers)
+        return BatchSource(family, f"{workers} workers{setting}", _attach, serve, workers, _prefetch(work) * workers)
 
     found = [served("cuev", "", _ours)]
     if work.name == "uint8" and work.device == "cuda":
@@ -153,5 +155,5 @@ def feeds_for(work: Workload) -> list[Feed]:
     found.append(served("cuev+stock", ", serving a stock loader with pin_memory", _stock))
     for own in sorted(splits):
         setting = f"{TRAINERS} loaders of {own} workers, pin_memory"
-        found.append(Feed("stock", setting, partial(_Uploaded, workers=own), None, own, _prefetch(work) * own))
-    return found + (_tensorsocket_feeds(work, workers) if has_tensorsocket() else [])
+        found.append(BatchSource("stock", setting, partial(_Uploaded, workers=own), None, own, _prefetch(work) * own))
+    return found + (_tensorsocket_sources(work, workers) if has_tensorsocket() else [])

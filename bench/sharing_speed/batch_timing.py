@@ -1,4 +1,4 @@
-"""Measures the rate at which one feed gives batches to four trainers at once."""
+"""Measures the rate at which one source gives batches to four trainers at once."""
 
 import contextlib
 import dataclasses
@@ -13,14 +13,14 @@ from typing import Any
 
 import torch
 from loader_speed.machine import private_daemon
-from loader_speed.measure import settle
+from loader_speed.measure import wait_for_freed_memory
 from loader_speed.workloads import Repeated, Workload, all_workloads
 
-from .crew import FORK, new_crew
-from .feeds import TRAINERS, Feed, Job
-from .gpu import Meter, finish
+from .batch_sources import TRAINERS, BatchSource, Job
+from .gpu import MemoryMeter, synchronized_time
+from .process_group import FORK, new_process_group
 
-_PATIENCE = 40
+_TIMEOUT = 40
 _SECONDS = {"jpeg": 7.0, "uint8": 2.5}
 _BATCHES = {"jpeg": 4096, "uint8": 16384}  # one epoch outlasts a run
 
@@ -51,41 +51,41 @@ def _serve(_report: Connection, serve: Callable[[Job], None], job: Job) -> None:
     serve(job)
 
 
-def _train(report: Connection, feed: Feed, job: Job, opens: Any) -> None:
+def _train(report: Connection, source: BatchSource, job: Job, starts_at: Any) -> None:
     work = job.work
     total = torch.zeros(work.batch_size, device=work.device)
-    batches = iter(feed.batches(job))
+    batches = iter(source.batches(job))
 
     def take(count: int) -> None:
         for _ in range(count):
             images, _labels = next(batches)
             total.add_(images[:, 0, 0, 0])
 
-    take(feed.warm_up)
-    report.send(finish(work.device))
-    while time.monotonic() < opens.value:
+    take(source.warm_up)
+    report.send(synchronized_time(work.device))
+    while time.monotonic() < starts_at.value:
         take(1)
     # Whole periods, so that the count starts and ends at the same point of a burst.
-    count, started = 0, finish(work.device)
-    while count == 0 or time.monotonic() < opens.value + work.seconds:
-        take(feed.period)
-        count += feed.period
-    report.send(count * work.batch_size / (finish(work.device) - started))
+    count, started = 0, synchronized_time(work.device)
+    while count == 0 or time.monotonic() < starts_at.value + work.seconds:
+        take(source.period)
+        count += source.period
+    report.send(count * work.batch_size / (synchronized_time(work.device) - started))
     while True:  # the others must not get its share of the machine
         take(1)
 
 
-def time_feed(feed: Feed, work: Workload, dataset: Repeated, meter: Meter) -> Rate:
+def time_source(source: BatchSource, work: Workload, dataset: Repeated, meter: MemoryMeter) -> Rate:
     """Each run has a new daemon, so that only those that give it a CUDA context are charged for one."""
     began = time.monotonic()
     meter.zero()
-    settle()
-    job, opens = Job(work, dataset, _free_ports(4)), FORK.RawValue("d", math.inf)
-    with private_daemon(), new_crew(_PATIENCE) as crew:
-        if feed.serve is not None:
-            crew.start("server", _serve, feed.serve, job)
-        trainers = [crew.start(f"trainer {number}", _train, feed, job, opens) for number in range(TRAINERS)]
-        crew.hear(trainers)
+    wait_for_freed_memory()
+    job, starts_at = Job(work, dataset, _free_ports(4)), FORK.RawValue("d", math.inf)
+    with private_daemon(), new_process_group(_TIMEOUT) as group:
+        if source.serve is not None:
+            group.start("server", _serve, source.serve, job)
+        trainers = [group.start(f"trainer {number}", _train, source, job, starts_at) for number in range(TRAINERS)]
+        group.receive_from(trainers)
         # What piled up while the last of them started is gone by then.
-        opens.value = time.monotonic() + min(work.seconds / 4, 1)
-        return Rate(sum(crew.hear(trainers)), meter.mib_above_idle(), time.monotonic() - began)
+        starts_at.value = time.monotonic() + min(work.seconds / 4, 1)
+        return Rate(sum(group.receive_from(trainers)), meter.mib_above_idle(), time.monotonic() - began)

@@ -27,10 +27,10 @@ class Member:
     pipe: Connection
 
 
-def _run(job: Callable[..., None], arguments: tuple[Any, ...], pipe: Connection, folder: str, patience: int) -> None:
+def _run(job: Callable[..., None], arguments: tuple[Any, ...], pipe: Connection, folder: str, timeout: int) -> None:
     os.setpgid(0, 0)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.alarm(patience + 5)  # in case the benchmark itself is killed
+    signal.alarm(timeout + 5)  # in case the benchmark itself is killed
     tempfile.tempdir = folder  # a killed process does not remove its files
     try:
         job(pipe, *arguments)
@@ -47,35 +47,35 @@ def _processes_in(groups: set[int]) -> Iterator[int]:
                 yield pid
 
 
-class Crew:
-    def __init__(self, folder: str, patience: int) -> None:
-        self._folder, self._patience = folder, patience
-        self._deadline = time.monotonic() + patience
+class ProcessGroup:
+    def __init__(self, folder: str, timeout: int) -> None:
+        self._folder, self._timeout = folder, timeout
+        self._deadline = time.monotonic() + timeout
         self._members: list[Member] = []
 
     def start(self, name: str, job: Callable[..., None], *arguments: Any) -> Member:
         """Forks `job(pipe, *arguments)` into a process group of its own, which its workers will share."""
         ours, theirs = FORK.Pipe()
-        process = FORK.Process(target=_run, name=name, args=(job, arguments, theirs, self._folder, self._patience))
+        process = FORK.Process(target=_run, name=name, args=(job, arguments, theirs, self._folder, self._timeout))
         process.start()
         theirs.close()
         self._members.append(Member(process, ours))
         return self._members[-1]
 
-    def hear(self, speakers: list[Member]) -> list[Any]:
-        """Gives the next message of each speaker, unless any member fails first."""
-        heard: dict[str, Any] = {}
-        while missing := [each.process.name for each in speakers if each.process.name not in heard]:
+    def receive_from(self, senders: list[Member]) -> list[Any]:
+        """Gives the next message of each sender, unless any member fails first."""
+        received: dict[str, Any] = {}
+        while missing := [each.process.name for each in senders if each.process.name not in received]:
             if time.monotonic() > self._deadline:
-                raise NoResult(f"no word from {', '.join(missing)} within {self._patience} s")
-            listened = [each for each in self._members if each.process.name not in heard]
-            ready = wait([each.pipe for each in listened], 0.2)
-            for member in listened:
+                raise NoResult(f"no message from {', '.join(missing)} within {self._timeout} s")
+            pending = [each for each in self._members if each.process.name not in received]
+            ready = wait([each.pipe for each in pending], 0.2)
+            for member in pending:
                 if member.pipe in ready:
-                    heard[member.process.name] = self._read(member)
+                    received[member.process.name] = self._read(member)
                 elif not member.process.is_alive():  # its workers keep its pipe open
                     raise self._death_of(member)
-        return [heard[each.process.name] for each in speakers]
+        return [received[each.process.name] for each in senders]
 
     def end(self) -> None:
         leaders = {member.process.pid for member in self._members if member.process.pid}
@@ -108,10 +108,10 @@ class Crew:
 
 
 @contextlib.contextmanager
-def new_crew(patience: int) -> Iterator[Crew]:
+def new_process_group(timeout: int) -> Iterator[ProcessGroup]:
     with tempfile.TemporaryDirectory(prefix="cuev-tmp-", ignore_cleanup_errors=True) as folder:
-        crew = Crew(folder, patience)
+        group = ProcessGroup(folder, timeout)
         try:
-            yield crew
+            yield group
         finally:
-            crew.end()
+            group.end()
