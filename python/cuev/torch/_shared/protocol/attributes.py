@@ -52,7 +52,7 @@ class _PlainPickler(pickle.Pickler):
         raise pickle.PicklingError
 
 
-def _snapshot_of(value: Any, depth: int) -> AttributeSnapshot:
+def snapshot_of(value: Any, depth: int = 0) -> AttributeSnapshot:
     """Leaves out whatever fails, since the trainers may never ask for it."""
     length, values, parts = None, {}, {}
     with contextlib.suppress(Exception):
@@ -60,7 +60,7 @@ def _snapshot_of(value: Any, depth: int) -> AttributeSnapshot:
     for name in dir(value):
         with contextlib.suppress(Exception):
             if name in _PARTS and depth < _MAX_DEPTH and (part := getattr(value, name)) is not None:
-                parts[name] = _snapshot_of(part, depth + 1)
+                parts[name] = snapshot_of(part, depth + 1)
             elif not name.startswith("_"):
                 # No property is run: it might open a file that the loader's workers would then share.
                 _PlainPickler(file := _BoundedFile()).dump(inspect.getattr_static(value, name))
@@ -70,7 +70,7 @@ def _snapshot_of(value: Any, depth: int) -> AttributeSnapshot:
 
 def publish_attributes(loader: Any, prefix: str) -> Producer:
     """For as long as the producer is open."""
-    pickled = pickle.dumps(_snapshot_of(loader, 0))
+    pickled = pickle.dumps(snapshot_of(loader))
     with create_channel(f"{prefix}/attributes", len(pickled), slots=3, mode="latest") as channel:
         producer = channel.producer()
     slot = producer.acquire(HOST)
