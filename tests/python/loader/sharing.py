@@ -5,7 +5,7 @@ import os
 import signal
 
 import torch
-from watching import Rows
+from rows import Rows
 
 import cuev.torch
 from helpers import PATIENCE, ask, start, wait_until

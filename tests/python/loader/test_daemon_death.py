@@ -10,7 +10,8 @@ import time
 
 import pytest
 import torch
-from watching import Rows, buffers, descriptors, is_running
+from procfs import buffers, descriptors, is_running
+from rows import Rows
 
 import cuev
 from cuev.torch import DataLoader
@@ -97,7 +98,7 @@ def test_daemons_killed_at_random_cost_no_batch_and_leave_nothing(daemon, device
         earlier = epochs.value
         wait_until(lambda: epochs.value > earlier or done.is_set())
 
-    def churn():
+    def start_and_kill_daemons():
         while not done.is_set():
             with new_daemon():
                 done.wait(chance.uniform(0.01, 0.15))
@@ -106,7 +107,7 @@ def test_daemons_killed_at_random_cost_no_batch_and_leave_nothing(daemon, device
                     see_an_epoch_end()
             kills.value += 1
 
-    killer = multiprocessing.Process(target=churn)
+    killer = multiprocessing.Process(target=start_and_kill_daemons)
     killer.start()
     try:
         while kills.value < 60:

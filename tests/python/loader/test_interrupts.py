@@ -12,7 +12,7 @@ import time
 
 import pytest
 import torch
-from watching import is_running
+from procfs import is_running
 
 import cuev
 from cuev.torch import DataLoader
@@ -37,11 +37,11 @@ class Uneven(torch.utils.data.IterableDataset):
         return iter([0, 2, 3, 4, 5, 6] if worker.id == 0 else [1])
 
 
-class Tripwire:
+class Interrupter:
     """Raises before each bytecode of the loader, as a handler could: once at each, after `countdown` of them."""
 
     def __init__(self, kind, countdown=0):
-        self.kind, self.countdown, self.tripped = kind, countdown, set()
+        self.kind, self.countdown, self.raised_at = kind, countdown, set()
 
     def trace(self, frame, event, _):
         code = frame.f_code
@@ -54,8 +54,8 @@ class Tripwire:
         is_handling = sys.exc_info()[0] or dis.opname[code.co_code[frame.f_lasti]] == "PUSH_EXC_INFO"
         if event == "opcode" and not is_returning and not is_handling:
             self.countdown -= 1
-            if self.countdown < 0 and (code, frame.f_lasti) not in self.tripped:
-                self.tripped.add((code, frame.f_lasti))
+            if self.countdown < 0 and (code, frame.f_lasti) not in self.raised_at:
+                self.raised_at.add((code, frame.f_lasti))
                 raise self.kind
         return self.trace
 
@@ -67,13 +67,13 @@ class Tripwire:
             sys.settrace(None)
 
 
-def epoch_through(tripwire, batches):
+def epoch_through(interrupter, batches):
     """The batches, and whether the epoch reached its end. If not, its error must last."""
     seen = []
     while True:
         try:
-            seen.append(tripwire.call(next, batches))
-        except tripwire.kind:
+            seen.append(interrupter.call(next, batches))
+        except interrupter.kind:
             assert not torch.cuda.is_initialized() or torch.cuda.current_stream() == torch.cuda.default_stream()
         except StopIteration:
             return numbers(seen), True
@@ -96,31 +96,31 @@ def epoch_through(tripwire, batches):
 )
 def test_an_interrupt_before_any_bytecode_of_next_costs_no_batch(dataset, options, kind, device):
     for countdown in 0, 1500 if options else 300:
-        tripwire, has_ended = Tripwire(kind, countdown), False
+        interrupter, has_ended = Interrupter(kind, countdown), False
         while not has_ended:
             # A new loader's slots have to grow again.
             loader = DataLoader(dataset, None, collate_fn=growing, timeout=PATIENCE * bool(options), **options)
             loader.device = device
-            seen, has_ended = epoch_through(tripwire, iter(loader))
+            seen, has_ended = epoch_through(interrupter, iter(loader))
             if not options.get("in_order", True):
                 assert len(set(seen)) == len(seen)
                 seen = sorted(seen) if has_ended else []
             assert seen == list(range(7 if has_ended else len(seen)))
-        assert len(tripwire.tripped) > 100
+        assert len(interrupter.raised_at) > 100
 
 
 def test_an_interrupt_in_iter_leaves_a_loader_that_works():
     loader = DataLoader(range(5), None, num_workers=1, collate_fn=growing, persistent_workers=True, device="cpu")
     for countdown in itertools.count(0, 149):
-        old, tripwire = iter(loader), Tripwire(AlarmError, countdown)
+        old, interrupter = iter(loader), Interrupter(AlarmError, countdown)
         next(old)
         with contextlib.suppress(AlarmError):
-            tripwire.call(iter, loader)
+            interrupter.call(iter, loader)
         with contextlib.suppress(cuev.Closed):
             assert numbers(old) in ([1, 2, 3, 4], [0, 1, 2, 3, 4])
         assert numbers(loader) == list(range(5))
         assert len(multiprocessing.active_children()) == 1
-        if not tripwire.tripped:
+        if not interrupter.raised_at:
             break
 
 

@@ -11,7 +11,8 @@ import time
 import numpy
 import pytest
 import torch
-from watching import Rows, is_running
+from procfs import is_running
+from rows import Rows
 
 import cuev
 from cuev.torch import DataLoader

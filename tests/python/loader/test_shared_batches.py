@@ -5,8 +5,9 @@ import pickle
 
 import pytest
 import torch
+from procfs import buffers, descriptors
+from rows import Rows
 from sharing import NAME, attach, epoch_of, number_of, numbered, numbers, start_server, start_trainer
-from watching import Rows, buffers, descriptors
 
 import cases
 import cuev

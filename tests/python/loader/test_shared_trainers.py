@@ -8,6 +8,7 @@ import time
 
 import pytest
 import torch
+from procfs import is_running
 from sharing import (
     NAME,
     Flag,
@@ -22,7 +23,6 @@ from sharing import (
     wait_until_held_up,
     wait_until_stopped,
 )
-from watching import is_running
 
 import cuev
 import cuev.torch
@@ -252,11 +252,11 @@ def test_trainers_of_a_killed_server_get_what_was_sent_and_can_attach_to_the_nex
     server = start_server(device, numbered(num_workers=1), epochs=2)
     lost = Flag()
 
-    def succeed_it():
+    def serve_again():
         lost.wait()
         cuev.torch.serve(numbered(), NAME, device=device)
 
-    successor = start(succeed_it)
+    successor = start(serve_again)
     loader = attach(device)
     every = itertools.chain.from_iterable([loader, loader])
     got = numbers(itertools.islice(every, batches))

@@ -3,8 +3,8 @@
 import pretend
 import pytest
 import torch
+from rows import Rows
 from sharing import attach, epoch_of, numbered, numbers, start_server
-from watching import Rows
 
 import driver
 from compare import assert_same

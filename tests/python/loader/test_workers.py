@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from watching import Rows, buffers, descriptors, is_running
+from procfs import buffers, descriptors, is_running
+from rows import Rows
 
 import cuev
 from cuev.torch import DataLoader
