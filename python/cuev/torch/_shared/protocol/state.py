@@ -9,7 +9,7 @@ from typing import Any, Final, TypeVar
 from cuev._errors import InvalidArgument
 
 MAX_TRAINERS: Final = 64
-# A wait that lasts this long is told to the other side, and checks on it this often.
+# A wait that lasts this long is reported to the other side, whose state is then read this often.
 POLL_INTERVAL: Final = 0.1
 
 # Of these states, the attributes and the batches. A field may be added without changing it.

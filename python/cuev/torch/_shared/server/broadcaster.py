@@ -55,7 +55,7 @@ class Broadcaster:
         """Returns once its trainers have gone on from the first batch, if there is one. False if all have left."""
         serial, names = self._publisher.state.serial + 1, {trainer.state.trainer: 0 for trainer in members}
         self._publisher.publish(
-            **epoch, serial=serial, over=False, members=names, first=first and self._publish_first(first)
+            **epoch, serial=serial, over=False, members=names, first=first and self._write_first(first)
         )
         is_open = True
 
@@ -78,7 +78,7 @@ class Broadcaster:
         if not newcomers:
             return False
         self._close_segment()
-        self._admit(newcomers, missed, first=self._publish_first(batch))
+        self._admit(newcomers, missed, first=self._write_first(batch))
         return self._wait_until_past(batch, lambda: None)
 
     def _has_yet_to_ask(self, trainer: RemoteTrainer) -> bool:
@@ -89,7 +89,7 @@ class Broadcaster:
         members = {name: count for name, count in self._publisher.state.members.items() if name in present}
         self._publisher.publish(members=members | {trainer.state.trainer: missed for trainer in newcomers}, **changes)
 
-    def _publish_first(self, batch: PackedBatch) -> tuple[str, int]:
+    def _write_first(self, batch: PackedBatch) -> tuple[str, int]:
         """Through the host, which suits every trainer: some have yet to say where they want their batches."""
         self._first.close()
         plan = plan_slot(batch, mirrored=True)
@@ -107,14 +107,14 @@ class Broadcaster:
     def _wait_until_past(self, first: PackedBatch | None, meanwhile: Callable[[], None]) -> bool:
         server_state = self._publisher.state
 
-        def also_publish_first_again() -> None:
+        def also_rewrite_first() -> None:
             meanwhile()
             if (
                 first
                 and server_state.first
                 and any(each.state.missed == server_state.first[0] for each in self._trainers.present())
             ):
-                self._publisher.publish(first=self._publish_first(first))  # through a new daemon
+                self._publisher.publish(first=self._write_first(first))  # through a new daemon
 
         def task(trainer: RemoteTrainer) -> str:
             step = "go on from the first batch of" if trainer.state.asking else "begin"
@@ -122,7 +122,7 @@ class Broadcaster:
                 step = "end its loop, and begin"
             return f"to {step} epoch {server_state.epoch} of {self._trainers.label}, or close it"
 
-        self._trainers.wait_for(self._trainers.is_before_second_batch, task, also_publish_first_again)
+        self._trainers.wait_for(self._trainers.is_before_second_batch, task, also_rewrite_first)
         self._first.close()
         return bool(self._trainers.readers())
 
