@@ -1,6 +1,6 @@
 """Which GPUs the loaders use, and what they do where cuev does not support one. PyTorch only pretends to have them.
 
-Importing PyTorch takes seconds, so each test does it once, and forks a process for each case.
+Importing PyTorch takes seconds, so one test does it for all of the scenarios, which fork a process for each case.
 """
 
 import ctypes
@@ -13,10 +13,16 @@ import pytest
 import cuev
 from helpers import PATIENCE, finish, require, start
 
-pytestmark = pytest.mark.usefixtures("daemon")
+pytestmark = [pytest.mark.usefixtures("daemon"), pytest.mark.slow]
 
 COUNT = 8
 NO_STREAM_WRITES, NO_EXPORT = "122", "103"  # attributes, for CUEV_SIM_LACKS
+SCENARIOS = []
+
+
+def scenario(function):
+    SCENARIOS.append(function)
+    return function
 
 
 def import_torch():
@@ -31,7 +37,6 @@ def import_torch():
 
 
 def each(case, *choices):
-    import_torch()
     for arguments in itertools.product(*choices):
         print(arguments)
         finish(start(case, *arguments))
@@ -50,8 +55,8 @@ def places(gpus, batches, first=0):
     return [gpus.of(batch["image"]) for batch in batches]
 
 
-@pytest.mark.simulated
-def test_the_loader_takes_the_gpu_that_the_program_uses_and_starts_no_other():
+@scenario
+def the_loader_takes_the_gpu_that_the_program_uses_and_starts_no_other():
     def case(workers, setting):
         count, used, current, device, expected = setting
         gpus = pretend.Gpus(count)
@@ -74,8 +79,8 @@ def test_the_loader_takes_the_gpu_that_the_program_uses_and_starts_no_other():
     each(case, [0, 1], settings)
 
 
-@pytest.mark.simulated
-def test_batches_stay_on_the_cpu_until_the_program_uses_a_gpu():
+@scenario
+def batches_stay_on_the_cpu_until_the_program_uses_a_gpu():
     def case(options, early):
         gpus = pretend.Gpus()
         batches = iter(loader(pin_memory=True, **options))
@@ -117,18 +122,16 @@ def share(server, *trainers):
         finish(process)
 
 
-@pytest.mark.simulated
-def test_a_server_that_uses_no_gpu_takes_the_one_that_its_trainers_share():
-    import_torch()
+@scenario
+def a_server_that_uses_no_gpu_takes_the_one_that_its_trainers_share():
     for kind in "counter", "ipc":
         trainers = [lambda gpu=gpu: train(gpu) for gpu in (0, 1, 1)]
         share(lambda kind=kind: serve(loader, {1}, consumers=3, kind=kind), *trainers)
     share(lambda: serve(loader, set(), has_slots=False, consumers=2), lambda: train(0), lambda: train(1))
 
 
-@pytest.mark.simulated
-def test_a_server_and_its_loader_may_have_different_gpus():
-    import_torch()
+@scenario
+def a_server_and_its_loader_may_have_different_gpus():
     trainers = lambda: train(0), lambda: train(1)
     share(lambda: serve(lambda: loader(device=0), {0, 1}, consumers=2, device=1), *trainers)
     share(lambda: serve(loader, {1}, consumers=2, device=1), *trainers)
@@ -161,8 +164,8 @@ def load_as_pytorch_does(lack, has_driver=True):
     assert not any(state.worker.receiver.slots.pinned for state in batches._iterator._pool._states)
 
 
-@pytest.mark.simulated
-def test_where_cuev_does_not_support_the_gpu_pytorch_uploads():
+@scenario
+def where_cuev_does_not_support_the_gpu_pytorch_uploads():
     lacks = [on_rocm, with_no_stream_writes, with_no_registering, with_registering_forbidden]
     each(load_as_pytorch_does, lacks)
     for lack in lacks[:2]:
@@ -174,17 +177,16 @@ def test_where_cuev_does_not_support_the_gpu_pytorch_uploads():
     share(lambda: serve(loader, {1}, device=1, consumers=2), lambda: train(1), lambda: train(1, with_no_registering))
 
 
-@pytest.mark.simulated
-def test_a_server_whose_gpu_cannot_share_memory_goes_through_the_host():
-    import_torch()
+@scenario
+def a_server_whose_gpu_cannot_share_memory_goes_through_the_host():
     share(
         lambda: serve(loader, {1}, lambda _: os.environ.update(CUEV_SIM_LACKS=NO_EXPORT), has_slots=False, device=1),
         lambda: train(1),
     )
 
 
-@pytest.mark.simulated
-def test_a_fault_is_not_taken_for_a_missing_feature_and_a_working_gpu_gets_pinned_slots():
+@scenario
+def a_fault_is_not_taken_for_a_missing_feature_and_a_working_gpu_gets_pinned_slots():
     def case(code):
         pretend.Gpus()
         if code is None:
@@ -199,10 +201,19 @@ def test_a_fault_is_not_taken_for_a_missing_feature_and_a_working_gpu_gets_pinne
     each(case, [None, 2, 700])
 
 
+@pytest.mark.simulated
+def test_every_scenario_on_simulated_gpus():
+    import_torch()
+    for run in SCENARIOS:
+        print(run.__name__)
+        run()
+
+
 def test_with_no_libcuda_pytorch_uploads():
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
+        import_torch()
         each(load_as_pytorch_does, [lambda _: None], [False])
         share(
             lambda: serve(loader, {1}, has_slots=False, has_driver=False, device=1), lambda: train(1, has_driver=False)

@@ -1,11 +1,23 @@
+import gc
 import importlib.util
+import os
 
 import pytest
+
+# Before PyTorch and NumPy load. Their idle threads would spin, and take the cores from the processes under test.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def pytest_sessionstart():
     if importlib.util.find_spec("torch") is None:
         pytest.exit("SKIPPED: the loader's tests need PyTorch", returncode=77)
+
+
+def pytest_collection_finish():
+    """The tests fork thousands of processes, so what each would repeat is done once here."""
+    importlib.import_module("numpy.random")  # every worker seeds it
+    gc.freeze()  # or a collection in a fork copies all of PyTorch's pages
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.frameworks)])

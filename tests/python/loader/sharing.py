@@ -54,7 +54,7 @@ def numbered(length=20, **options):
 
 
 def number_of(batch):
-    return int(batch.min()) if batch.min() == batch.max() else "torn"
+    return int(least) if (least := batch.min()) == batch.max() else "torn"
 
 
 def numbers(batches):

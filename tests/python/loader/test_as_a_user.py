@@ -22,6 +22,7 @@ def hide_the_gpu_unless(device):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
+@pytest.mark.slow
 def test_training_on_augmented_jpegs_gives_the_same_losses(device, tmp_path):
     hide_the_gpu_unless(device)
     os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
@@ -56,6 +57,7 @@ def test_training_on_augmented_jpegs_gives_the_same_losses(device, tmp_path):
     assert sum(ours[-6:]) < sum(ours[:6])
 
 
+@pytest.mark.slow
 def test_a_batch_encoding_may_be_a_hundred_times_the_first(device):
     transformers, tokenizers = pytest.importorskip("transformers"), pytest.importorskip("tokenizers")
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"[PAD]": 0, "[UNK]": 1, "a": 2, "b": 3}, "[UNK]"))
@@ -70,6 +72,7 @@ def test_a_batch_encoding_may_be_a_hundred_times_the_first(device):
     assert_same([dict(batch) for batch in ours], [dict(batch) for batch in LOADERS[0](texts, 4, **arguments)], device)
 
 
+@pytest.mark.slow
 def test_lightning_trains_to_the_same_weights_and_can_rebuild_the_loader(device):
     hide_the_gpu_unless(device)
     lightning = pytest.importorskip("lightning")
@@ -121,6 +124,7 @@ def test_accelerate_gets_the_loader_back(device, dataset):
         cuev.torch.accelerate(LOADERS[1](dataset))
 
 
+@pytest.mark.slow
 def test_torchrun_ranks_get_their_shards(device):
     pytest.importorskip("accelerate")
     torchrun = [sys.executable, "-B", "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]

@@ -63,6 +63,7 @@ def test_attributes_are_read_at_iter(device):
     assert_same(list(loader), [torch.tensor([1, 0]), torch.tensor([5, 1])], device)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", START_METHODS)
 def test_every_start_method_works_after_the_device_is_in_use(method, device):
     data = torch.rand(10, 30_000)
@@ -92,6 +93,7 @@ def test_tensors_are_allocations_of_their_own(device):
     assert one_batch(lambda: data[:, 7], device).untyped_storage().nbytes() == 4000
 
 
+@pytest.mark.slow
 @with_and_without_workers
 def test_large_samples_stack_as_in_pytorch(device, workers):
     def collate(case):
@@ -212,6 +214,7 @@ def test_an_unnamed_view_and_a_generator_are_not_confused_with_what_stays(worker
     assert batch["dice"].initial_seed() == 3
 
 
+@pytest.mark.slow
 def test_a_datasets_own_threads_may_collate():
     def collate(number):
         with ThreadPoolExecutor(4) as pool:

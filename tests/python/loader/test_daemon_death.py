@@ -45,6 +45,7 @@ def numbers(batches):
     return [int(batch.min()) if batch.min() == batch.max() else "torn" for batch in batches]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("persistent", [False, True])
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_the_epoch_ends_with_no_daemon_and_the_next_uses_a_new_one(daemon, number, persistent, device):
@@ -74,6 +75,7 @@ def test_a_worker_that_is_killed_after_the_daemon_is_still_named(daemon):
         list(batches)
 
 
+@pytest.mark.slow
 def test_a_worker_that_needs_a_daemon_and_finds_none_says_so(daemon):
     batches = iter(DataLoader(Rows(10), num_workers=1, device="cpu"))
     (worker,) = multiprocessing.active_children()
@@ -85,6 +87,7 @@ def test_a_worker_that_needs_a_daemon_and_finds_none_says_so(daemon):
     assert 15 < time.monotonic() - started < 60, "it must wait its 30 s for a daemon, and only once"
 
 
+@pytest.mark.slow
 def test_daemons_killed_at_random_cost_no_batch_and_leave_nothing(daemon, device):
     loader = DataLoader(Growing(), batch_size=None, num_workers=3, device=device)
     assert numbers(loader) == list(range(70))

@@ -58,6 +58,7 @@ def transcript(make, seed, **extra):
     return [*seen, [state.numpy().tobytes() for state in states], random.getstate(), numpy.random.rand()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", range(GROUPS))
 def test_both_loaders_give_the_same(group, device):
     for seed in range(group, CASES, GROUPS):

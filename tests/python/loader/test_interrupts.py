@@ -83,6 +83,7 @@ def epoch_through(interrupter, batches):
             return numbers(seen), False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dataset", "options", "kind"),
     [
@@ -109,6 +110,7 @@ def test_an_interrupt_before_any_bytecode_of_next_costs_no_batch(dataset, option
         assert len(interrupter.raised_at) > 100
 
 
+@pytest.mark.slow
 def test_an_interrupt_in_iter_leaves_a_loader_that_works():
     loader = DataLoader(range(5), None, num_workers=1, collate_fn=growing, persistent_workers=True, device="cpu")
     for countdown in itertools.count(0, 149):
@@ -143,6 +145,7 @@ def earlier_wait():
     return error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_order", [True, False])
 @pytest.mark.parametrize("error", [AlarmError(), KeyboardInterrupt(), SystemExit(), TimeoutError(), earlier_wait()])
 def test_a_handler_that_raises_in_a_blocked_next_costs_no_batch(error, in_order, device):

@@ -46,6 +46,7 @@ ALIASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ALIASES)
 def test_a_write_reaches_the_same_tensors(name, device):
     ours, theirs = both(ALIASES[name], device)
@@ -76,6 +77,7 @@ def test_an_empty_view_keeps_its_place_in_its_base(device):
     assert base.tolist() == [0, 0, 1, 0]
 
 
+@pytest.mark.slow
 def test_jagged_tensors_share_their_offsets_and_values(device):
     def make():
         values, offsets = torch.arange(10.0).view(5, 2), torch.tensor([0, 2, 5])
@@ -230,6 +232,7 @@ def test_a_program_may_reap_its_own_children(handler):
     assert not multiprocessing.active_children()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "in_python"), [*((method, True) for method in START_METHODS), ("fork", False)])
 def test_workers_end_with_a_killed_trainer_whose_child_lives_on(method, in_python):
     pids = multiprocessing.SimpleQueue()
@@ -248,6 +251,7 @@ def test_workers_end_with_a_killed_trainer_whose_child_lives_on(method, in_pytho
     os.kill(child, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_waiting_out_of_order_sleeps():
     def collate(number):
         return threading.Event().wait(1)

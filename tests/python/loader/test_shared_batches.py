@@ -18,6 +18,7 @@ from helpers import ask, finish, start, wait_until
 on_gpu = pytest.mark.frameworks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("place", "kind", "devices"),
     [
@@ -45,7 +46,8 @@ def test_every_trainer_gets_every_batch_as_its_own_tensors(place, kind, devices)
 
     trainers = [start(train, device, index == 0) for index, device in enumerate(devices)]
     wait_until(lambda: [wait["name"] for wait in ask("why")["waits"]] == [NAME] * len(devices))
-    loader = cuev.torch.DataLoader(Rows(0, 1 << 20), sampler=numbered().sampler, num_workers=2, device=place)
+    rows = Rows(0, 1 << 20 if "cuda" in devices else 1 << 19)  # 4 MiB is enough for the host's large copies
+    loader = cuev.torch.DataLoader(rows, sampler=numbered().sampler, num_workers=2, device=place)
     for process in [start_server(None, loader, consumers=len(devices), epochs=3, kind=kind), *trainers]:
         finish(process)
 
@@ -131,6 +133,7 @@ def test_an_empty_epoch_is_an_empty_loop():
     finish(server)
 
 
+@pytest.mark.slow
 def test_many_epochs_take_no_more_memory_or_descriptors(device):
     server = start_server(device, numbered(3), epochs=None, begun=60)
     with attach(device) as loader:

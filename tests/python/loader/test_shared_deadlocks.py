@@ -12,6 +12,7 @@ import cuev.torch
 from helpers import PATIENCE, finish, start
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("evict_after", [None, 0.5])
 @pytest.mark.parametrize("count", [2, 3])
 def test_a_cycle_ends_in_an_error_that_names_it(count, evict_after):
@@ -51,6 +52,7 @@ def start_two_servers():
     return [start_server("cpu", name=name, consumers=2, epochs=count) for name, count in (("fit", 1), ("check", 4))]
 
 
+@pytest.mark.slow
 def test_trainers_that_validate_at_the_same_steps_share_both_loaders():
     def train(is_slow):
         fit, check = attach("cpu", "fit"), attach("cpu", "check")
@@ -65,6 +67,7 @@ def test_trainers_that_validate_at_the_same_steps_share_both_loaders():
         finish(process)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("taken", [0, 3])
 def test_a_loader_that_another_thread_will_use_closes_no_cycle(taken):
     def validate_first():

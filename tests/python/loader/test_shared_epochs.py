@@ -93,6 +93,7 @@ def test_peeks_that_are_meant_as_steps_warn_and_then_get_new_batches():
     finish(server)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [1, 2, 18, 20])
 def test_a_trainer_that_caps_its_steps_gets_every_epoch_however_slow(device, steps):
     server, other = start_server(device, consumers=2, epochs=3), start_trainer(device, range(3))
@@ -153,6 +154,7 @@ def test_a_server_that_lingers_gives_each_later_trial_every_epoch():
     server.kill()
 
 
+@pytest.mark.slow
 def test_a_server_lingers_after_its_trainers_have_gone_but_only_for_so_long():
     server = start_server("cpu", epochs=None, linger=2, begun=2)
     with attach("cpu") as loader:

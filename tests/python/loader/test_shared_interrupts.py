@@ -61,6 +61,7 @@ class Growing:
         return (torch.full((9 if number % 100 < 3 else 20_000,), number) for number in epoch_of(self.epoch, 5))
 
 
+@pytest.mark.slow
 def test_an_interrupt_at_any_bytecode_of_next_loses_no_batch():
     server = start_server("cpu", Growing(), epochs=None)
     loader, kept = attach("cpu"), []
@@ -92,6 +93,7 @@ def test_an_attach_that_is_interrupted_anywhere_does_not_count():
     finish(server)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sent", [0, 1, 5])
 def test_ctrl_c_in_a_blocked_next_loses_no_batch(device, sent):
     interrupted, pid = Flag(), os.getpid()

@@ -70,6 +70,7 @@ def test_one_that_attaches_before_the_slowest_has_begun_an_epoch_gets_that_epoch
     finish(server)
 
 
+@pytest.mark.slow
 def test_trainers_that_all_pause_in_an_epoch_are_not_evicted():
     server = start_server("cpu", consumers=2, evict_after=1)
     barrier = multiprocessing.Barrier(2)
@@ -87,6 +88,7 @@ def test_trainers_that_all_pause_in_an_epoch_are_not_evicted():
         finish(process)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("taken", [0, 1, 6])
 def test_a_sole_trainer_is_not_evicted(taken):
     server = start_server("cpu", evict_after=0.05)
@@ -134,6 +136,7 @@ def test_the_server_returns_if_all_go_before_the_first_epoch():
         finish(process)
 
 
+@pytest.mark.slow
 def test_the_start_timeout_ends_the_wait_for_one_that_never_attaches():
     def serve():
         with pytest.raises(cuev.TimeoutError, match=f'no trainer attached to loader "{NAME}2"'):
@@ -146,6 +149,7 @@ def test_the_start_timeout_ends_the_wait_for_one_that_never_attaches():
     finish(server)
 
 
+@pytest.mark.slow
 def test_a_pause_between_epochs_that_holds_nobody_up_evicts_nobody():
     server = start_server("cpu", epochs=2, evict_after=2)
     loader = attach("cpu")
@@ -211,6 +215,7 @@ def test_a_stopped_trainer_holds_up_the_rest_and_why_names_it():
         finish(process)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["before its first loop", "while it copies a batch", "between two epochs"])
 def test_an_evicted_trainer_gets_no_torn_batch_and_the_rest_lose_none(device, where):
     server = start_server(device, consumers=2, epochs=2, evict_after=4)

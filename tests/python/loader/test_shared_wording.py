@@ -4,6 +4,7 @@ import itertools
 import os
 
 import pytest
+from forked import redirect_errors
 from sharing import NAME, attach, start_server, start_trainer
 
 import cuev
@@ -12,6 +13,7 @@ from helpers import finish, start, wait_until
 LOADER = f'loader "{NAME}"'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("taken", "task", "epoch"),
     [(0, "begin", 0), (1, "go on from the first batch of", 0), (3, "take the next batch of", 0), (21, "begin", 1)],
@@ -50,6 +52,4 @@ def test_a_server_that_is_killed_in_an_epoch_is_lost_and_no_channel_is():
 
 def log_long_waits(folder):
     os.environ["CUEV_WARN_AFTER"] = "0.7"
-    with (path := folder / "log").open("a") as log:
-        os.dup2(log.fileno(), 2)
-    return path
+    return redirect_errors(folder / "log")

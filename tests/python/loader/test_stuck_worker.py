@@ -3,17 +3,16 @@
 import multiprocessing
 import os
 import subprocess
-import sys
-import textwrap
 import threading
 
 import pytest
 import torch
+from forked import redirect_errors
 
 from cuev.torch import DataLoader
 from helpers import PATIENCE, ctl, wait_until
 
-DUTY = "DataLoader worker 1 to load samples [3, 4, 5]"
+AWAITED = "DataLoader worker 1 to load samples [3, 4, 5]"
 
 
 def stuck_at_four(go):
@@ -34,7 +33,7 @@ def test_why_names_the_worker_and_its_samples(in_order):
 
     def is_explained():
         answer = subprocess.run(["cuevctl", "why"], capture_output=True, text=True).stdout
-        return DUTY in answer and "unnamed/" not in answer
+        return AWAITED in answer and "unnamed/" not in answer
 
     try:
         wait_until(is_explained)
@@ -43,19 +42,20 @@ def test_why_names_the_worker_and_its_samples(in_order):
         trainer.join()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_order", [True, False])
-def test_a_long_wait_is_logged_once(in_order):
-    source = f"""
-        import os, cuev.torch
-        go = os.dup(0)
-        def collate(numbers):
-            return os.read(go, 1) if 4 in numbers else numbers
-        list(cuev.torch.DataLoader(range(12), 3, num_workers=2, collate_fn=collate, in_order={in_order}, device="cpu"))
-    """
-    command, environment = [sys.executable, "-B", "-c", textwrap.dedent(source)], {**os.environ, "CUEV_WARN_AFTER": "1"}
-    with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as job:
-        assert any("has waited" in line and DUTY in line for line in job.stderr)
-        assert DUTY not in job.communicate(timeout=PATIENCE)[1]
+def test_a_long_wait_is_logged_once(in_order, tmp_path):
+    os.environ["CUEV_WARN_AFTER"] = "1"
+    log = redirect_errors(tmp_path / "log")
+
+    def collate(numbers):
+        if 4 in numbers:
+            wait_until(lambda: AWAITED in log.read_text())
+        return numbers
+
+    assert len(list(DataLoader(range(12), 3, num_workers=2, collate_fn=collate, in_order=in_order, device="cpu"))) == 4
+    (line,) = [line for line in log.read_text().splitlines() if AWAITED in line]
+    assert "has waited" in line
 
 
 def test_a_timeout_names_the_worker_and_its_samples():
@@ -65,7 +65,7 @@ def test_a_timeout_names_the_worker_and_its_samples():
     def has_timed_out_there():
         with pytest.raises(RuntimeError, match=r"DataLoader timed out after 0\.1 seconds") as raised:
             list(batches)
-        return DUTY in str(raised.value)
+        return AWAITED in str(raised.value)
 
     wait_until(has_timed_out_there)
     go.set()

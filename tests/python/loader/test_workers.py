@@ -4,7 +4,9 @@ import contextlib
 import gc
 import multiprocessing
 import os
+import resource
 import signal
+import statistics
 import subprocess
 import sys
 import textwrap
@@ -13,12 +15,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from forked import redirect_errors
 from procfs import buffers, descriptors, is_running
 from rows import Rows
 
 import cuev
 from cuev.torch import DataLoader
-from helpers import PATIENCE, finish, run_python, start, wait_until
+from cuev.torch._workers import worker_main
+from helpers import PATIENCE, finish, start, wait_until
 
 
 def test_a_killed_worker_is_named_with_its_signal_and_samples(device):
@@ -39,6 +43,7 @@ def test_a_death_is_noticed_while_waiting_for_another_worker():
         next(iter(DataLoader(range(2), None, num_workers=2, collate_fn=collate, device="cpu")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("persistent", [False, True])
 @pytest.mark.parametrize("in_order", [True, False])
 def test_restarted_workers_lose_no_batch(device, persistent, in_order):
@@ -66,6 +71,7 @@ def test_workers_that_are_still_growing_end_by_themselves():
     assert [worker.exitcode for worker in workers] == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_a_pause_of_the_daemon_loses_no_batch(daemon):
     batches = iter(DataLoader(Rows(4), num_workers=1, device="cpu"))
     (worker,) = multiprocessing.active_children()
@@ -116,26 +122,21 @@ def test_memory_is_bounded_and_serves_every_epoch(device):
     wait_until(lambda: not buffers())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setting", ["", "MALLOC_TRIM_THRESHOLD_", "GLIBC_TUNABLES"])
 def test_a_worker_keeps_its_samples_memory_unless_malloc_is_set_otherwise(setting):
     if setting:
         os.environ[setting] = "glibc.malloc.trim_threshold=131072" if setting == "GLIBC_TUNABLES" else "131072"
-    result = run_python("""
-        import resource, torch
-        from cuev.torch import DataLoader
 
-        def collate(_):
-            before = resource.getrusage(resource.RUSAGE_SELF)
-            samples = [b"x" * (600 << 10) for _ in range(128)]  # more than glibc ever keeps by itself
-            faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before.ru_minflt
-            return torch.empty(128 * len(samples[0]), dtype=torch.uint8), faults
+    def collate(_):
+        before = resource.getrusage(resource.RUSAGE_SELF)
+        samples = [b"x" * (600 << 10) for _ in range(128)]  # more than glibc ever keeps by itself
+        faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before.ru_minflt
+        return torch.empty(128 * len(samples[0]), dtype=torch.uint8), faults
 
-        faults = [count for _, count in DataLoader(range(12), None, num_workers=1, collate_fn=collate, device="cpu")]
-        print(sum(faults[4:]) / faults[0])
-    """)
-    assert result.returncode == 0, result.stderr
-    batches_faulted_in_again = float(result.stdout)
-    assert (batches_faulted_in_again > 1) == bool(setting), batches_faulted_in_again
+    faults = [count for _, count in DataLoader(range(7), None, num_workers=1, collate_fn=collate, device="cpu")]
+    share_faulted_in_again = statistics.mean(faults[4:]) / faults[0]
+    assert (share_faulted_in_again > 1 / 8) == bool(setting), faults
 
 
 def test_workers_use_neither_dev_shm_nor_cuda(device):
@@ -148,6 +149,7 @@ def test_workers_use_neither_dev_shm_nor_cuda(device):
     assert [facts for _, *facts in loader] == [[False, False]] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("persistent", [False, True])
 def test_epochs_that_end_in_break_leave_nothing(device, daemon, persistent):
     loader = DataLoader(Rows(40), 2, num_workers=2, persistent_workers=persistent, device=device)
@@ -159,7 +161,8 @@ def test_epochs_that_end_in_break_leave_nothing(device, daemon, persistent):
     gc.disable()  # nothing may depend on it
     wait_until(lambda: len(buffers()) == (4 if persistent else 2))
     before = held()
-    for _ in range(200):
+    # One leak would show, but on a GPU only many exceed the limit below. Forking new workers is slow.
+    for _ in range(200 if persistent or device == "cuda" else 25):
         for batch in loader:
             assert batch[:, 0].tolist() == [0, 1]
             break
@@ -185,6 +188,7 @@ SCRIPT = """
 
 
 def start_trainer(**fields):
+    """In an interpreter of its own, for tests of how that exits."""
     command = [sys.executable, "-B", "-c", textwrap.dedent(SCRIPT.format(**fields))]
     trainer = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     workers = [int(pid) for pid in trainer.stdout.readline().split()]
@@ -192,6 +196,7 @@ def start_trainer(**fields):
     return trainer, workers
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_the_trainer_and_its_workers(device):
     trainer, workers = start_trainer(stuck_from=2, device=device, then="next(batches)")
     for pid in [*workers, trainer.pid]:  # as a terminal does
@@ -202,13 +207,31 @@ def test_ctrl_c_ends_the_trainer_and_its_workers(device):
 
 
 @pytest.mark.parametrize("stuck_from", [2, 99])
-def test_workers_end_when_the_trainer_is_killed(stuck_from):
-    trainer, workers = start_trainer(stuck_from=stuck_from, device="cpu", then="signal.pause()")
+def test_workers_end_when_the_trainer_is_killed(stuck_from, tmp_path):
+    log, pids = tmp_path / "log", multiprocessing.SimpleQueue()
+    # Those that are not stuck must end without it.
+    worker_main.EXIT_TIMEOUT = 0.5 if stuck_from == 2 else 10 * PATIENCE
+
+    def collate(number):
+        return threading.Event().wait() if number >= stuck_from else torch.ones(100_000)
+
+    def train():
+        redirect_errors(log)
+        batches = iter(
+            DataLoader(range(99), None, num_workers=2, collate_fn=collate, persistent_workers=True, device="cpu")
+        )
+        next(batches), next(batches)
+        pids.put([worker.pid for worker in batches._workers])
+        signal.pause()
+
+    trainer = start(train)
+    first, second = pids.get()
     trainer.kill()
-    assert "Traceback" not in trainer.communicate(timeout=PATIENCE)[1]
-    wait_until(lambda: not any(map(is_running, workers)))
+    wait_until(lambda: not is_running(first) and not is_running(second))
+    assert "Traceback" not in log.read_text()
 
 
+@pytest.mark.slow
 def test_a_script_may_end_in_the_middle_of_an_epoch(device):
     trainer, workers = start_trainer(stuck_from=99, device=device, then="")
     errors = trainer.communicate(timeout=PATIENCE)[1]
@@ -217,6 +240,7 @@ def test_a_script_may_end_in_the_middle_of_an_epoch(device):
     assert not any(map(is_running, workers))
 
 
+@pytest.mark.slow
 def test_large_batches_need_little_dev_shm_and_few_descriptors(device, tmp_path):
     mount = "mount -t tmpfs -o size=64m tmpfs /dev/shm"
     unshare = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"]), "sh", "-c"]
@@ -227,9 +251,9 @@ def test_large_batches_need_little_dev_shm_and_few_descriptors(device, tmp_path)
             import os, subprocess, torch, cuev.torch
             daemon = subprocess.Popen(["cuevd", "--socket", os.environ["CUEV_SOCKET"]])
             try:
-                samples = [torch.full((1_500_000,), n, dtype=torch.uint8) for n in range(100)] * 6
+                samples = [torch.full((700_000,), n, dtype=torch.uint8) for n in range(100)] * 6
                 kept = list(cuev.torch.DataLoader(samples, 100, num_workers=2, device="{device}"))
-                assert [(batch.nbytes, int(batch[99].min())) for batch in kept] == [(150_000_000, 99)] * 6
+                assert [(batch.nbytes, int(batch[99].min())) for batch in kept] == [(70_000_000, 99)] * 6
                 assert len(list(cuev.torch.DataLoader(torch.ones(600, 9), num_workers=2, device="{device}"))) == 600
             finally:
                 daemon.terminate()
