@@ -132,4 +132,4 @@ def refuse_with(code):
         error.code = code
         raise error
 
-    cuev.torch._gpus._record_on = refuse
+    cuev.torch._base.gpus._record_on = refuse
