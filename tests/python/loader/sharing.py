@@ -5,7 +5,7 @@ import os
 import signal
 
 import torch
-from watching import Rows
+from rows import Rows
 
 import cuev.torch
 from helpers import PATIENCE, ask, start, wait_until
@@ -54,7 +54,7 @@ def numbered(length=20, **options):
 
 
 def number_of(batch):
-    return int(batch.min()) if batch.min() == batch.max() else "torn"
+    return int(least) if (least := batch.min()) == batch.max() else "torn"
 
 
 def numbers(batches):

@@ -10,7 +10,8 @@ import time
 
 import pytest
 import torch
-from watching import Rows, buffers, descriptors, is_running
+from procfs import buffers, descriptors, is_running
+from rows import Rows
 
 import cuev
 from cuev.torch import DataLoader
@@ -44,6 +45,7 @@ def numbers(batches):
     return [int(batch.min()) if batch.min() == batch.max() else "torn" for batch in batches]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("persistent", [False, True])
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_the_epoch_ends_with_no_daemon_and_the_next_uses_a_new_one(daemon, number, persistent, device):
@@ -73,6 +75,7 @@ def test_a_worker_that_is_killed_after_the_daemon_is_still_named(daemon):
         list(batches)
 
 
+@pytest.mark.slow
 def test_a_worker_that_needs_a_daemon_and_finds_none_says_so(daemon):
     batches = iter(DataLoader(Rows(10), num_workers=1, device="cpu"))
     (worker,) = multiprocessing.active_children()
@@ -84,6 +87,7 @@ def test_a_worker_that_needs_a_daemon_and_finds_none_says_so(daemon):
     assert 15 < time.monotonic() - started < 60, "it must wait its 30 s for a daemon, and only once"
 
 
+@pytest.mark.slow
 def test_daemons_killed_at_random_cost_no_batch_and_leave_nothing(daemon, device):
     loader = DataLoader(Growing(), batch_size=None, num_workers=3, device=device)
     assert numbers(loader) == list(range(70))
@@ -97,7 +101,7 @@ def test_daemons_killed_at_random_cost_no_batch_and_leave_nothing(daemon, device
         earlier = epochs.value
         wait_until(lambda: epochs.value > earlier or done.is_set())
 
-    def churn():
+    def start_and_kill_daemons():
         while not done.is_set():
             with new_daemon():
                 done.wait(chance.uniform(0.01, 0.15))
@@ -106,7 +110,7 @@ def test_daemons_killed_at_random_cost_no_batch_and_leave_nothing(daemon, device
                     see_an_epoch_end()
             kills.value += 1
 
-    killer = multiprocessing.Process(target=churn)
+    killer = multiprocessing.Process(target=start_and_kill_daemons)
     killer.start()
     try:
         while kills.value < 60:

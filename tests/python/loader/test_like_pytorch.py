@@ -11,10 +11,12 @@ import time
 import numpy
 import pytest
 import torch
-from watching import Rows, is_running
+from procfs import is_running
+from rows import Rows
 
 import cuev
 from cuev.torch import DataLoader
+from cuev.torch._workers import worker_main
 from helpers import PATIENCE, START_METHODS, start, wait_until
 
 
@@ -44,6 +46,7 @@ ALIASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ALIASES)
 def test_a_write_reaches_the_same_tensors(name, device):
     ours, theirs = both(ALIASES[name], device)
@@ -74,6 +77,7 @@ def test_an_empty_view_keeps_its_place_in_its_base(device):
     assert base.tolist() == [0, 0, 1, 0]
 
 
+@pytest.mark.slow
 def test_jagged_tensors_share_their_offsets_and_values(device):
     def make():
         values, offsets = torch.arange(10.0).view(5, 2), torch.tensor([0, 2, 5])
@@ -218,7 +222,7 @@ def reap_all(*_):
 @pytest.mark.parametrize("handler", [signal.SIG_IGN, reap_all], ids=["ignored", "reaped"])
 def test_a_program_may_reap_its_own_children(handler):
     signal.signal(signal.SIGCHLD, handler)
-    cuev.torch._worker_main.EXIT_PATIENCE = 10 * PATIENCE  # so that waiting it out fails the test
+    worker_main.EXIT_TIMEOUT = 10 * PATIENCE  # so that waiting it out fails the test
     assert len(list(DataLoader(Rows(4), num_workers=2, device="cpu"))) == 4
     assert not multiprocessing.active_children()
     with pytest.raises(cuev.PeerLost, match=r"worker 0 \(pid \d+\) .* while loading samples \[2\]"):
@@ -228,6 +232,7 @@ def test_a_program_may_reap_its_own_children(handler):
     assert not multiprocessing.active_children()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "in_python"), [*((method, True) for method in START_METHODS), ("fork", False)])
 def test_workers_end_with_a_killed_trainer_whose_child_lives_on(method, in_python):
     pids = multiprocessing.SimpleQueue()
@@ -246,6 +251,7 @@ def test_workers_end_with_a_killed_trainer_whose_child_lives_on(method, in_pytho
     os.kill(child, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_waiting_out_of_order_sleeps():
     def collate(number):
         return threading.Event().wait(1)

@@ -12,7 +12,15 @@ import torch
 from sharing import NAME, Flag, attach, epoch_of, number_of, numbers, start_server
 
 import cuev.torch
+from cuev.torch._base import native_calls
+from cuev.torch._shared.protocol import state, state_channel, wording
+from cuev.torch._shared.trainer import batch_reader, connection, loop, progress, shared_loader
 from helpers import ask, finish, wait_until
+
+TRACED = {
+    module.__name__
+    for module in (native_calls, batch_reader, connection, loop, progress, shared_loader, state, state_channel, wording)
+}
 
 
 class Interrupt(BaseException):
@@ -23,11 +31,10 @@ class Interrupt(BaseException):
 def interrupt_at(bytecode):
     """Counts those of the shared loader's own modules."""
     left = bytecode
-    modules = {f"cuev.torch._{name}" for name in ("attach", "connection", "inlet", "loop", "notices")}
 
     def trace(frame, event, _):
         nonlocal left
-        if frame.f_globals.get("__name__") not in modules or frame.f_code.co_name == "__del__":
+        if frame.f_globals.get("__name__") not in TRACED or frame.f_code.co_name == "__del__":
             return None
         frame.f_trace_opcodes = True
         has_attached = frame.f_code.co_name == "attach" and "RETURN" in dis.opname[frame.f_code.co_code[frame.f_lasti]]
@@ -43,7 +50,7 @@ def interrupt_at(bytecode):
 
 
 class Growing:
-    """Each epoch needs a second leg."""
+    """Each epoch needs a second segment."""
 
     epoch = 0
 
@@ -54,6 +61,7 @@ class Growing:
         return (torch.full((9 if number % 100 < 3 else 20_000,), number) for number in epoch_of(self.epoch, 5))
 
 
+@pytest.mark.slow
 def test_an_interrupt_at_any_bytecode_of_next_loses_no_batch():
     server = start_server("cpu", Growing(), epochs=None)
     loader, kept = attach("cpu"), []
@@ -85,6 +93,7 @@ def test_an_attach_that_is_interrupted_anywhere_does_not_count():
     finish(server)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sent", [0, 1, 5])
 def test_ctrl_c_in_a_blocked_next_loses_no_batch(device, sent):
     interrupted, pid = Flag(), os.getpid()
@@ -98,9 +107,9 @@ def test_ctrl_c_in_a_blocked_next_loses_no_batch(device, sent):
             yield torch.full((9,), number)
 
     server = start_server(device, batches())
-    loop, got = iter(attach(device)), []
+    epoch, got = iter(attach(device)), []
     with pytest.raises(KeyboardInterrupt):
-        got.extend(loop)
+        got.extend(epoch)
     interrupted.set()
-    assert numbers([*got, *loop]) == list(range(8))
+    assert numbers([*got, *epoch]) == list(range(8))
     finish(server)

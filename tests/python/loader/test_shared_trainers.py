@@ -8,6 +8,7 @@ import time
 
 import pytest
 import torch
+from procfs import is_running
 from sharing import (
     NAME,
     Flag,
@@ -22,10 +23,10 @@ from sharing import (
     wait_until_held_up,
     wait_until_stopped,
 )
-from watching import is_running
 
 import cuev
 import cuev.torch
+from cuev.torch._batch import slot_format
 from helpers import ask, finish, running_daemon, start, wait_until
 
 
@@ -69,6 +70,7 @@ def test_one_that_attaches_before_the_slowest_has_begun_an_epoch_gets_that_epoch
     finish(server)
 
 
+@pytest.mark.slow
 def test_trainers_that_all_pause_in_an_epoch_are_not_evicted():
     server = start_server("cpu", consumers=2, evict_after=1)
     barrier = multiprocessing.Barrier(2)
@@ -86,6 +88,7 @@ def test_trainers_that_all_pause_in_an_epoch_are_not_evicted():
         finish(process)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("taken", [0, 1, 6])
 def test_a_sole_trainer_is_not_evicted(taken):
     server = start_server("cpu", evict_after=0.05)
@@ -133,6 +136,7 @@ def test_the_server_returns_if_all_go_before_the_first_epoch():
         finish(process)
 
 
+@pytest.mark.slow
 def test_the_start_timeout_ends_the_wait_for_one_that_never_attaches():
     def serve():
         with pytest.raises(cuev.TimeoutError, match=f'no trainer attached to loader "{NAME}2"'):
@@ -145,6 +149,7 @@ def test_the_start_timeout_ends_the_wait_for_one_that_never_attaches():
     finish(server)
 
 
+@pytest.mark.slow
 def test_a_pause_between_epochs_that_holds_nobody_up_evicts_nobody():
     server = start_server("cpu", epochs=2, evict_after=2)
     loader = attach("cpu")
@@ -210,6 +215,7 @@ def test_a_stopped_trainer_holds_up_the_rest_and_why_names_it():
         finish(process)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["before its first loop", "while it copies a batch", "between two epochs"])
 def test_an_evicted_trainer_gets_no_torn_batch_and_the_rest_lose_none(device, where):
     server = start_server(device, consumers=2, epochs=2, evict_after=4)
@@ -217,15 +223,15 @@ def test_an_evicted_trainer_gets_no_torn_batch_and_the_rest_lose_none(device, wh
     def pause():
         torch.zeros(1, device=device)
         loader, got = attach(device), []
-        contents = cuev.torch._delivery._contents
+        read_index = slot_format.read_index
 
         def stop_with_the_slot_in_hand(*arguments):
             if len(got) == 2:
                 stop_self()
-            return contents(*arguments)
+            return read_index(*arguments)
 
         if where == "while it copies a batch":
-            cuev.torch._delivery._contents = stop_with_the_slot_in_hand
+            slot_format.read_index = stop_with_the_slot_in_hand
         elif where == "between two epochs":
             got.extend(numbers(loader))
             stop_self()
@@ -251,11 +257,11 @@ def test_trainers_of_a_killed_server_get_what_was_sent_and_can_attach_to_the_nex
     server = start_server(device, numbered(num_workers=1), epochs=2)
     lost = Flag()
 
-    def succeed_it():
+    def serve_again():
         lost.wait()
         cuev.torch.serve(numbered(), NAME, device=device)
 
-    successor = start(succeed_it)
+    successor = start(serve_again)
     loader = attach(device)
     every = itertools.chain.from_iterable([loader, loader])
     got = numbers(itertools.islice(every, batches))
