@@ -1,12 +1,11 @@
 #include "bench/daemon_costs.hpp"
 
-#include <fmt/format.h>
-
 #include <cstdio>
 #include <fstream>
 #include <random>
 
 #include "driver/context.hpp"
+#include "support/format.hpp"
 
 namespace cuev::bench {
 namespace {
@@ -16,7 +15,7 @@ constexpr double kMebibyte = 1 << 20;
 double resident(pid_t process) {
   double total_pages = 0;
   double resident_pages = 0;
-  std::ifstream(fmt::format("/proc/{}/statm", process)) >> total_pages >> resident_pages;
+  std::ifstream(support::format("/proc/{}/statm", process)) >> total_pages >> resident_pages;
   return resident_pages * static_cast<double>(::sysconf(_SC_PAGESIZE)) / kMebibyte;
 }
 
@@ -25,7 +24,7 @@ class Crowd {
  public:
   Crowd(const PrivateDaemon& daemon, int size) : daemon_(daemon), client_(daemon.connect()) {
     for (int i = 0; i < size; ++i)
-      alive_.push_back(client_.create_counter(fmt::format("job42/worker/{}/ready", i)));
+      alive_.push_back(client_.create_counter(support::format("job42/worker/{}/ready", i)));
   }
 
   void time_cycles(int count) {
@@ -78,7 +77,9 @@ class Holders {
   [[nodiscard]] Stats stats() const { return summarise(times_); }
 
  private:
-  static std::string name_of(auto process, auto index) { return fmt::format("job42/{}/{}", process, index); }
+  static std::string name_of(auto process, auto index) {
+    return support::format("job42/{}/{}", process, index);
+  }
 
   Client client_;
   int each_;

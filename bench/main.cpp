@@ -1,4 +1,3 @@
-#include <fmt/format.h>
 
 #include <array>
 #include <cmath>
@@ -7,6 +6,7 @@
 #include "bench/rows.hpp"
 #include "bench/table_reporter.hpp"
 #include "driver/gpus.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace {
@@ -40,7 +40,7 @@ void run_row(benchmark::State& state, const Row& row) {
     label = "SKIPPED: it needs the Python package, and PyTorch with CUDA";
   } else if (row.goal.type != Goal::Type::none && !quick) {
     state.counters["goal_met"] = row.goal.met_by(result) ? 1 : 0;
-    label += fmt::format("; {}{}", row.goal.text(), row.goal.met_by(result) ? ": met" : ": MISSED");
+    label += support::format("; {}{}", row.goal.text(), row.goal.met_by(result) ? ": met" : ": MISSED");
   }
   state.SetLabel(label);
 }
@@ -65,7 +65,7 @@ int run(const std::vector<std::string_view>& arguments) {
   bool json = false;
   for (const auto argument : arguments) {
     if (argument != "--json" && argument != "--quick") {
-      throw InvalidArgument(fmt::format("unknown argument {}; see --help", support::quote(argument)));
+      throw InvalidArgument(support::format("unknown argument {}; see --help", support::quote(argument)));
     }
     (argument == "--json" ? json : quick) = true;
   }

@@ -1,9 +1,8 @@
 #include "bench/python_scripts.hpp"
 
-#include <fmt/format.h>
-
 #include <fstream>
 
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::bench {
@@ -17,9 +16,9 @@ std::map<std::string, Stats> measure_in_python([[maybe_unused]] const std::strin
   const std::string socket = daemon.connect().socket();
   support::ChildProcess python([&]() -> int {
     ::setenv("CUEV_SOCKET", socket.c_str(), 1);
-    ::setenv("PYTHONPATH", fmt::format("{}:{}", CUEV_PYTHON_PATH, support::environment("PYTHONPATH")).c_str(),
-             1);
-    support::exec({CUEV_PYTHON, fmt::format("{}/{}", CUEV_SCRIPTS, script), folder / "figures",
+    ::setenv("PYTHONPATH",
+             support::format("{}:{}", CUEV_PYTHON_PATH, support::environment("PYTHONPATH")).c_str(), 1);
+    support::exec({CUEV_PYTHON, support::format("{}/{}", CUEV_SCRIPTS, script), folder / "figures",
                    std::to_string(samples(count))});
   });
   require_success(python);

@@ -1,7 +1,5 @@
 #include "bench/rows.hpp"
 
-#include <fmt/format.h>
-
 #include <future>
 
 #include "bench/channel_rate.hpp"
@@ -13,6 +11,7 @@
 #include "bench/python_scripts.hpp"
 #include "bench/round_trips.hpp"
 #include "bench/waits.hpp"
+#include "support/format.hpp"
 
 namespace cuev::bench {
 namespace {
@@ -70,10 +69,10 @@ void add_round_trips(std::vector<Row>& rows, const std::string& name, Work work,
   }
   const auto results = once(measure_round_trips, scenario);
   for (const Match& match : matches) {
-    rows.push_back(
-        {fmt::format("trip/{}/{}", name, name_of(match.ours)), name_of(match.theirs), "us", match.goal, [=] {
-           return Comparison{results.get().at(match.ours), results.get().at(match.theirs)};
-         }});
+    rows.push_back({support::format("trip/{}/{}", name, name_of(match.ours)), name_of(match.theirs), "us",
+                    match.goal, [=] {
+                      return Comparison{results.get().at(match.ours), results.get().at(match.theirs)};
+                    }});
   }
 }
 
@@ -86,9 +85,9 @@ bool Goal::met_by(const Comparison& result) const {
 }
 
 std::string Goal::text() const {
-  if (type == Type::times_faster) return fmt::format("{:g}x faster", figure);
-  return type == Type::within_times ? fmt::format("within {:g}x", figure)
-                                    : fmt::format("at most {:g}", figure);
+  if (type == Type::times_faster) return support::format("{:g}x faster", figure);
+  return type == Type::within_times ? support::format("within {:g}x", figure)
+                                    : support::format("at most {:g}", figure);
 }
 
 std::vector<Row> host_rows() {

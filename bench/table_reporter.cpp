@@ -1,9 +1,9 @@
 #include "bench/table_reporter.hpp"
 
-#include <fmt/format.h>
-
 #include <array>
 #include <iomanip>
+
+#include "support/format.hpp"
 
 namespace cuev::bench {
 namespace {
@@ -16,7 +16,7 @@ std::string figure(const benchmark::UserCounters& counters, const char* column) 
   const auto found = counters.find(column);
   if (found == counters.end()) return "-";
   const double value = found->second.value;
-  return fmt::format("{:.{}f}", value, value >= 100 ? 0 : value >= 10 ? 1 : 2);
+  return support::format("{:.{}f}", value, value >= 100 ? 0 : value >= 10 ? 1 : 2);
 }
 
 }  // namespace

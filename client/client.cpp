@@ -1,7 +1,5 @@
 #include <cuev/client.hpp>
 
-#include <fmt/format.h>
-
 #include "client/access.hpp"
 #include "client/buffer/open_buffer.hpp"
 #include "client/channel/open_channel.hpp"
@@ -13,6 +11,7 @@
 #include "client/connection/session_list.hpp"
 #include "client/event/open_event.hpp"
 #include "proto/socket_path.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev {
@@ -34,8 +33,8 @@ struct Purpose {
 
   [[nodiscard]] std::string cannot() const {
     const char* unnamed = verb == "open" ? "by token" : "with no name";
-    return fmt::format("cannot {}{}{} {}", verb, what.empty() ? "" : " ", what,
-                       name ? support::quote(*name) : unnamed);
+    return support::format("cannot {}{}{} {}", verb, what.empty() ? "" : " ", what,
+                           name ? support::quote(*name) : unnamed);
   }
 };
 

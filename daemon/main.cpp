@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 #include <csignal>
@@ -15,6 +14,7 @@
 #include "daemon/socket/listener.hpp"
 #include "driver/gpus.hpp"
 #include "proto/socket_path.hpp"
+#include "support/format.hpp"
 #include "support/standard_fds.hpp"
 #include "support/text.hpp"
 
@@ -159,7 +159,7 @@ int main(int argc, char** argv) {
   } catch (const std::exception& error) {
     // When several clients start a daemon at once, losing the race is no failure.
     if (arguments.detach && dynamic_cast<const AlreadyRunning*>(&error) != nullptr) return 0;
-    std::cerr << fmt::format("cuevd: {}\n", error.what());
+    std::cerr << support::format("cuevd: {}\n", error.what());
     return 1;
   }
 }

@@ -1,7 +1,6 @@
 #include "driver/api.hpp"
 
 #include <dlfcn.h>
-#include <fmt/format.h>
 #include <link.h>
 #include <pthread.h>
 
@@ -11,6 +10,8 @@
 #include <cuev/errors.hpp>
 #include <mutex>
 
+#include "support/format.hpp"
+
 namespace cuev::driver {
 namespace {
 
@@ -19,7 +20,7 @@ constexpr int kAbi = 12000;
 
 [[noreturn]] void throw_too_old(const char* symbol) {
   throw CudaError(
-      fmt::format("the NVIDIA driver lacks {}; cuev needs a driver for CUDA 12.0 or later", symbol),
+      support::format("the NVIDIA driver lacks {}; cuev needs a driver for CUDA 12.0 or later", symbol),
       CUDA_ERROR_NOT_SUPPORTED);
 }
 
@@ -49,7 +50,7 @@ const Api& load() {
   void* library = ::dlopen(kLibrary, RTLD_NOW);
   if (library == nullptr) {
     throw CudaError(
-        fmt::format(
+        support::format(
             "there is no NVIDIA driver ({}); counters with cuev::host, and host buffers, work without one",
             ::dlerror()),
         CUDA_ERROR_NO_DEVICE);
@@ -105,7 +106,7 @@ bool is_loaded() {
 std::string describe(CUresult result) {
   const char* name = nullptr;
   resolved_api.get_error_name.unchecked(result, &name);
-  return fmt::format("{} ({})", name != nullptr ? name : "unknown error", static_cast<int>(result));
+  return support::format("{} ({})", name != nullptr ? name : "unknown error", static_cast<int>(result));
 }
 
 bool is_sticky(int result) {
@@ -141,7 +142,7 @@ void throw_error(CUresult result, const char* function) {
           ? "; some GPU work has faulted and ended the context, so fix that and restart the process"
       : result == CUDA_ERROR_OPERATING_SYSTEM ? "; check `ulimit -n`, and that /dev/shm has room"
                                               : "";
-  throw CudaError(fmt::format("{} failed: {}{}", function, describe(result), cure), result);
+  throw CudaError(support::format("{} failed: {}{}", function, describe(result), cure), result);
 }
 
 const Api& cuda() {

@@ -1,15 +1,16 @@
 #include "driver/files.hpp"
 
-#include <fmt/format.h>
 #include <unistd.h>
 
 #include <fstream>
+
+#include "support/format.hpp"
 
 namespace cuev::driver {
 
 namespace {
 
-std::string users_prefix() { return fmt::format("cuda.shm.{:x}.", ::geteuid()); }
+std::string users_prefix() { return support::format("cuda.shm.{:x}.", ::geteuid()); }
 
 }  // namespace
 
@@ -29,7 +30,7 @@ std::set<std::filesystem::path> mapped_files() {
 }
 
 std::vector<std::filesystem::path> files_of(pid_t pid) {
-  const std::string prefix = fmt::format("{}{:x}.", users_prefix(), pid);
+  const std::string prefix = support::format("{}{:x}.", users_prefix(), pid);
   std::vector<std::filesystem::path> files;
   std::error_code no_folder;
   for (const auto& entry : std::filesystem::directory_iterator(kFilesFolder, no_folder)) {

@@ -1,7 +1,5 @@
 #include "driver/gpus.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -12,6 +10,7 @@
 #include <memory>
 
 #include "driver/context.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::driver {
@@ -24,7 +23,7 @@ void require_attribute(CUdevice device, CUdevice_attribute attribute, const char
   int supported = 0;
   cuda().device_get_attribute(&supported, attribute, device);
   if (supported == 0) {
-    throw CudaError(fmt::format("{} or its driver does not support {}", uuid_of(device), description),
+    throw CudaError(support::format("{} or its driver does not support {}", uuid_of(device), description),
                     CUDA_ERROR_NOT_SUPPORTED);
   }
 }
@@ -69,8 +68,8 @@ CUdevice find_gpu(const std::string& uuid) {
   const auto found = std::find(uuids.begin(), uuids.end(), uuid);
   if (found == uuids.end()) {
     throw InvalidArgument(
-        fmt::format("{} is not visible to {}; check its CUDA_VISIBLE_DEVICES against `nvidia-smi -L`",
-                    support::printable(uuid), support::printable(program_invocation_short_name)));
+        support::format("{} is not visible to {}; check its CUDA_VISIBLE_DEVICES against `nvidia-smi -L`",
+                        support::printable(uuid), support::printable(program_invocation_short_name)));
   }
   return device_at(static_cast<int>(found - uuids.begin()));
 }

@@ -1,7 +1,6 @@
 #include "driver/memory.hpp"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <sys/mman.h>
 
 #include <cuev/errors.hpp>
@@ -9,6 +8,7 @@
 
 #include "driver/gpus.hpp"
 #include "driver/work_stream.hpp"
+#include "support/format.hpp"
 
 namespace cuev::driver {
 namespace {
@@ -25,8 +25,8 @@ CUmemAllocationProp properties(CUdevice device) {
 }
 
 [[noreturn]] void throw_no_room(CUdevice device, std::size_t bytes) {
-  throw LimitExceeded(fmt::format("{} has no room for {} more bytes; close other buffers, or ask for less",
-                                  uuid_of(device), bytes));
+  throw LimitExceeded(support::format(
+      "{} has no room for {} more bytes; close other buffers, or ask for less", uuid_of(device), bytes));
 }
 
 std::size_t padded(CUdevice device, std::size_t bytes) {

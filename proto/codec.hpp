@@ -1,8 +1,6 @@
 // Structs to and from JSON objects, a field at a time. A field at its default is left out.
 #pragma once
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <array>
 #include <cuev/errors.hpp>
@@ -10,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "proto/messages.hpp"
+#include "support/format.hpp"
 
 namespace cuev::proto::codec {
 
@@ -41,7 +40,7 @@ void read(const json& field, const char* key, Value& value) {
   if constexpr (std::is_integral_v<Value> && !std::is_same_v<Value, bool>) {
     constexpr auto most = static_cast<std::uint64_t>(std::numeric_limits<Value>::max());
     if (!field.is_number_unsigned() || field.get<std::uint64_t>() > most) {
-      throw InvalidArgument(fmt::format("the message's \"{}\" is not a whole number in range", key));
+      throw InvalidArgument(support::format("the message's \"{}\" is not a whole number in range", key));
     }
   }
   if constexpr (Named<Value>) {
@@ -67,7 +66,7 @@ inline auto reading_from(const json& object) {
     try {
       if (const auto field = object.find(key); field != object.end()) read(*field, key, value);
     } catch (const json::exception&) {
-      throw InvalidArgument(fmt::format("the message's \"{}\" has the wrong type", key));
+      throw InvalidArgument(support::format("the message's \"{}\" has the wrong type", key));
     }
   };
 }

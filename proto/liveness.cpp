@@ -1,8 +1,8 @@
 #include "proto/liveness.hpp"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 
+#include "support/format.hpp"
 #include "support/system_error.hpp"
 
 namespace cuev::proto {
@@ -27,7 +27,7 @@ bool is_held(int fd, int test, struct flock range) {
 }  // namespace
 
 support::UniqueFd open_for_client(int table_fd, std::uint64_t client) {
-  support::UniqueFd fd(::open(fmt::format("/proc/self/fd/{}", table_fd).c_str(), O_RDWR | O_CLOEXEC));
+  support::UniqueFd fd(::open(support::format("/proc/self/fd/{}", table_fd).c_str(), O_RDWR | O_CLOEXEC));
   auto range = byte_of(client, Lock::family);
   if (!fd || ::fcntl(fd.get(), F_OFD_SETLK, &range) != 0) {
     support::throw_errno("reopen cuevd's table through /proc for a new client");

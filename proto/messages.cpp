@@ -1,8 +1,7 @@
 #include "proto/messages.hpp"
 
-#include <fmt/format.h>
-
 #include "proto/codec.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::proto {
@@ -419,23 +418,23 @@ std::string NameHints::text() const {
   if (saw_end) return "; this process has seen the last channel of that name end";
   std::string names;
   for (const std::string& name : similar_names) names += (names.empty() ? "" : " or ") + support::quote(name);
-  return names.empty() ? names : fmt::format("; did you mean {}?", names);
+  return names.empty() ? names : support::format("; did you mean {}?", names);
 }
 
 void check_version(std::uint32_t needs, const char* sender, const char* reader) {
   if (needs <= kVersion) return;
-  throw InvalidArgument(
-      fmt::format("the {} needs version {} of cuev's protocol, and the {} has {}; upgrade the {} and restart "
-                  "it, or give each release its own CUEV_SOCKET",
-                  sender, needs, reader, kVersion, reader));
+  throw InvalidArgument(support::format(
+      "the {} needs version {} of cuev's protocol, and the {} has {}; upgrade the {} and restart "
+      "it, or give each release its own CUEV_SOCKET",
+      sender, needs, reader, kVersion, reader));
 }
 
 void check_name(std::string_view name) {
   constexpr std::size_t longest = 200;
   if (!name.empty() && name.size() <= longest && support::is_plain_text(name)) return;
   throw InvalidArgument(
-      fmt::format("{}{} is not a valid name; use 1 to {} bytes of UTF-8 with no control characters",
-                  support::quote(name.substr(0, longest)), name.size() > longest ? "..." : "", longest));
+      support::format("{}{} is not a valid name; use 1 to {} bytes of UTF-8 with no control characters",
+                      support::quote(name.substr(0, longest)), name.size() > longest ? "..." : "", longest));
 }
 
 }  // namespace cuev::proto

@@ -1,9 +1,9 @@
 #include "proto/ring.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cuev/errors.hpp>
+
+#include "support/format.hpp"
 
 namespace cuev::proto {
 namespace {
@@ -12,7 +12,7 @@ constexpr std::uint64_t kUnsettled = std::uint64_t{1} << 63;
 
 void check_range(const char* what, std::uint64_t value, std::uint64_t least, std::uint64_t most) {
   if (value >= least && value <= most) return;
-  throw InvalidArgument(fmt::format("{} must be from {} to {}, not {}", what, least, most, value));
+  throw InvalidArgument(support::format("{} must be from {} to {}, not {}", what, least, most, value));
 }
 
 }  // namespace

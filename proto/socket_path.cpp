@@ -1,6 +1,5 @@
 #include "proto/socket_path.hpp"
 
-#include <fmt/format.h>
 #include <pwd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -12,6 +11,7 @@
 #include <filesystem>
 
 #include "proto/wire.hpp"
+#include "support/format.hpp"
 #include "support/standard_fds.hpp"
 #include "support/system_error.hpp"
 #include "support/text.hpp"
@@ -30,10 +30,10 @@ std::string job_id() {
   std::string id = environment("SLURM_JOB_ID");
   if (id.empty() && !environment("PBS_JOBID").empty()) id = "pbs" + environment("PBS_JOBID");
   if (id.empty() && !environment("LSB_JOBID").empty())
-    id = fmt::format("lsf{}.{}", environment("LSB_JOBID"), environment("LSB_JOBINDEX"));
+    id = support::format("lsf{}.{}", environment("LSB_JOBID"), environment("LSB_JOBINDEX"));
   // Other programs set JOB_ID too.
   if (id.empty() && !environment("JOB_ID").empty() && !environment("SGE_TASK_ID").empty())
-    id = fmt::format("sge{}.{}", environment("JOB_ID"), environment("SGE_TASK_ID"));
+    id = support::format("sge{}.{}", environment("JOB_ID"), environment("SGE_TASK_ID"));
   std::ranges::replace(id, '/', '_');
   return id.substr(0, kLongestJobId);
 }
@@ -43,8 +43,8 @@ std::string describe_user(uid_t uid) {
   passwd* found = nullptr;
   std::array<char, 4096> storage{};
   ::getpwuid_r(uid, &entry, storage.data(), storage.size(), &found);
-  return found != nullptr ? fmt::format("{} (uid {})", support::printable(entry.pw_name), uid)
-                          : fmt::format("uid {}", uid);
+  return found != nullptr ? support::format("{} (uid {})", support::printable(entry.pw_name), uid)
+                          : support::format("uid {}", uid);
 }
 
 void require_same_user(const std::string& path, uid_t daemon_user) {
@@ -61,14 +61,14 @@ uid_t owner_of(const std::filesystem::path& path) {
 
 }  // namespace
 
-std::string default_folder() { return fmt::format("/tmp/cuev-{}", ::geteuid()); }
+std::string default_folder() { return support::format("/tmp/cuev-{}", ::geteuid()); }
 
 bool in_a_job() { return !job_id().empty(); }
 
 std::string socket_path(const std::string& requested) {
   std::string path = requested.empty() ? support::environment("CUEV_SOCKET") : requested;
   if (path.empty())
-    path = fmt::format("{}/cuevd{}{}.sock", default_folder(), in_a_job() ? "-" : "", job_id());
+    path = support::format("{}/cuevd{}{}.sock", default_folder(), in_a_job() ? "-" : "", job_id());
   return std::filesystem::absolute(path);
 }
 
@@ -76,8 +76,8 @@ sockaddr_un socket_address(const std::string& path) {
   sockaddr_un address{};
   address.sun_family = AF_UNIX;
   if (path.size() >= sizeof address.sun_path || path.find('\0') != std::string::npos) {
-    throw InvalidArgument(fmt::format("{} cannot be a socket; choose a path of at most {} bytes", quote(path),
-                                      sizeof address.sun_path - 1));
+    throw InvalidArgument(support::format("{} cannot be a socket; choose a path of at most {} bytes",
+                                          quote(path), sizeof address.sun_path - 1));
   }
   path.copy(address.sun_path, path.size());
   return address;
@@ -88,14 +88,14 @@ void check_default_folder(const std::string& path) {
   struct stat status {};
   if (std::filesystem::path(path).parent_path() != folder || ::lstat(folder.c_str(), &status) != 0) return;
   if (S_ISDIR(status.st_mode) && status.st_uid == ::geteuid() && (status.st_mode & 0777) == 0700) return;
-  throw InvalidArgument(
-      fmt::format("{} must be a folder of {} with mode 0700, but belongs to {} with mode 0{:o}; fix or "
-                  "remove it, or set CUEV_SOCKET",
-                  folder, describe_user(::geteuid()), describe_user(status.st_uid), status.st_mode & 0777));
+  throw InvalidArgument(support::format(
+      "{} must be a folder of {} with mode 0700, but belongs to {} with mode 0{:o}; fix or "
+      "remove it, or set CUEV_SOCKET",
+      folder, describe_user(::geteuid()), describe_user(status.st_uid), status.st_mode & 0777));
 }
 
 std::string other_user_message(const std::string& path, uid_t daemon_user, uid_t client_user) {
-  return fmt::format(
+  return support::format(
       "the daemon at {} belongs to {}, and refuses a client run by {}; each user needs their own daemon, so "
       "choose another socket",
       quote(path), describe_user(daemon_user), describe_user(client_user));
@@ -119,8 +119,8 @@ UniqueFd try_connect(const std::string& path) {
   const int error = errno;
   if (error == ENOENT || error == ECONNREFUSED || error == EAGAIN) return {};
   if (error == EACCES) require_same_user(path, owner_of(path));
-  throw InvalidArgument(fmt::format("cannot connect to {}: {}; check the socket's path", quote(path),
-                                    std::generic_category().message(error)));
+  throw InvalidArgument(support::format("cannot connect to {}: {}; check the socket's path", quote(path),
+                                        std::generic_category().message(error)));
 }
 
 }  // namespace cuev::proto

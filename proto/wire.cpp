@@ -1,10 +1,9 @@
 #include "proto/wire.hpp"
 
-#include <fmt/format.h>
-
 #include <array>
 #include <cstring>
 
+#include "support/format.hpp"
 #include "support/system_error.hpp"
 
 namespace cuev::proto {
@@ -21,7 +20,7 @@ bool should_retry_later() { return errno == EAGAIN || errno == EINTR; }
 std::optional<std::string> LineBuffer::take_line() {
   const std::size_t end = bytes_.find('\n');
   if (std::min(end, bytes_.size()) > kMaxMessageBytes) {
-    throw LimitExceeded(fmt::format("a control message is longer than {} bytes", kMaxMessageBytes));
+    throw LimitExceeded(support::format("a control message is longer than {} bytes", kMaxMessageBytes));
   }
   if (end == std::string::npos) return std::nullopt;
   std::string line = bytes_.substr(0, end);

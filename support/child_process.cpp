@@ -1,6 +1,5 @@
 #include "support/child_process.hpp"
 
-#include <fmt/format.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,6 +11,7 @@
 #include <thread>
 #include <utility>
 
+#include "support/format.hpp"
 #include "support/system_error.hpp"
 
 namespace cuev::support {
@@ -30,7 +30,7 @@ pid_t fork_and_run(const std::function<int()>& body) {
   try {
     result = body();
   } catch (const std::exception& error) {
-    std::cerr << fmt::format("process {}: {}\n", ::getpid(), error.what());
+    std::cerr << support::format("process {}: {}\n", ::getpid(), error.what());
   }
   std::exit(result);
 }

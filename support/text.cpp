@@ -1,9 +1,9 @@
 #include "support/text.hpp"
 
-#include <fmt/format.h>
-
 #include <boost/locale/utf.hpp>
 #include <cstdlib>
+
+#include "support/format.hpp"
 
 namespace cuev::support {
 namespace {
@@ -44,7 +44,7 @@ std::string escape(std::string_view text, bool escape_quotes) {
       if (code == '\\' || (escape_quotes && code == '"')) out += '\\';
       out += bytes;
     } else {
-      for (const char byte : bytes) out += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
+      for (const char byte : bytes) out += support::format("\\x{:02x}", static_cast<unsigned char>(byte));
     }
   }
   return out;
@@ -61,7 +61,7 @@ bool is_plain_text(std::string_view text) {
 
 std::string printable(std::string_view text) { return escape(text, false); }
 
-std::string quote(std::string_view text) { return fmt::format("\"{}\"", escape(text, true)); }
+std::string quote(std::string_view text) { return support::format("\"{}\"", escape(text, true)); }
 
 std::string environment(const char* name) {
   const char* value = std::getenv(name);

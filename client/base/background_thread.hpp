@@ -1,12 +1,13 @@
 #pragma once
 
-#include <fmt/format.h>
 #include <pthread.h>
 
 #include <csignal>
 #include <cuev/errors.hpp>
 #include <thread>
 #include <utility>
+
+#include "support/format.hpp"
 
 namespace cuev::detail {
 
@@ -30,7 +31,7 @@ void start_background_thread(const char* name, Body body) {
     }).detach();
   } catch (const std::system_error& error) {
     throw LimitExceeded(
-        fmt::format("cannot start a thread: {}; end some, or raise `ulimit -u`", error.what()));
+        support::format("cannot start a thread: {}; end some, or raise `ulimit -u`", error.what()));
   }
 }
 

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <fmt/format.h>
-
 #include <exception>
 
 #include "client/base/warnings.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::detail {
@@ -15,9 +14,9 @@ void call_contained(const char* which, const Callback& callback, const Arguments
   try {
     callback(arguments...);
   } catch (const std::exception& thrown) {
-    warn(fmt::format("{} callback threw: {}", which, support::printable(thrown.what())));
+    warn(support::format("{} callback threw: {}", which, support::printable(thrown.what())));
   } catch (...) {
-    warn(fmt::format("{} callback threw", which));
+    warn(support::format("{} callback threw", which));
   }
 }
 

@@ -1,6 +1,5 @@
 #include "client/base/warnings.hpp"
 
-#include <fmt/format.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -9,6 +8,7 @@
 #include <iostream>
 
 #include "support/deadline.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::detail {
@@ -27,8 +27,8 @@ nanoseconds read_threshold() {
   if (std::from_chars(text.data(), end, seconds).ptr == end && seconds >= 0) {
     return seconds == 0 ? nanoseconds::max() : Timeout(std::chrono::duration<double>(seconds)).duration();
   }
-  warn(fmt::format("CUEV_WARN_AFTER is {}, and is ignored; give seconds, or 0 for never",
-                   support::quote(text)));
+  warn(support::format("CUEV_WARN_AFTER is {}, and is ignored; give seconds, or 0 for never",
+                       support::quote(text)));
   return kDefaultThreshold;
 }
 
@@ -41,13 +41,13 @@ nanoseconds threshold() {
 
 }  // namespace
 
-void warn(const std::string& text) { std::cerr << fmt::format("cuev: {}\n", text); }
+void warn(const std::string& text) { std::cerr << support::format("cuev: {}\n", text); }
 
 bool is_overdue(nanoseconds waited) { return waited >= threshold(); }
 
 void warn_of_long_wait(const std::string& awaited) {
-  warn(fmt::format("pid {} has waited {:g} s for {}; see `cuevctl why {}`, or set CUEV_WARN_AFTER=0",
-                   ::getpid(), support::seconds(threshold()), awaited, ::getpid()));
+  warn(support::format("pid {} has waited {:g} s for {}; see `cuevctl why {}`, or set CUEV_WARN_AFTER=0",
+                       ::getpid(), support::seconds(threshold()), awaited, ::getpid()));
 }
 
 }  // namespace cuev::detail

@@ -1,12 +1,11 @@
 #include "client/buffer/open_buffer.hpp"
 
-#include <fmt/format.h>
-
 #include "client/event/monitor/broken_wait_monitor.hpp"
 #include "client/gpu/pinned_mapping.hpp"
 #include "client/process/deferred_deleter.hpp"
 #include "client/process/exit.hpp"
 #include "driver/gpus.hpp"
+#include "support/format.hpp"
 
 namespace cuev::detail {
 namespace {
@@ -83,7 +82,7 @@ bool OpenBuffer::is_pinned() const {
 
 void OpenBuffer::pin() {
   if (!gpu().empty()) {
-    throw InvalidArgument(fmt::format("{} is on a GPU; only host buffers need pinning", describe()));
+    throw InvalidArgument(support::format("{} is on a GPU; only host buffers need pinning", describe()));
   }
   const std::lock_guard lock(mapping_);
   map_locked();

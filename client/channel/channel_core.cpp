@@ -1,11 +1,10 @@
 #include "client/channel/channel_core.hpp"
 
-#include <fmt/format.h>
-
 #include "client/base/warnings.hpp"
 #include "client/event/core/event_ended.hpp"
 #include "client/event/host_wait.hpp"
 #include "client/event/monitor/broken_wait_monitor.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::detail {
@@ -17,8 +16,9 @@ namespace {
 proto::Ring map_ring(const OpenResult& opened) {
   const auto& details = opened.details<proto::ChannelDetails>();
   if (details.control_bytes < details.shape.control_bytes()) {
-    throw InvalidArgument(fmt::format("the daemon at {} is too old for this release's channels; restart it",
-                                      support::quote(opened.connection.session->socket())));
+    throw InvalidArgument(
+        support::format("the daemon at {} is too old for this release's channels; restart it",
+                        support::quote(opened.connection.session->socket())));
   }
   return {opened.response.fd.get(), details.shape};
 }
@@ -48,10 +48,10 @@ void ChannelCore::leave() const noexcept {
     // Nobody else could have opened one that has neither a name nor a token.
     if (--header.openings != 0 || ring_.shape().latest || name_.starts_with("unnamed/")) return;
     if (const std::uint64_t received = ring_.furthest_received(); received < header.last_ticket) {
-      warn(
-          fmt::format("{} has gone with {} message(s) that nobody received; to keep them, have the producer "
-                      "call wait_for_delivery, or create it with keep",
-                      describe(), header.last_ticket - received));
+      warn(support::format(
+          "{} has gone with {} message(s) that nobody received; to keep them, have the producer "
+          "call wait_for_delivery, or create it with keep",
+          describe(), header.last_ticket - received));
     }
   } catch (const std::exception&) {
     return;  // out of memory: the daemon takes the opening back when this process ends
@@ -81,7 +81,7 @@ Response<typename Join::Answer> ChannelCore::join(const Join& request, const cha
   try {
     return connection_.session->call(request, connection_.endpoint->timeout);
   } catch (const Error&) {
-    rethrow_with(fmt::format("cannot become {} of {}", role, describe()));
+    rethrow_with(support::format("cannot become {} of {}", role, describe()));
   }
 }
 
@@ -98,13 +98,13 @@ Response<proto::JoinedAsConsumer> ChannelCore::join_as_consumer() const {
 }
 
 void ChannelCore::throw_inherited(const char* role) const {
-  throw Closed(fmt::format(
+  throw Closed(support::format(
       "the {} of {} came through a fork, and stays with the parent; get one from the channel instead", role,
       describe()));
 }
 
 void ChannelCore::throw_daemon_lost(const char* missing) const {
-  throw DaemonLost(fmt::format(
+  throw DaemonLost(support::format(
       "{} still lacks {}, and nobody can join it since its daemon at {} has gone; create a new channel",
       describe(), missing, support::quote(connection_.session->socket())));
 }
@@ -115,7 +115,7 @@ void ChannelCore::throw_ended(const OpenEvent& ready, std::uint64_t ticket, Heal
   if (health == Health::broken || ring_.header().finished == 0)
     throw wording_->peer_lost(ready, ticket, health);
   throw EndOfStream(
-      fmt::format("{} has ended: its producer closed it before message {}", describe(), ticket));
+      support::format("{} has ended: its producer closed it before message {}", describe(), ticket));
 }
 
 void ChannelCore::synchronize(OpenEvent& ready, std::uint64_t ticket, Timeout timeout) const {

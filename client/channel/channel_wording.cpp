@@ -1,8 +1,7 @@
 #include "client/channel/channel_wording.hpp"
 
-#include <fmt/format.h>
-
 #include "client/event/core/event_errors.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::detail {
@@ -24,11 +23,11 @@ std::string ChannelWording::described_wait() const {
 
 std::string ChannelWording::explain_wait(const EventCore& event, WaitTarget target) const {
   if (target.subject == proto::Subject::consumers)
-    return fmt::format("{} to have {} consumer(s)", describe(), target.ticket);
+    return support::format("{} to have {} consumer(s)", describe(), target.ticket);
   if (target.subject == proto::Subject::own_slot)
-    return fmt::format("a slot of {}, which the producer itself holds", describe());
-  if (event.object() != ready_id_) return fmt::format("a slot of {}, which a consumer holds", describe());
-  return fmt::format(
+    return support::format("a slot of {}, which the producer itself holds", describe());
+  if (event.object() != ready_id_) return support::format("a slot of {}, which a consumer holds", describe());
+  return support::format(
       "message {} of {}, which {}", target.ticket, describe(),
       event.state().issued() >= target.ticket ? "its stream has not reached" : "is not published");
 }
@@ -38,10 +37,10 @@ EventEnded ChannelWording::peer_lost(const EventCore& ready, std::uint64_t ticke
   const std::string why =
       health == proto::Health::broken
           ? explain_break(ready, "producer")
-          : fmt::format("its producer, {}, {}", last_recorder(ready),
-                        health == proto::Health::closed ? "left without closing it" : how_it_died(ready));
-  return {fmt::format("message {} of {} will not come: {}; a new producer needs a new channel", ticket,
-                      describe(), why),
+          : support::format("its producer, {}, {}", last_recorder(ready),
+                            health == proto::Health::closed ? "left without closing it" : how_it_died(ready));
+  return {support::format("message {} of {} will not come: {}; a new producer needs a new channel", ticket,
+                          describe(), why),
           ready.event_id(), ready.state().culprit()};
 }
 

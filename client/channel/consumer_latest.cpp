@@ -1,5 +1,4 @@
 // How a consumer receives from a `latest` channel. It gets only complete messages, so no stream ever waits.
-#include <fmt/format.h>
 
 #include "client/channel/consumer_state.hpp"
 #include "client/channel/latest_slots.hpp"
@@ -8,6 +7,7 @@
 #include "client/event/core/wait_report.hpp"
 #include "client/event/stream_scope.hpp"
 #include "client/wait/backoff.hpp"
+#include "support/format.hpp"
 
 namespace cuev::detail {
 
@@ -51,10 +51,10 @@ std::optional<Message> ConsumerState::take_newest(StreamOrHost stream, Timeout t
         dependency = std::move(attempt.dependency);
         return std::nullopt;
       case Result::would_hang:
-        throw LimitExceeded(
-            fmt::format("the consumers of {} hold all the {} message(s) that its {} slots allow, and this "
-                        "one is among them; release before receiving, or create the channel with more slots",
-                        channel_->describe(), proto::Loans(channel_->ring()).most_lent(), entries_.size()));
+        throw LimitExceeded(support::format(
+            "the consumers of {} hold all the {} message(s) that its {} slots allow, and this "
+            "one is among them; release before receiving, or create the channel with more slots",
+            channel_->describe(), proto::Loans(channel_->ring()).most_lent(), entries_.size()));
     }
   }
 }
@@ -66,7 +66,7 @@ Message ConsumerState::receive_newest(StreamOrHost stream, Timeout timeout) {
     WaitDependency dependency;
     if (auto message = take_newest(stream, timeout, dependency)) return std::move(*message);
     if (!in_time) {
-      throw TimeoutError(fmt::format(
+      throw TimeoutError(support::format(
           "timed out after {:g} s waiting for a new message of {}: {}", support::seconds(backoff.timeout()),
           channel_->describe(),
           dependency.is_announced ? "none has completed; check the producer, or allow longer"

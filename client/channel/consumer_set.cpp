@@ -1,8 +1,7 @@
 #include "client/channel/consumer_set.hpp"
 
-#include <fmt/format.h>
-
 #include "client/event/core/event_errors.hpp"
+#include "support/format.hpp"
 
 namespace cuev::detail {
 
@@ -55,10 +54,10 @@ void ConsumerSet::drop_departed() {
 }
 
 void ConsumerSet::throw_none_left(const ChannelCore& channel) const {
-  const std::string message =
-      fmt::format("{} has no consumer left: the last{}{}; stop, or call wait_for_consumers",
-                  channel.describe(), last_departed.empty() ? "" : fmt::format(", {},", last_departed),
-                  last_departed_died ? " died" : " closed");
+  const std::string message = support::format(
+      "{} has no consumer left: the last{}{}; stop, or call wait_for_consumers", channel.describe(),
+      last_departed.empty() ? "" : support::format(", {},", last_departed),
+      last_departed_died ? " died" : " closed");
   if (last_departed_died) throw PeerLost(message);
   throw Closed(message);
 }

@@ -1,12 +1,11 @@
 #include "client/channel/consumer_state.hpp"
 
-#include <fmt/format.h>
-
 #include "client/base/warnings.hpp"
 #include "client/connection/open_object.hpp"
 #include "client/event/core/event_errors.hpp"
 #include "client/event/host_wait.hpp"
 #include "client/event/stream_scope.hpp"
+#include "support/format.hpp"
 
 namespace cuev::detail {
 
@@ -27,18 +26,18 @@ std::shared_ptr<OpenEvent> ConsumerState::join() {
                       channel_->wording());
   done->record_order().carries_data = false;
   const proto::Ring& ring = channel_->ring();
-  index_ = joined.index;
-  if (ring.shape().latest) claimer_ = std::make_unique<SlotClaimer>(ring, index_);
+  consumer_index_ = joined.index;
+  if (ring.shape().latest) claimer_ = std::make_unique<SlotClaimer>(ring, consumer_index_);
   const bool is_early = channel_->is_early();
   const bool is_alone = (joined.others & ~ring.header().closed) == 0;
   const std::uint64_t wanted = claimer_ ? 0 : is_early ? 1 : is_alone ? ring.furthest_received() + 1 : 0;
-  ring.enter(index_, done->object(), wanted);
+  ring.enter(consumer_index_, done->object(), wanted);
   // The daemon gives the consumer entry to nobody else while this opening lasts.
-  next_ = ring.settle(index_, done->object(), ready_->issued()).value_or(1);
+  next_ = ring.settle(consumer_index_, done->object(), ready_->issued()).value_or(1);
   channel_->stop_being_early();
   if (claimer_) next_ = 1;
   if (wanted != 0 && next_ > wanted) {
-    warn(fmt::format(
+    warn(support::format(
         "a consumer joined {} too late for messages {} to {}; have the producer call wait_for_consumers",
         channel_->describe(), wanted, next_ - 1));
   }
@@ -64,14 +63,14 @@ bool ConsumerState::has_come(StreamOrHost stream, std::uint64_t ticket) {
 
 void ConsumerState::require_usable() const {
   if (ready_->closed())
-    throw Closed(fmt::format("this consumer of {} is closed; join again", channel_->describe()));
+    throw Closed(support::format("this consumer of {} is closed; join again", channel_->describe()));
   recorder_.check();
   require_recordable(*done_);  // or the producer no longer waits for this consumer
 }
 
 void ConsumerState::throw_damaged(std::uint64_t ticket) const {
   throw Error(
-      fmt::format("message {} of {} is damaged; look for a stray write", ticket, channel_->describe()));
+      support::format("message {} of {} is damaged; look for a stray write", ticket, channel_->describe()));
 }
 
 Message ConsumerState::hand_out(StreamOrHost stream, std::uint64_t ticket, std::uint64_t header_index) {
@@ -132,10 +131,10 @@ bool ConsumerState::is_blocked_by_itself() {
 }
 
 void ConsumerState::throw_blocked_by_itself() const {
-  throw LimitExceeded(
-      fmt::format("this consumer's own messages block all {} slot(s) of {}, so no more can come; release the "
-                  "oldest, copy what must be kept, or create the channel with more slots",
-                  entries_.size(), channel_->describe()));
+  throw LimitExceeded(support::format(
+      "this consumer's own messages block all {} slot(s) of {}, so no more can come; release the "
+      "oldest, copy what must be kept, or create the channel with more slots",
+      entries_.size(), channel_->describe()));
 }
 
 void ConsumerState::throw_timeout(std::uint64_t wanted, bool is_full, const Backoff& backoff) const {
@@ -143,8 +142,9 @@ void ConsumerState::throw_timeout(std::uint64_t wanted, bool is_full, const Back
                        : ready_->issued() < wanted
                            ? "it is not published; check the producer and the other consumers"
                            : "the producer's stream has not reached it; check the producer";
-  throw TimeoutError(fmt::format("timed out after {:g} s waiting for message {} of {}: {}, or allow longer",
-                                 support::seconds(backoff.timeout()), wanted, channel_->describe(), reason));
+  throw TimeoutError(
+      support::format("timed out after {:g} s waiting for message {} of {}: {}, or allow longer",
+                      support::seconds(backoff.timeout()), wanted, channel_->describe(), reason));
 }
 
 Message ConsumerState::receive(StreamOrHost stream, Timeout timeout) {
@@ -267,7 +267,7 @@ void ConsumerState::note_releases_out_of_turn() noexcept {
     for (std::uint64_t ticket = released_ + 1; ticket < next_; ++ticket) {
       const Entry& entry = entry_of(ticket);
       if (entry.is_deferred && (!entry.point || entry.point->query()))
-        channel_->ring().cursor(index_).note_done_with(ticket);
+        channel_->ring().cursor(consumer_index_).note_done_with(ticket);
     }
   });
 }
@@ -279,7 +279,7 @@ void ConsumerState::close() noexcept {
   // Once `done` is closed, the consumer entry may be another's.
   if (!done_->closed()) {
     note_releases_out_of_turn();
-    channel_->ring().header().closed |= proto::bit_of(index_);
+    channel_->ring().header().closed |= proto::bit_of(consumer_index_);
     done_->state().wake();
   }
   use_.name.reset();

@@ -67,7 +67,7 @@ class ConsumerState : public std::enable_shared_from_this<ConsumerState> {
   }
   void advance_to(std::uint64_t next) {
     next_ = next;
-    channel_->ring().cursor(index_).received.store(next - 1, std::memory_order_release);
+    channel_->ring().cursor(consumer_index_).received.store(next - 1, std::memory_order_release);
   }
   Message hand_out(StreamOrHost stream, std::uint64_t ticket, std::uint64_t header_index);
   bool has_come(StreamOrHost stream, std::uint64_t ticket);
@@ -87,7 +87,7 @@ class ConsumerState : public std::enable_shared_from_this<ConsumerState> {
   ChannelUse use_;
   const ChannelCore* channel_ = use_.channel.get();
   OwnedEvent ready_;
-  std::uint32_t index_ = 0;
+  std::uint32_t consumer_index_ = 0;
   std::uint64_t next_ = 0;
   std::unique_ptr<SlotClaimer> claimer_;  // in `latest` mode
   OwnedEvent done_;

@@ -49,8 +49,8 @@ struct SlotClaimer::SlotUsage {
 };
 
 SlotClaimer::SlotClaimer(const proto::Ring& ring, std::uint32_t consumer)
-    : ring_(ring), loans_(ring), index_(consumer) {
-  loans_.forget(index_);
+    : ring_(ring), loans_(ring), consumer_index_(consumer) {
+  loans_.forget(consumer_index_);
 }
 
 SlotClaimer::SlotUsage SlotClaimer::count_beside(std::uint32_t wanted) const {
@@ -105,12 +105,12 @@ SlotClaimer::Attempt SlotClaimer::look_for_room(std::uint32_t slot, std::uint64_
 
 SlotClaimer::Attempt SlotClaimer::borrow_exactly(std::uint64_t ticket, bool holds_any) {
   const auto slot = loans_.find(ticket);
-  if (!slot || !loans_.claim(index_, *slot, ticket)) return {Result::overtaken};
+  if (!slot || !loans_.claim(consumer_index_, *slot, ticket)) return {Result::overtaken};
   try {
     Attempt attempt = look_for_room(*slot, ticket, holds_any);
     if (attempt.result != Result::lent) {
       give_back(*slot, 0);
-    } else if (!loans_.confirm(index_, *slot, ticket)) {
+    } else if (!loans_.confirm(consumer_index_, *slot, ticket)) {
       attempt.result = Result::overtaken;
     }
     return attempt;

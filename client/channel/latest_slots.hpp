@@ -48,7 +48,7 @@ class SlotClaimer {
   Attempt predict(std::uint64_t newest, bool holds_any);
 
   void give_back(std::uint32_t slot, std::uint64_t reads_end) const {
-    loans_.give_back(index_, slot, reads_end);
+    loans_.give_back(consumer_index_, slot, reads_end);
   }
 
  private:
@@ -65,7 +65,7 @@ class SlotClaimer {
 
   const proto::Ring& ring_;
   proto::Loans loans_;
-  std::uint32_t index_;
+  std::uint32_t consumer_index_;
   ConsumerSet consumers_;
   std::uint64_t first_refused_ = 0;  // since the last loan
 };

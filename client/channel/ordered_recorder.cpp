@@ -1,9 +1,8 @@
 #include "client/channel/ordered_recorder.hpp"
 
-#include <fmt/format.h>
-
 #include "client/process/deferred_deleter.hpp"
 #include "driver/gpus.hpp"
+#include "support/format.hpp"
 
 namespace cuev::detail {
 
@@ -60,9 +59,9 @@ StreamPointPtr OrderedRecorder::defer(StreamOrHost stream) const {
 void OrderedRecorder::record(const StreamPointPtr& point) {
   // Reads are over either way, but a reset hides whether a fault had dropped the writes.
   if (point && point->was_reset() && event_.record_order().carries_data) {
-    throw CudaError(fmt::format("the device was reset while a publish on {} waited for an earlier "
-                                "slot; publish or drop every slot before a reset",
-                                wording_.describe()),
+    throw CudaError(support::format("the device was reset while a publish on {} waited for an earlier "
+                                    "slot; publish or drop every slot before a reset",
+                                    wording_.describe()),
                     CUDA_ERROR_CONTEXT_IS_DESTROYED);
   }
   const std::optional<Device> gpu = point && !point->query() ? point->device() : std::nullopt;

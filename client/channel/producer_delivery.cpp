@@ -1,11 +1,11 @@
 // How a producer waits for its consumers to join, and to receive.
-#include <fmt/format.h>
 
 #include "client/base/warnings.hpp"
 #include "client/channel/producer_state.hpp"
 #include "client/channel/wait_step.hpp"
 #include "client/event/core/wait_report.hpp"
 #include "client/wait/backoff.hpp"
+#include "support/format.hpp"
 
 namespace cuev::detail {
 
@@ -24,8 +24,8 @@ std::size_t ProducerState::count_consumers() const {
 
 void ProducerState::throw_none_left() const {
   if (consumers_.members.empty()) consumers_.throw_none_left(*channel_);
-  throw Closed(fmt::format("{} has no consumer left: the last closed; stop, or call wait_for_consumers",
-                           channel_->describe()));
+  throw Closed(support::format("{} has no consumer left: the last closed; stop, or call wait_for_consumers",
+                               channel_->describe()));
 }
 
 // Each enters its entry before it counts as arrived.
@@ -42,8 +42,8 @@ bool ProducerState::awaits_early_consumers() {
 
 void ProducerState::wait_for_consumers(std::size_t count, Timeout timeout) {
   if (count > proto::kMaxConsumers) {
-    throw InvalidArgument(
-        fmt::format("{} can have {} consumers, not {}", channel_->describe(), proto::kMaxConsumers, count));
+    throw InvalidArgument(support::format("{} can have {} consumers, not {}", channel_->describe(),
+                                          proto::kMaxConsumers, count));
   }
   const WaitDependency dependency{ready_->shared_from_this(), {count, proto::Subject::consumers}};
   std::optional<ExternalWait> report;
@@ -56,7 +56,7 @@ void ProducerState::wait_for_consumers(std::size_t count, Timeout timeout) {
     if (present >= count) return;
     if (nobody_can_join) channel_->throw_daemon_lost("a consumer");
     if (!in_time) {
-      throw TimeoutError(fmt::format(
+      throw TimeoutError(support::format(
           "timed out after {:g} s with {} of {} consumers on {}; check the others, or allow longer",
           support::seconds(backoff.timeout()), present, count, channel_->describe()));
     }
@@ -76,7 +76,7 @@ void ProducerState::look_for_a_gap() {
   const std::uint64_t from = std::max(gapless_until_, channel_->ring().furthest_received(consumer_set) + 1);
   gapless_until_ = first;
   if (from >= first) return;
-  gap_ = fmt::format(
+  gap_ = support::format(
       "nobody gets messages {} to {} of {}, since their consumer left after the next had joined; let one go "
       "before starting the next",
       from, first - 1, channel_->describe());
@@ -122,9 +122,9 @@ void ProducerState::wait_for_delivery(Timeout timeout) {
     lock.unlock();
     if (!in_time) {
       throw TimeoutError(
-          fmt::format("timed out after {:g} s waiting for the messages of {} to be delivered: {}; check "
-                      "that, or allow longer",
-                      support::seconds(backoff.timeout()), channel_->describe(), obstacle.reason));
+          support::format("timed out after {:g} s waiting for the messages of {} to be delivered: {}; check "
+                          "that, or allow longer",
+                          support::seconds(backoff.timeout()), channel_->describe(), obstacle.reason));
     }
     wait_one_step(*ready_, obstacle.dependency, backoff, report);
   }

@@ -1,7 +1,5 @@
 #include "client/channel/producer_state.hpp"
 
-#include <fmt/format.h>
-
 #include "client/base/warnings.hpp"
 #include "client/channel/latest_slots.hpp"
 #include "client/channel/retry_limit.hpp"
@@ -10,6 +8,7 @@
 #include "client/event/core/event_errors.hpp"
 #include "client/event/stream_scope.hpp"
 #include "client/wait/backoff.hpp"
+#include "support/format.hpp"
 
 namespace cuev::detail {
 
@@ -44,7 +43,7 @@ std::shared_ptr<OpenEvent> ProducerState::join() {
 
 void ProducerState::require_open() const {
   if (ready_->closed())
-    throw Closed(fmt::format("the producer of {} is closed; create a new channel", channel_->describe()));
+    throw Closed(support::format("the producer of {} is closed; create a new channel", channel_->describe()));
   recorder_.check();
 }
 
@@ -227,10 +226,10 @@ bool ProducerState::is_blocked_by_itself() {
 }
 
 void ProducerState::throw_blocked_by_itself() const {
-  throw LimitExceeded(
-      fmt::format("the producer's own unpublished slots block all {} of {}; publish or discard the oldest, "
-                  "or create the channel with more slots",
-                  entries_.size(), channel_->describe()));
+  throw LimitExceeded(support::format(
+      "the producer's own unpublished slots block all {} of {}; publish or discard the oldest, "
+      "or create the channel with more slots",
+      entries_.size(), channel_->describe()));
 }
 
 std::uint32_t ProducerState::acquire(StreamOrHost stream, Timeout timeout) {
@@ -242,8 +241,8 @@ std::uint32_t ProducerState::acquire(StreamOrHost stream, Timeout timeout) {
     if (const auto index = take(stream, timeout, obstacle)) return *index;
     if (!in_time) {
       throw TimeoutError(
-          fmt::format("timed out after {:g} s waiting for a slot of {}: {}; check that, or allow longer",
-                      support::seconds(backoff.timeout()), channel_->describe(), obstacle.reason));
+          support::format("timed out after {:g} s waiting for a slot of {}: {}; check that, or allow longer",
+                          support::seconds(backoff.timeout()), channel_->describe(), obstacle.reason));
     }
     if (SelfBlock::has_waited_too_long(backoff) && is_blocked_by_itself()) throw_blocked_by_itself();
     const Backoff::Until until(backoff, [&] { return channel_->ring().header().closed != closed; });
@@ -298,10 +297,10 @@ void ProducerState::publish(std::uint32_t index, StreamOrHost stream, std::size_
   channel_->require_ours("producer");
   const proto::RingShape& shape = channel_->ring().shape();
   if (bytes > shape.slot_bytes || metadata.size() > shape.metadata_bytes) {
-    throw InvalidArgument(
-        fmt::format("{} bytes with {} of metadata do not fit {}, which has slot_bytes {} and metadata_bytes "
-                    "{}; move to a larger channel",
-                    bytes, metadata.size(), channel_->describe(), shape.slot_bytes, shape.metadata_bytes));
+    throw InvalidArgument(support::format(
+        "{} bytes with {} of metadata do not fit {}, which has slot_bytes {} and metadata_bytes "
+        "{}; move to a larger channel",
+        bytes, metadata.size(), channel_->describe(), shape.slot_bytes, shape.metadata_bytes));
   }
   const Lock lock(mutex_);
   require_open();
@@ -327,7 +326,7 @@ void ProducerState::note_slot_gone() {
 void ProducerState::warn_of_dropped_slot() noexcept {
   try {
     if (has_warned_.exchange(true)) return;
-    warn(fmt::format(
+    warn(support::format(
         "a slot of {} was filled but never published, so no consumer gets it; call publish, or discard",
         channel_->describe()));
   } catch (const std::exception&) {

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <fmt/format.h>
-
 #include "client/channel/channel_core.hpp"
 #include "client/channel/end_lock.hpp"
 #include "client/wait/interrupts.hpp"
+#include "support/format.hpp"
 
 namespace cuev::detail {
 
@@ -21,8 +20,8 @@ class RetryLimit {
     lock.unlock();
     Interrupts::check();
     if (deadline_->passed()) {
-      throw TimeoutError(fmt::format("timed out, because the other ends of {} kept changing it; allow longer",
-                                     channel.describe()));
+      throw TimeoutError(support::format(
+          "timed out, because the other ends of {} kept changing it; allow longer", channel.describe()));
     }
     lock.lock();
     return deadline_->left();

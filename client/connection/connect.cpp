@@ -1,12 +1,11 @@
 #include "client/connection/connect.hpp"
 
-#include <fmt/format.h>
-
 #include <thread>
 
 #include "client/process/daemon_process.hpp"
 #include "client/wait/interrupts.hpp"
 #include "proto/socket_path.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::detail {
@@ -38,7 +37,7 @@ UniqueFd start_daemon(const std::string& path, support::Deadline deadline) {
     Interrupts::check();
   }
   if (const auto lines = run.lines(); !lines.empty()) {
-    throw DaemonLost(fmt::format("cannot start a daemon on {}: {}", quote(path), lines.back()));
+    throw DaemonLost(support::format("cannot start a daemon on {}: {}", quote(path), lines.back()));
   }
   return {};
 }
@@ -52,9 +51,9 @@ UniqueFd connect_or_start(const std::string& path, support::Deadline deadline) {
     if (!socket && autostart) socket = start_daemon(path, deadline);
     if (socket) return socket;
     if (deadline.passed()) {
-      throw DaemonLost(fmt::format("no daemon listens on {}{}", quote(path),
-                                   autostart ? ", and none started in time; run cuevd by hand to see why"
-                                             : "; start cuevd, or unset CUEV_AUTOSTART"));
+      throw DaemonLost(support::format("no daemon listens on {}{}", quote(path),
+                                       autostart ? ", and none started in time; run cuevd by hand to see why"
+                                                 : "; start cuevd, or unset CUEV_AUTOSTART"));
     }
     std::this_thread::sleep_for(deadline.left(pause));
     Interrupts::check();

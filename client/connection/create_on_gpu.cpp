@@ -1,12 +1,11 @@
 #include "client/connection/create_on_gpu.hpp"
 
-#include <fmt/format.h>
-
 #include <cuev/device.hpp>
 
 #include "client/process/daemon_process.hpp"
 #include "driver/gpus.hpp"
 #include "driver/memory.hpp"
+#include "support/format.hpp"
 
 namespace cuev::detail {
 namespace {
@@ -26,13 +25,13 @@ void start_helper(const std::string& socket, const std::string& gpu, support::De
   for (const auto& changes : ways_to_show(gpu)) {
     DaemonProcess run({"--detach", "--socket", socket, "--log-level", "off", "--help-with", gpu}, changes);
     if (!run.await_readiness(deadline)) {
-      throw TimeoutError(fmt::format(
+      throw TimeoutError(support::format(
           "the NVIDIA driver did not start on {} in time; check nvidia-smi, or allow longer", gpu));
     }
     if (!run.failure()) return;
     if (!first_failure) first_failure = run.failure();
   }
-  throw CudaError(fmt::format("the daemon cannot use {}, and nor can a helper: {}", gpu, *first_failure),
+  throw CudaError(support::format("the daemon cannot use {}, and nor can a helper: {}", gpu, *first_failure),
                   CUDA_ERROR_NO_DEVICE);
 }
 
@@ -54,9 +53,9 @@ Response<proto::Opened> create_on_any_gpu(Session& session, proto::Create reques
     } catch (const proto::Referral& referral) {
       if (!Device::from_uuid(request.gpu).visible_ordinal()) {
         throw InvalidArgument(
-            fmt::format("{} is not visible to this process, and the daemon cannot use it; check "
-                        "CUDA_VISIBLE_DEVICES against `nvidia-smi -L`",
-                        request.gpu));
+            support::format("{} is not visible to this process, and the daemon cannot use it; check "
+                            "CUDA_VISIBLE_DEVICES against `nvidia-smi -L`",
+                            request.gpu));
       }
       if (referral.maker() == proto::Maker::client) return make_here(session, std::move(request), deadline);
       if (attempt == kHelperAttempts) throw InvalidArgument(referral.what());

@@ -1,10 +1,9 @@
 #include "client/connection/open_by_name.hpp"
 
-#include <fmt/format.h>
-
 #include <utility>
 
 #include "client/base/warnings.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::detail {
@@ -23,7 +22,8 @@ std::optional<Response<proto::Opened>> wait_for_name(Session& session, proto::Op
   request.wait = true;
   return session.try_call(request, deadline, [&, warned = false](std::chrono::nanoseconds waited) mutable {
     if (!is_overdue(waited) || std::exchange(warned, true)) return;
-    warn_of_long_wait(fmt::format("{} {} to be created", noun(request.kind), support::quote(request.name)));
+    warn_of_long_wait(
+        support::format("{} {} to be created", noun(request.kind), support::quote(request.name)));
   });
 }
 
@@ -49,7 +49,7 @@ Response<proto::Opened> await_name(Session& session, proto::OpenByName request, 
       hints = hints_in(error);
     }
   }
-  throw NotFound(fmt::format(
+  throw NotFound(support::format(
       "the name did not appear in time at {}; check that its creator is running, still holds it, and uses "
       "the same socket{}",
       support::quote(session.socket()), hints));

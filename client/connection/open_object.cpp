@@ -1,10 +1,9 @@
 #include "client/connection/open_object.hpp"
 
-#include <fmt/format.h>
-
 #include <charconv>
 
 #include "client/connection/session_list.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::detail {
@@ -31,7 +30,7 @@ void refer_to(const Token& token, proto::OpenById& request) {
     }
   }
   throw InvalidArgument(
-      fmt::format("{} is not a token; pass the text from share()", support::quote(token.text())));
+      support::format("{} is not a token; pass the text from share()", support::quote(token.text())));
 }
 
 void rethrow_with(const std::string& context) {
@@ -42,7 +41,7 @@ void rethrow_with(const std::string& context) {
   } catch (Error& error) {
     // Only the message is replaced, so the error keeps its type and its members, whatever they are.
     static_cast<std::runtime_error&>(error) =
-        std::runtime_error(fmt::format("{}: {}", context, error.what()));
+        std::runtime_error(support::format("{}: {}", context, error.what()));
     throw;
   }
 }
@@ -58,7 +57,7 @@ Token OpenObject::share() const {
   require_open();
   try {
     const std::uint64_t token = session().call(proto::Share{id()}, connection_.endpoint->timeout).token;
-    return Token(fmt::format("{}:{}:{}:{}", kTokenPrefix, session().table_id(), object(), token));
+    return Token(support::format("{}:{}:{}:{}", kTokenPrefix, session().table_id(), object(), token));
   } catch (const Error&) {
     rethrow_with("cannot share " + describe());
   }
@@ -77,18 +76,18 @@ OpenResult OpenObject::reopen(Timeout timeout) const {
                       dynamic_cast<const DaemonLost*>(&error) != nullptr;
     if (!gone) rethrow_with("cannot reopen " + describe() + " after a fork");
   }
-  throw Closed(
-      fmt::format("{} came through a fork, and was gone before this process first used it; keep it open in "
-                  "the parent until then, or pass a token from share()",
-                  describe()));
+  throw Closed(support::format(
+      "{} came through a fork, and was gone before this process first used it; keep it open in "
+      "the parent until then, or pass a token from share()",
+      describe()));
 }
 
 std::string OpenObject::describe() const {
-  return fmt::format("{} {}", noun(info_.kind), support::quote(name()));
+  return support::format("{} {}", noun(info_.kind), support::quote(name()));
 }
 
 void OpenObject::throw_closed() const {
-  throw Closed(fmt::format("{} is closed in this process; open it again", describe()));
+  throw Closed(support::format("{} is closed in this process; open it again", describe()));
 }
 
 }  // namespace cuev::detail

@@ -1,6 +1,5 @@
 #include "client/connection/session.hpp"
 
-#include <fmt/format.h>
 #include <poll.h>
 
 #include <array>
@@ -11,6 +10,7 @@
 #include "client/process/program_name.hpp"
 #include "proto/domain.hpp"
 #include "proto/liveness.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::detail {
@@ -35,10 +35,10 @@ class TableFiles {
 };
 
 [[noreturn]] void throw_no_answer(const std::string& path, const std::string& gpu = {}) {
-  throw TimeoutError(fmt::format(
+  throw TimeoutError(support::format(
       "the daemon at {} did not answer in time; check that it is not stopped, {}or allow longer",
       support::quote(path),
-      gpu.empty() ? "" : fmt::format("and with nvidia-smi that the driver is not stuck on {}, ", gpu)));
+      gpu.empty() ? "" : support::format("and with nvidia-smi that the driver is not stuck on {}, ", gpu)));
 }
 
 }  // namespace
@@ -50,7 +50,7 @@ std::shared_ptr<Session> Session::greet(const std::string& path, support::Unique
   if (!hello) throw_no_answer(path);
   if (!hello->fd) {
     throw InvalidArgument(
-        fmt::format("what listens on {} is not cuevd; choose another socket", support::quote(path)));
+        support::format("what listens on {} is not cuevd; choose another socket", support::quote(path)));
   }
   auto welcome = std::move(*hello).as<proto::Welcome>();
   const bool wants_standby = welcome.wants_standby;
@@ -111,7 +111,8 @@ void Session::start_thread(std::function<void(const Session&)> at_end) {
   });
 }
 
-// A task that comes after the last look for one finds the session lost, and so takes no holder entry.
+// `lost_` is stored before `task_` is loaded. So a task that this misses finds the session lost, and takes no
+// holder entry.
 void Session::run() {
   for (bool is_connected = true;;) {
     const bool hangs_up = sleep(is_connected);

@@ -76,7 +76,7 @@ class Session : public std::enable_shared_from_this<Session> {
   // A higher layer's object for this session, made from it on first use. Its constructor must not call this.
   template <class Service>
   Service& service() {
-    static char key = 0;
+    static char key = 0;  // its address stands for the type
     const std::lock_guard lock(services_mutex_);
     std::shared_ptr<void>& made = services_[&key];
     if (!made) made = std::make_shared<Service>(*this);

@@ -1,7 +1,5 @@
 #include "client/event/event_recorder.hpp"
 
-#include <fmt/format.h>
-
 #include <utility>
 
 #include "client/base/cpu_relax.hpp"
@@ -12,6 +10,7 @@
 #include "client/event/monitor/broken_wait_monitor.hpp"
 #include "client/process/exit_gate.hpp"
 #include "client/trace/trace_scope.hpp"
+#include "support/format.hpp"
 
 namespace cuev::detail {
 
@@ -43,7 +42,7 @@ class EventRecorder::RecordLock {
       event_.require_open();
       require_daemon_if_ipc(event_);
       if (!backoff.advance()) {
-        throw TimeoutError(fmt::format(
+        throw TimeoutError(support::format(
             "timed out recording {}: another thread or process is inside record; check that it is not "
             "stopped, or allow longer",
             event_.describe()));
@@ -62,7 +61,7 @@ std::uint64_t EventRecorder::record_from_host(Backoff&& backoff) {
   state.prepare_to_complete();
   const CallGuard call(event_);
   if (ipc_ != nullptr) {
-    throw InvalidArgument(fmt::format(
+    throw InvalidArgument(support::format(
         "{} is an ipc event, which only a stream can record; use create_counter to record from the host",
         event_.describe()));
   }
@@ -156,7 +155,7 @@ std::uint64_t EventRecorder::queue_record(CUstream stream, Backoff& backoff) {
 void EventRecorder::require_home(const StreamScope& scope) const {
   if (ipc_ == nullptr || scope.is_home_of(event_)) return;
   const std::string& gpu = scope.mapping().gpu();
-  throw InvalidArgument(fmt::format(
+  throw InvalidArgument(support::format(
       "{} is on {}, but the stream is {} {}; record on a stream of the event's GPU, or use a counter",
       event_.describe(), event_.gpu(), gpu == event_.gpu() ? "not of the primary context of" : "on", gpu));
 }

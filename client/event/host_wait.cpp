@@ -4,6 +4,7 @@
 #include <stop_token>
 
 #include "client/base/cpu_relax.hpp"
+#include "client/event/core/event_ended.hpp"
 #include "client/event/core/event_errors.hpp"
 #include "client/event/core/wait_report.hpp"
 #include "client/trace/trace_scope.hpp"
@@ -124,7 +125,14 @@ bool wait_quietly(EventCore& event, std::uint64_t ticket, Stage stage, Backoff& 
   std::optional<TraceScope> trace;
   if (event.sinks().present && backoff.timeout().count() != 0)
     trace.emplace(event.sinks(), TraceScope::Kind::wait, "wait", ticket);
-  const WaitOutcome outcome = spin_then_wait(event, ticket, stage, backoff);
+  WaitOutcome outcome;
+  try {
+    outcome = spin_then_wait(event, ticket, stage, backoff);
+  } catch (const EventEnded& ended) {
+    // The interrupt check throws this for a stream wait that the thread queued earlier.
+    if (ended.event != event.id()) throw;
+    return true;
+  }
   if (trace && outcome.status == WaitStatus::reached) trace->succeed();
   if (outcome.status == WaitStatus::cut_off ||
       (outcome.health == proto::Health::orphaned && event.is_cut_off()))

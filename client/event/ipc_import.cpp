@@ -1,11 +1,10 @@
 #include "client/event/ipc_import.hpp"
 
-#include <fmt/format.h>
-
 #include "client/event/core/event_errors.hpp"
 #include "client/process/deferred_deleter.hpp"
 #include "client/wait/backoff.hpp"
 #include "driver/context.hpp"
+#include "support/format.hpp"
 
 namespace cuev::detail {
 
@@ -42,10 +41,10 @@ IpcHandle IpcImport::give_out_handle() const {
   const CallGuard call(event_);
   require_daemon_if_ipc(event_);
   if (!event_.state().give_out_handle()) {
-    throw InvalidArgument(
-        fmt::format("{} has no CUDA handle, because the process that exported it has ended or its GPU is in "
-                    "exclusive-process mode; use record and block, which still work",
-                    event_.describe()));
+    throw InvalidArgument(support::format(
+        "{} has no CUDA handle, because the process that exported it has ended or its GPU is in "
+        "exclusive-process mode; use record and block, which still work",
+        event_.describe()));
   }
   return handle_;
 }
@@ -59,10 +58,10 @@ CUevent IpcImport::event_in(const ContextMapping& home) {
     } catch (const CudaError& error) {
       if (is_losing_its_handle()) return nullptr;
       throw CudaError(
-          fmt::format("cannot reopen the handle of {}: {}; an ipc event needs the /dev/shm of the "
-                      "cuevd that made it, so share that with this container (docker run "
-                      "--ipc=host), or use a counter",
-                      event_.describe(), error.what()),
+          support::format("cannot reopen the handle of {}: {}; an ipc event needs the /dev/shm of the "
+                          "cuevd that made it, so share that with this container (docker run "
+                          "--ipc=host), or use a counter",
+                          event_.describe(), error.what()),
           error.code());
     }
   }

@@ -1,7 +1,5 @@
 #include "client/event/on_broken.hpp"
 
-#include <fmt/format.h>
-
 #include <cuev/binding.hpp>
 
 #include "client/base/callback.hpp"
@@ -10,6 +8,7 @@
 #include "client/event/monitor/event_monitor.hpp"
 #include "client/event/open_event.hpp"
 #include "client/process/fork.hpp"
+#include "support/format.hpp"
 #include "support/never_destroyed.hpp"
 
 namespace cuev::detail {
@@ -39,7 +38,7 @@ void run_break_callback(const std::function<void(const PeerLost&)>& callback, co
 std::shared_ptr<void> subscribe_to_break(const EventCore& event,
                                          std::function<void(const PeerLost&)> callback) {
   event.require_open();
-  if (!callback) throw InvalidArgument(fmt::format("on_broken of {} needs a callback", event.describe()));
+  if (!callback) throw InvalidArgument(support::format("on_broken of {} needs a callback", event.describe()));
   const std::shared_ptr<BreakSubscription> subscription(new BreakSubscription, end_break_subscription);
   subscription->callback =
       std::make_shared<EventMonitor::BreakCallback>(std::bind_front(run_break_callback, std::move(callback)));

@@ -1,4 +1,3 @@
-#include <fmt/format.h>
 
 #include <cuev/shared_event.hpp>
 
@@ -8,6 +7,7 @@
 #include "client/event/monitor/broken_wait_monitor.hpp"
 #include "client/event/on_broken.hpp"
 #include "client/event/open_event.hpp"
+#include "support/format.hpp"
 
 namespace cuev {
 
@@ -96,7 +96,7 @@ IpcHandle SharedEvent::ipc_handle() const {
   if (event.ipc() != nullptr) return event.ipc()->give_out_handle();
   event.require_open();
   throw InvalidArgument(
-      fmt::format("{} is a counter, which has no CUDA handle; use create_event", event.describe()));
+      support::format("{} is a counter, which has no CUDA handle; use create_event", event.describe()));
 }
 
 Token SharedEvent::share() const { return EventHandle::of(handle_).usable().share(); }

@@ -1,7 +1,5 @@
 #include "client/event/stream_waiter.hpp"
 
-#include <fmt/format.h>
-
 #include "client/connection/open_object.hpp"
 #include "client/event/core/event_errors.hpp"
 #include "client/event/core/queued_waits.hpp"
@@ -9,6 +7,7 @@
 #include "client/event/monitor/broken_wait_monitor.hpp"
 #include "client/event/stream_scope.hpp"
 #include "client/trace/trace_scope.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::detail {
@@ -43,7 +42,7 @@ bool StreamWaiter::queue_once_issued(CUstream stream, std::uint64_t ticket, Back
 bool StreamWaiter::queue_gated_wait(CUstream stream, ContextMapping& mapping, CUevent imported,
                                     std::uint64_t ticket, std::uint64_t completed) {
   if (!event_.session().table().layout().has_gates) {
-    throw InvalidArgument(fmt::format(
+    throw InvalidArgument(support::format(
         "the daemon at {} is too old to hold work back when a recorder dies; upgrade it, and restart it",
         support::quote(event_.session().socket())));
   }

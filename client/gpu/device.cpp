@@ -1,4 +1,3 @@
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <atomic>
@@ -9,6 +8,7 @@
 #include "client/wait/interrupts.hpp"
 #include "driver/context.hpp"
 #include "driver/gpus.hpp"
+#include "support/format.hpp"
 #include "support/grow_only_list.hpp"
 #include "support/never_destroyed.hpp"
 #include "support/text.hpp"
@@ -38,12 +38,13 @@ std::vector<std::string> ask_helper() {
   }
   if (const int signal = run.finish()) {
     throw CudaError(
-        fmt::format("cannot list the GPUs: signal {} ended the helper; check nvidia-smi, and try again",
-                    signal),
+        support::format("cannot list the GPUs: signal {} ended the helper; check nvidia-smi, and try again",
+                        signal),
         CUDA_ERROR_UNKNOWN);
   }
   if (const auto failure = run.failure())
-    throw CudaError(fmt::format("cannot list the GPUs: {}; check nvidia-smi", *failure), CUDA_ERROR_UNKNOWN);
+    throw CudaError(support::format("cannot list the GPUs: {}; check nvidia-smi", *failure),
+                    CUDA_ERROR_UNKNOWN);
   auto lines = run.lines();
   std::erase_if(lines, [](const auto& line) { return !is_uuid(line); });
   return lines;
@@ -52,7 +53,7 @@ std::vector<std::string> ask_helper() {
 // Tells an unset variable from an empty one, which hides every GPU.
 std::string setting(const char* variable) {
   const char* value = std::getenv(variable);
-  return value != nullptr ? fmt::format("{}={}\n", variable, value) : "";
+  return value != nullptr ? support::format("{}={}\n", variable, value) : "";
 }
 
 struct GpuListing {
@@ -80,9 +81,9 @@ Device Device::ordinal(int ordinal) {
   const auto& gpus = visible_gpus();
   if (ordinal < 0 || static_cast<std::size_t>(ordinal) >= gpus.size()) {
     throw InvalidArgument(
-        fmt::format("there is no GPU {}: this process can see {}; check the NVIDIA driver and "
-                    "CUDA_VISIBLE_DEVICES, or use a counter and host buffers",
-                    ordinal, gpus.size()));
+        support::format("there is no GPU {}: this process can see {}; check the NVIDIA driver and "
+                        "CUDA_VISIBLE_DEVICES, or use a counter and host buffers",
+                        ordinal, gpus.size()));
   }
   return Device(gpus[static_cast<std::size_t>(ordinal)]);
 }
@@ -94,9 +95,9 @@ Device Device::current() {
 
 Device Device::from_uuid(std::string_view uuid) {
   // The driver gives a MIG instance's UUID as it gives a GPU's, and every release sends it as one.
-  std::string name = uuid.starts_with("MIG-") ? fmt::format("GPU-{}", uuid.substr(4)) : std::string(uuid);
+  std::string name = uuid.starts_with("MIG-") ? support::format("GPU-{}", uuid.substr(4)) : std::string(uuid);
   if (!is_uuid(name))
-    throw InvalidArgument(fmt::format("{} is not a GPU's UUID; see `nvidia-smi -L`", quote(uuid)));
+    throw InvalidArgument(support::format("{} is not a GPU's UUID; see `nvidia-smi -L`", quote(uuid)));
   return Device(std::move(name));
 }
 

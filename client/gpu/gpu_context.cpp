@@ -1,9 +1,8 @@
 #include "client/gpu/gpu_context.hpp"
 
-#include <fmt/format.h>
-
 #include "client/process/exit.hpp"
 #include "driver/gpus.hpp"
+#include "support/format.hpp"
 #include "support/grow_only_list.hpp"
 #include "support/never_destroyed.hpp"
 
@@ -47,9 +46,10 @@ const GpuContext& GpuContext::of_stream(CUstream stream) {
 }
 
 std::string GpuContext::describe() const {
-  const std::string gpu = fmt::format("GPU {} ({})", device_.visible_ordinal().value_or(-1), device_.uuid());
+  const std::string gpu =
+      support::format("GPU {} ({})", device_.visible_ordinal().value_or(-1), device_.uuid());
   return primary_ ? "the primary context of " + gpu
-                  : fmt::format("context {} of {}", fmt::ptr(context_), gpu);
+                  : support::format("context {} of {}", fmt::ptr(context_), gpu);
 }
 
 }  // namespace cuev::detail

@@ -1,4 +1,3 @@
-#include <fmt/format.h>
 
 #include <cuev/event.hpp>
 #include <mutex>
@@ -7,6 +6,7 @@
 #include "client/gpu/gpu_context.hpp"
 #include "client/local/native_event.hpp"
 #include "client/trace/trace_callbacks.hpp"
+#include "support/format.hpp"
 
 namespace cuev {
 namespace {
@@ -54,9 +54,9 @@ struct Event::State {
     const GpuContext& theirs = GpuContext::of(current);
     if (&theirs != &context) {
       throw InvalidArgument(
-          fmt::format("cannot record the event: it belongs to {}, but the stream to {}; use an event for "
-                      "each, and a new one after a device reset",
-                      context.describe(), theirs.describe()));
+          support::format("cannot record the event: it belongs to {}, but the stream to {}; use an event for "
+                          "each, and a new one after a device reset",
+                          context.describe(), theirs.describe()));
     }
     const driver::ContextScope scope(current);
     const bool external = as_node && driver::is_capturing(stream);
@@ -188,7 +188,7 @@ void Event::synchronize(Timeout timeout) const {
   const State* state = state_.load(std::memory_order_acquire);
   if (state == nullptr || !state->may_have_record()) return;
   if (!state->native->wait(timeout)) {
-    throw TimeoutError(fmt::format(
+    throw TimeoutError(support::format(
         "timed out after {:g} s waiting for an event of {}: its stream has not reached it; allow longer",
         support::seconds(timeout.duration()), state->context.describe()));
   }
@@ -201,21 +201,21 @@ Elapsed Event::elapsed_time(const Event& end) const {
     return of_start == of_end ? "both" : of_start ? "the start" : "the end";
   };
   if (!options_.timing || !end.options_.timing) {
-    throw TimingDisabled(fmt::format("{}timing is off for {}; enable timing when creating both", cannot,
-                                     which(!options_.timing, !end.options_.timing)));
+    throw TimingDisabled(support::format("{}timing is off for {}; enable timing when creating both", cannot,
+                                         which(!options_.timing, !end.options_.timing)));
   }
   const State* from = state_;
   const State* to = end.state_;
   const auto unrecorded = [&](const auto& has_none) {
-    return NotRecorded(fmt::format("{}there is no record of {}; record both first", cannot,
-                                   which(has_none(from), has_none(to))));
+    return NotRecorded(support::format("{}there is no record of {}; record both first", cannot,
+                                       which(has_none(from), has_none(to))));
   };
   const auto is_unused = [](const State* state) { return state == nullptr || !state->may_have_record(); };
   if (is_unused(from) || is_unused(to)) throw unrecorded(is_unused);
   if (&from->context != &to->context) {
     throw InvalidArgument(
-        fmt::format("{}the start belongs to {}, but the end to {}; record both in one context", cannot,
-                    from->context.describe(), to->context.describe()));
+        support::format("{}the start belongs to {}, but the end to {}; record both in one context", cannot,
+                        from->context.describe(), to->context.describe()));
   }
 
   const driver::ContextScope scope(from->context.get());
@@ -225,7 +225,7 @@ Elapsed Event::elapsed_time(const Event& end) const {
   if (result == CUDA_ERROR_INVALID_HANDLE)
     throw unrecorded([](const State* state) { return !state->recorded; });
   if (result == CUDA_ERROR_NOT_READY)
-    throw NotComplete(fmt::format("{}a record has not completed; synchronize both first", cannot));
+    throw NotComplete(support::format("{}a record has not completed; synchronize both first", cannot));
   loaded_cuda().event_elapsed.check(result);
   return Elapsed(milliseconds);
 }

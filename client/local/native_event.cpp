@@ -1,12 +1,11 @@
 #include "client/local/native_event.hpp"
 
-#include <fmt/format.h>
-
 #include "client/base/background_thread.hpp"
 #include "client/base/cpu_relax.hpp"
 #include "client/wait/backoff.hpp"
 #include "client/wait/interrupts.hpp"
 #include "driver/gpus.hpp"
+#include "support/format.hpp"
 
 namespace cuev::detail {
 namespace {
@@ -48,9 +47,9 @@ CUevent open_event(const IpcHandle& handle) {
         "cannot open the handle: this process made it, and CUDA opens a handle only in other processes; use "
         "the original event");
   }
-  throw CudaError(fmt::format("cannot open the handle: {}; its event must still exist, on that GPU, in a "
-                              "process of this user that shares /dev/shm",
-                              driver::describe(result)),
+  throw CudaError(support::format("cannot open the handle: {}; its event must still exist, on that GPU, in a "
+                                  "process of this user that shares /dev/shm",
+                                  driver::describe(result)),
                   result);
 }
 

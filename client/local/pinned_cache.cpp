@@ -1,11 +1,10 @@
 #include "client/local/pinned_cache.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <bit>
 
 #include "driver/gpus.hpp"
+#include "support/format.hpp"
 
 namespace cuev::detail {
 namespace {
@@ -30,13 +29,13 @@ std::size_t class_index(std::size_t block_bytes) {
 
 [[noreturn]] void throw_no_room(std::size_t bytes) {
   throw LimitExceeded(
-      fmt::format("cannot pin {} more bytes of host memory; free other blocks, or ask for less", bytes));
+      support::format("cannot pin {} more bytes of host memory; free other blocks, or ask for less", bytes));
 }
 
 [[noreturn]] void throw_not_in_use(const char* call, const void* address) {
-  throw InvalidArgument(
-      fmt::format("{} got {}, which this PinnedAllocator has not handed out, or has been given back already",
-                  call, address));
+  throw InvalidArgument(support::format(
+      "{} got {}, which this PinnedAllocator has not handed out, or has been given back already", call,
+      address));
 }
 
 // An event that fails, as after a fault on its GPU, proves nothing about its stream.

@@ -24,8 +24,8 @@ constexpr nanoseconds kThoroughEvery = 1s;
 constexpr nanoseconds kShortestPollerNap = 20us;
 // Longer than a waiting thread's, which keeps a thousand pending records under 2% of a core.
 constexpr nanoseconds kLongestPollerNap = 5ms;
-// A futex does not say all that woke it, so a round looks at every watch. After this many, which take a few
-// microseconds, it lets callers and newer wake-ups go first.
+// The futex names only the last event that woke it, so a round looks at every watch. After this many, which
+// take a few microseconds, it lets callers and newer wake-ups go first.
 constexpr int kLooksAtOnce = 256;
 
 }  // namespace

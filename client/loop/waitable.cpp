@@ -1,7 +1,5 @@
 #include <cuev/waitable.hpp>
 
-#include <fmt/format.h>
-
 #include "client/base/moved_from.hpp"
 #include "client/base/warnings.hpp"
 #include "client/channel/consumer_state.hpp"
@@ -18,6 +16,7 @@
 #include "client/wait/backoff.hpp"
 #include "client/wait/interrupts.hpp"
 #include "proto/futex.hpp"
+#include "support/format.hpp"
 #include "support/never_destroyed.hpp"
 
 namespace cuev {
@@ -91,7 +90,7 @@ std::string explain(const Conditions& conditions) {
   const std::optional<WaitDependency> dependency = conditions.front()->dependency(true);
   if (dependency && has_described_waits(*dependency->event))
     return explain_wait(*dependency->event, dependency->target);
-  return fmt::format(
+  return support::format(
       "any of {} tickets or channels{}", conditions.size(),
       dependency ? ", the first being " + explain_wait(*dependency->event, dependency->target) : "");
 }
@@ -145,8 +144,8 @@ std::size_t wait_any(std::span<const Waitable> waitables, Timeout timeout) {
     if (const auto index = first_ready(conditions)) return *index;
     if (!in_time) {
       throw TimeoutError(
-          fmt::format("timed out after {:g} s waiting for {}; see `cuevctl why`, or allow longer",
-                      support::seconds(backoff.timeout()), explain(conditions)));
+          support::format("timed out after {:g} s waiting for {}; see `cuevctl why`, or allow longer",
+                          support::seconds(backoff.timeout()), explain(conditions)));
     }
     in_time = backoff.advance();
     if (in_time && backoff.spinning()) {

@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <poll.h>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -13,6 +12,7 @@
 #include <filesystem>
 
 #include "client/wait/interrupts.hpp"
+#include "support/format.hpp"
 #include "support/standard_fds.hpp"
 #include "support/system_error.hpp"
 #include "support/text.hpp"
@@ -96,8 +96,9 @@ DaemonProcess::DaemonProcess(std::vector<std::string> arguments, std::vector<std
   if (const int error = spawn(pid_, pointers, environment_with(changes), write_end.get()); error != 0) {
     errno = error;
     if (error == EMFILE || error == ENFILE || error == ENOMEM) support::throw_errno("run cuevd");
-    throw DaemonLost(fmt::format("cannot run {}: {}; install cuevd with the library, or put it on the PATH",
-                                 support::quote(arguments[0]), std::generic_category().message(error)));
+    throw DaemonLost(
+        support::format("cannot run {}: {}; install cuevd with the library, or put it on the PATH",
+                        support::quote(arguments[0]), std::generic_category().message(error)));
   }
 }
 

@@ -18,6 +18,7 @@ constexpr std::chrono::seconds kDeleterTimeout{1};
 constexpr std::chrono::seconds kRestOfExit{1};
 
 std::atomic<void (*)(support::Deadline)> finish_work{nullptr};
+std::atomic<bool> uses_cuda{false};
 
 // The steps run once before the driver's exit handlers and once after, on one allowance.
 struct ExitAllowance {
@@ -36,15 +37,17 @@ __attribute__((destructor)) void prepare_for_exit_last() { prepare_for_exit(); }
 void finish_work_at_exit_with(void (*finish)(support::Deadline)) { finish_work = finish; }
 
 void prepare_for_exit_before_cuda() {
-  [[maybe_unused]] static const int installed = std::atexit(prepare_for_exit);
+  if (!uses_cuda.load(std::memory_order_relaxed) && !uses_cuda.exchange(true)) std::atexit(prepare_for_exit);
 }
 
 }  // namespace cuev::detail
 
 void cuev::prepare_for_exit() {
   using namespace detail;
+  const auto finish = finish_work.load();
+  if (finish == nullptr && !uses_cuda) return;  // a later exit handler may be the first to use the library
   exit_gate.close_until(support::Clock::time_point::max());
-  if (const auto finish = finish_work.load()) finish(PerProcess<ExitAllowance>::get().deadline);
+  if (finish != nullptr) finish(PerProcess<ExitAllowance>::get().deadline);
   DeferredDeleter::get().stop(support::Deadline(kDeleterTimeout));
   exit_gate.close_until(support::Clock::now() + kRestOfExit);
 }

@@ -1,7 +1,5 @@
 #include "client/trace/trace_file.hpp"
 
-#include <fmt/format.h>
-
 #include <cerrno>
 #include <filesystem>
 #include <mutex>
@@ -10,6 +8,7 @@
 #include "client/base/warnings.hpp"
 #include "client/process/fork.hpp"
 #include "client/process/program_name.hpp"
+#include "support/format.hpp"
 #include "support/standard_fds.hpp"
 #include "support/text.hpp"
 
@@ -35,13 +34,13 @@ std::unique_ptr<TraceFile> TraceFile::start() {
   std::filesystem::create_directories(folder, error);
   // A pid alone is not unique among containers, or across an exec.
   std::string path =
-      fmt::format("{}/{}{}-XXXXXX{}", folder, proto::kTimelinePrefix, ::getpid(), proto::kTimelineSuffix);
+      support::format("{}/{}{}-XXXXXX{}", folder, proto::kTimelinePrefix, ::getpid(), proto::kTimelineSuffix);
   const support::StandardFdsFilled filled;
   support::UniqueFd file(
       ::mkostemps(path.data(), static_cast<int>(proto::kTimelineSuffix.size()), O_CLOEXEC | O_APPEND));
   if (!file) {
     if (!error) error = {errno, std::generic_category()};
-    warn(fmt::format("cannot write a trace in {}: {}; check CUEV_TRACE", quote(folder), error.message()));
+    warn(support::format("cannot write a trace in {}: {}; check CUEV_TRACE", quote(folder), error.message()));
     return nullptr;
   }
   auto trace = std::make_unique<TraceFile>(std::move(path), std::move(file));
@@ -57,8 +56,8 @@ void TraceFile::write(const proto::TimelineLine& line) {
   const std::string text = proto::encode(line);
   const ssize_t written = ::write(file_.get(), text.data(), text.size());
   if (written == std::ssize(text) || failed_.exchange(true)) return;
-  warn(fmt::format("the trace in {} ends here: {}", quote(path_),
-                   std::generic_category().message(written < 0 ? errno : ENOSPC)));
+  warn(support::format("the trace in {} ends here: {}", quote(path_),
+                       std::generic_category().message(written < 0 ? errno : ENOSPC)));
 }
 
 }  // namespace cuev::detail

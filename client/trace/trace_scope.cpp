@@ -1,9 +1,9 @@
 #include "client/trace/trace_scope.hpp"
 
-#include <fmt/format.h>
 #include <nvtx3/nvToolsExt.h>
 #include <unistd.h>
 
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::detail {
@@ -45,7 +45,7 @@ void TraceScope::begin(const char* action, std::uint64_t ticket) {
                  .action = action});
   }
   if (!sinks_.has_profiler || kind_ == Kind::record) return;
-  const std::string text = fmt::format("{} {}", action, support::printable(sinks_.name));
+  const std::string text = support::format("{} {}", action, support::printable(sinks_.name));
   nvtxEventAttributes_t range{};
   range.version = NVTX_VERSION;
   range.size = sizeof range;

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <fmt/format.h>
-
 #include <string>
 #include <utility>
 
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::daemon::log {
@@ -19,19 +18,19 @@ void write(Level level, const std::string& line);
 // Users' text must go through `support::quote` or `support::printable` first.
 template <class... Values>
 void debug(fmt::format_string<Values...> text, Values&&... values) {
-  if (enabled(Level::debug)) write(Level::debug, fmt::format(text, std::forward<Values>(values)...));
+  if (enabled(Level::debug)) write(Level::debug, support::format(text, std::forward<Values>(values)...));
 }
 template <class... Values>
 void info(fmt::format_string<Values...> text, Values&&... values) {
-  if (enabled(Level::info)) write(Level::info, fmt::format(text, std::forward<Values>(values)...));
+  if (enabled(Level::info)) write(Level::info, support::format(text, std::forward<Values>(values)...));
 }
 template <class... Values>
 void warn(fmt::format_string<Values...> text, Values&&... values) {
-  if (enabled(Level::warn)) write(Level::warn, fmt::format(text, std::forward<Values>(values)...));
+  if (enabled(Level::warn)) write(Level::warn, support::format(text, std::forward<Values>(values)...));
 }
 template <class... Values>
 void error(fmt::format_string<Values...> text, Values&&... values) {
-  if (enabled(Level::error)) write(Level::error, fmt::format(text, std::forward<Values>(values)...));
+  if (enabled(Level::error)) write(Level::error, support::format(text, std::forward<Values>(values)...));
 }
 
 }  // namespace cuev::daemon::log

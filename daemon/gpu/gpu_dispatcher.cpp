@@ -1,26 +1,26 @@
 #include "daemon/gpu/gpu_dispatcher.hpp"
 
-#include <fmt/format.h>
-
 #include <boost/asio/post.hpp>
 
 #include "daemon/base/log.hpp"
 #include "driver/gpus.hpp"
+#include "support/format.hpp"
 
 namespace cuev::daemon {
 
 CudaError GpuDispatcher::stuck_error(const std::string& gpu) {
-  return {fmt::format("a call into the NVIDIA driver for {} has not returned in {} s; check nvidia-smi and "
+  return {
+      support::format("a call into the NVIDIA driver for {} has not returned in {} s; check nvidia-smi and "
                       "the kernel's log, or use counters and host buffers",
                       gpu, kStuckAfter.count()),
-          CUDA_ERROR_TIMEOUT};
+      CUDA_ERROR_TIMEOUT};
 }
 
 GpuWorker& GpuDispatcher::worker_for(const std::string& gpu) {
   if (!workers_.contains(gpu)) {
     std::erase_if(workers_, [](const auto& entry) { return entry.second.is_unused(); });
     if (workers_.size() >= kMaxGpus)
-      throw LimitExceeded(fmt::format("the daemon is already at work on {} GPUs; try again", kMaxGpus));
+      throw LimitExceeded(support::format("the daemon is already at work on {} GPUs; try again", kMaxGpus));
   }
   return workers_.try_emplace(gpu, gpu, GpuWorker::kIdleTimeout, files_).first->second;
 }

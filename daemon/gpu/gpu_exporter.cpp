@@ -1,12 +1,11 @@
 #include "daemon/gpu/gpu_exporter.hpp"
 
-#include <fmt/format.h>
-
 #include <bit>
 #include <cuev/errors.hpp>
 
 #include "driver/gpus.hpp"
 #include "driver/memory.hpp"
+#include "support/format.hpp"
 
 namespace cuev::daemon {
 namespace {
@@ -33,10 +32,10 @@ GpuExporter::Event GpuExporter::create_event() {
   driver::require(context_.device(), driver::Capability::interprocess_events);
   if (live_ + pending_.size() >= kMaxEvents) std::erase_if(pending_, destroy_if_complete);
   if (live_ + pending_.size() >= kMaxEvents) {
-    throw LimitExceeded(
-        fmt::format("the driver allows {} ipc events on {}, and {} are in use and {} broken; close some, or "
-                    "use counters (create_counter)",
-                    kMaxEvents, driver::uuid_of(context_.device()), live_, pending_.size()));
+    throw LimitExceeded(support::format(
+        "the driver allows {} ipc events on {}, and {} are in use and {} broken; close some, or "
+        "use counters (create_counter)",
+        kMaxEvents, driver::uuid_of(context_.device()), live_, pending_.size()));
   }
   if (has_file_) return export_new_event();
   files_.before_first_event();

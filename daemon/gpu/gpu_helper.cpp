@@ -1,7 +1,5 @@
 #include "daemon/gpu/gpu_helper.hpp"
 
-#include <fmt/format.h>
-
 #include <boost/asio/signal_set.hpp>
 #include <random>
 
@@ -11,6 +9,7 @@
 #include "daemon/socket/stale_files.hpp"
 #include "driver/gpus.hpp"
 #include "proto/socket_path.hpp"
+#include "support/format.hpp"
 
 namespace cuev::daemon {
 namespace {
@@ -91,7 +90,7 @@ void help_with_gpu(const std::string& socket, const std::string& gpu) {
   std::optional<SocketLock> list;  // its file lists the driver's files
   try {
     list.emplace(std::filesystem::path(socket).replace_filename(
-        fmt::format("cuevd-helper-{:x}", std::random_device()())));
+        support::format("cuevd-helper-{:x}", std::random_device()())));
     files.take_over(list->fd());
     remove_stale_files_beside(*list);
   } catch (const Error&) {

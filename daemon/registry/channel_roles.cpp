@@ -1,9 +1,9 @@
 #include "daemon/registry/channel_roles.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cuev/errors.hpp>
+
+#include "support/format.hpp"
 
 namespace cuev::daemon {
 namespace {
@@ -20,7 +20,7 @@ using proto::Kind;
 Object& ChannelRoles::find_part(std::uint64_t table, std::uint64_t id, Kind kind) {
   Object* object = objects_.find_in_table(table, id);
   if (object == nullptr || noun(object->kind) != noun(kind)) {
-    throw NotFound(fmt::format("the {} has gone, or is another daemon's", noun(kind)));
+    throw NotFound(support::format("the {} has gone, or is another daemon's", noun(kind)));
   }
   objects_.mark_changed(*object);
   return *object;
@@ -30,7 +30,7 @@ void ChannelRoles::check_parts(const ChannelParts& parts) const {
   if (parts.ready->users > 0 || !parts.ready->named)
     throw InvalidArgument("the event is already part of a channel");
   if (parts.buffer->resources->bytes < parts.shape.buffer_bytes()) {
-    throw InvalidArgument(fmt::format(
+    throw InvalidArgument(support::format(
         "its slots, each a whole number of pages, need {} bytes, and the buffer has {}; ask for less",
         parts.shape.buffer_bytes(), parts.buffer->resources->bytes));
   }
@@ -62,7 +62,7 @@ void ChannelRoles::check_can_back_a_channel(const Object& buffer) const {
 
 void ChannelRoles::attach_event(const Object& channel, Object& event, std::string_view role) {
   objects_.drop_name(event);
-  event.name = fmt::format("{}#{}", channel.name, role);
+  event.name = support::format("{}#{}", channel.name, role);
   ++event.users;
   table_.table().issue(event.ref.slot).in_channel = 1;
 }
@@ -90,7 +90,7 @@ std::uint32_t ChannelRoles::free_consumer_index(const Object& channel) const {
     if (done == nullptr || std::ranges::none_of(done->openings, has_role)) return index;
   }
   throw LimitExceeded(
-      fmt::format("it already has its limit of {} consumers; close one", proto::kMaxConsumers));
+      support::format("it already has its limit of {} consumers; close one", proto::kMaxConsumers));
 }
 
 std::uint64_t ChannelRoles::live_consumers(const Object& channel) const {
@@ -108,7 +108,7 @@ std::uint64_t ChannelRoles::live_consumers(const Object& channel) const {
 }
 
 void ChannelRoles::attach_done_event(Object& channel, std::uint32_t index, Object& done) {
-  attach_event(channel, done, fmt::format("done{}", index));
+  attach_event(channel, done, support::format("done{}", index));
   objects_.drop_user(std::exchange(channel.parts->done.at(index), &done));
 }
 

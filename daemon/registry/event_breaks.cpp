@@ -1,10 +1,9 @@
 #include "daemon/registry/event_breaks.hpp"
 
-#include <fmt/format.h>
-
 #include <cuev/errors.hpp>
 
 #include "daemon/registry/name_lookup.hpp"
+#include "support/format.hpp"
 
 namespace cuev::daemon {
 namespace {
@@ -23,8 +22,8 @@ Object& find_to_break(RegistryState& state, std::string_view name) {
   }
   if (matches.empty()) throw name_not_found(state, name, std::nullopt);
   if (matches.size() == 1) return *matches.front();
-  throw InvalidArgument(
-      fmt::format("{} objects once had that name, and none has it now; end their processes", matches.size()));
+  throw InvalidArgument(support::format(
+      "{} objects once had that name, and none has it now; end their processes", matches.size()));
 }
 
 }  // namespace

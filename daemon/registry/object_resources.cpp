@@ -1,11 +1,11 @@
 #include "daemon/registry/object_resources.hpp"
 
-#include <fmt/format.h>
 #include <sys/sysinfo.h>
 
 #include <cuev/errors.hpp>
 
 #include "proto/timestamps.hpp"
+#include "support/format.hpp"
 
 namespace cuev::daemon {
 
@@ -15,7 +15,7 @@ ResourcesPtr allocate_host_buffer(std::uint64_t bytes) {
   const std::uint64_t installed = std::uint64_t{machine.totalram} * machine.mem_unit;
   if (bytes > installed) {
     throw LimitExceeded(
-        fmt::format("{} bytes is more than this machine's {} of memory; ask for less", bytes, installed));
+        support::format("{} bytes is more than this machine's {} of memory; ask for less", bytes, installed));
   }
   auto resources = std::make_shared<ObjectResources>();
   resources->bytes = bytes;

@@ -1,10 +1,9 @@
 #include "daemon/registry/object_store.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "daemon/base/log.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::daemon {
@@ -16,9 +15,9 @@ std::string description_of(const Object& object) {
   if (object.kind == Kind::counter) return "a counter";
   if (object.kind == Kind::channel) return "a channel";
   const ObjectResources& resources = *object.resources;
-  if (object.kind == Kind::ipc) return fmt::format("an ipc event on {}", resources.gpu);
-  return fmt::format("a buffer of {} bytes on {}", resources.bytes,
-                     resources.gpu.empty() ? "the host" : resources.gpu);
+  if (object.kind == Kind::ipc) return support::format("an ipc event on {}", resources.gpu);
+  return support::format("a buffer of {} bytes on {}", resources.bytes,
+                         resources.gpu.empty() ? "the host" : resources.gpu);
 }
 
 Object& ObjectStore::add(Kind kind, const std::optional<std::string>& name, ResourcesPtr resources) {
@@ -44,7 +43,7 @@ Object& ObjectStore::add(Kind kind, const std::optional<std::string>& name, Reso
 }
 
 std::string ObjectStore::make_up_name(std::uint64_t id) const {
-  std::string name = fmt::format("unnamed/{:x}-{}", table_.id() & 0xffffff, id);
+  std::string name = support::format("unnamed/{:x}-{}", table_.id() & 0xffffff, id);
   while (names_.contains(name)) name += '+';
   return name;
 }

@@ -1,11 +1,10 @@
 #include "daemon/registry/registry.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cuev/errors.hpp>
 
 #include "daemon/registry/name_lookup.hpp"
+#include "support/format.hpp"
 
 namespace cuev::daemon {
 namespace {
@@ -20,14 +19,15 @@ bool is_what_was_asked(const Object& object, const proto::Create& create) {
 }
 
 [[noreturn]] void throw_name_taken(const Object& object, const char* advice) {
-  throw AlreadyExists(fmt::format("the name is taken by {}{}", description_of(object), advice));
+  throw AlreadyExists(support::format("the name is taken by {}{}", description_of(object), advice));
 }
 
 // Throws if it is there, but not what the client takes it for.
 bool can_open_as(Kind kind, const Object* object) {
   if (object == nullptr || (object->resources && object->resources->is_lost)) return false;
   if (noun(object->kind) == noun(kind)) return true;
-  throw InvalidArgument(fmt::format("it is {}; use open_{}", description_of(*object), noun(object->kind)));
+  throw InvalidArgument(
+      support::format("it is {}; use open_{}", description_of(*object), noun(object->kind)));
 }
 
 void check_can_join(Kind kind) {

@@ -1,12 +1,12 @@
 #include "daemon/registry/table_allocator.hpp"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 
 #include <map>
 #include <random>
 
 #include "proto/liveness.hpp"
+#include "support/format.hpp"
 #include "support/system_error.hpp"
 
 namespace cuev::daemon {
@@ -71,21 +71,21 @@ void TableAllocator::free_all_but(const Taken& taken) {
 
 void TableAllocator::require_slot() const {
   if (slots_ever_used_ < table_.layout().events || !free_slots_.empty()) return;
-  throw LimitExceeded(fmt::format(
+  throw LimitExceeded(support::format(
       "the daemon already has its limit of {} events; close some, or start cuevd with a larger --max-events",
       table_.layout().events));
 }
 
 void TableAllocator::require_holder_entry() const {
   if (holders_ever_used_ < table_.layout().holders || !free_holders_.empty()) return;
-  throw LimitExceeded(
-      fmt::format("events are already open {} times, the daemon's limit; close some, or start cuevd with a "
-                  "larger --max-events",
-                  table_.layout().holders));
+  throw LimitExceeded(support::format(
+      "events are already open {} times, the daemon's limit; close some, or start cuevd with a "
+      "larger --max-events",
+      table_.layout().holders));
 }
 
 LimitExceeded TableAllocator::too_many_clients() const {
-  return LimitExceeded{fmt::format(
+  return LimitExceeded{support::format(
       "the daemon already has its limit of {} clients; end some, or start cuevd with a larger `ulimit -Hn`",
       table_.layout().clients)};
 }

@@ -1,15 +1,15 @@
 #include "daemon/registry/token_store.hpp"
 
-#include <fmt/format.h>
-
 #include <cuev/errors.hpp>
+
+#include "support/format.hpp"
 
 namespace cuev::daemon {
 
 std::uint64_t TokenStore::issue(Object& object, Clock::time_point now) {
   if (tokens_.size() >= kMaxTokens) {
     throw LimitExceeded(
-        fmt::format("{} tokens are waiting to be opened; open them, or let them expire", kMaxTokens));
+        support::format("{} tokens are waiting to be opened; open them, or let them expire", kMaxTokens));
   }
   const std::uint64_t token = objects_.next_id();
   add(token, object, now);

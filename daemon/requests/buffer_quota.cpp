@@ -1,17 +1,17 @@
 #include "daemon/requests/buffer_quota.hpp"
 
-#include <fmt/format.h>
-
 #include <cuev/errors.hpp>
+
+#include "support/format.hpp"
 
 namespace cuev::daemon {
 
 void BufferQuota::require_room() const {
   if (used_ < limit_) return;
-  throw LimitExceeded(
-      fmt::format("the daemon already has its limit of {} buffers, channels and events with timing; close "
-                  "some, or start cuevd with a larger `ulimit -Hn`",
-                  limit_));
+  throw LimitExceeded(support::format(
+      "the daemon already has its limit of {} buffers, channels and events with timing; close "
+      "some, or start cuevd with a larger `ulimit -Hn`",
+      limit_));
 }
 
 ResourcesPtr BufferQuota::charge(ResourcesPtr resources) {

@@ -1,8 +1,8 @@
 #include "daemon/requests/pending_requests.hpp"
 
-#include <fmt/format.h>
-
 #include <cuev/errors.hpp>
+
+#include "support/format.hpp"
 
 namespace cuev::daemon {
 
@@ -22,7 +22,7 @@ void PendingRequests::add(ClientId client, const proto::Request& request) {
   auto& requests = requests_[client];
   if (requests.size() >= kMaxPerClient) {
     throw LimitExceeded(
-        fmt::format("this process already has {} requests waiting; let some end", kMaxPerClient));
+        support::format("this process already has {} requests waiting; let some end", kMaxPerClient));
   }
   if (!requests.emplace(request.id, Waiting{request, Clock::now()}).second)
     throw InvalidArgument("the request's id is in use");

@@ -1,17 +1,17 @@
 #include "daemon/requests/snapshot_writer.hpp"
 
-#include <fmt/format.h>
 #include <malloc.h>
 
 #include <boost/asio/post.hpp>
 
 #include "daemon/gpu/gpu_exporter.hpp"
+#include "support/format.hpp"
 
 namespace cuev::daemon {
 
 void SnapshotWriter::require_room() const {
   if (running_ >= kMaxAtOnce)
-    throw LimitExceeded(fmt::format("the daemon is already writing {} surveys; try again", kMaxAtOnce));
+    throw LimitExceeded(support::format("the daemon is already writing {} surveys; try again", kMaxAtOnce));
 }
 
 void SnapshotWriter::start(Job job) {

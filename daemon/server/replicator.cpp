@@ -1,12 +1,12 @@
 #include "daemon/server/replicator.hpp"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 
 #include "daemon/base/log.hpp"
 #include "daemon/registry/registry_records.hpp"
 #include "daemon/server/server_records.hpp"
 #include "daemon/standby/standby.hpp"
+#include "support/format.hpp"
 
 namespace cuev::daemon {
 namespace {
@@ -24,7 +24,7 @@ std::map<std::string, bool> descriptors_in(const json& records) {
   for (const char* section : {"objects", "peers"}) {
     if (!records.contains(section)) continue;
     for (const auto& entry : records.at(section).items())
-      found[fmt::format("{}/{}", section, entry.key())] =
+      found[support::format("{}/{}", section, entry.key())] =
           !entry.value().is_null() && entry.value().at("has_fd");
   }
   return found;

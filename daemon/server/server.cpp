@@ -1,7 +1,5 @@
 #include "daemon/server/server.hpp"
 
-#include <fmt/format.h>
-
 #include <cuev/errors.hpp>
 
 #include "daemon/base/log.hpp"
@@ -9,6 +7,7 @@
 #include "proto/domain.hpp"
 #include "proto/liveness.hpp"
 #include "proto/socket_path.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::daemon {
@@ -59,8 +58,8 @@ std::unique_ptr<Server> Server::take_over(ServerOptions options, DriverFiles& fi
 }
 
 void Server::restore(const nlohmann::json& saved, Journal journal, InheritedFds& inherited) {
-  handler_.restore(saved,
-                   [&](std::uint64_t id) { return inherited.take_if_there(fmt::format("objects/{}", id)); });
+  handler_.restore(
+      saved, [&](std::uint64_t id) { return inherited.take_if_there(support::format("objects/{}", id)); });
   peers_.last_id = saved.at("last_client").get<ClientId>() + kClientsSkipped;
   replicator_.adopt_journal(std::move(journal));
   const auto records = saved.at("peers").get<std::map<std::string, PeerRecord>>();

@@ -1,7 +1,6 @@
 #include "daemon/socket/driver_files.hpp"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
@@ -12,6 +11,7 @@
 
 #include "daemon/base/log.hpp"
 #include "driver/files.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::daemon {
@@ -50,7 +50,7 @@ Identity identify(const std::filesystem::path& file) {
 // Inodes start again with each mount of /dev/shm, so the time counts too.
 std::string fingerprint(const std::filesystem::path& file) {
   const Identity identity = identify(file);
-  return fmt::format("{}-{}", identity.inode, identity.has_birth ? identity.made.count() : 0);
+  return support::format("{}-{}", identity.inode, identity.has_birth ? identity.made.count() : 0);
 }
 
 void remove_if_made_then(pid_t pid, std::chrono::nanoseconds time) {
@@ -75,7 +75,7 @@ void remove_listed(const std::string& list) {
 std::string list_mapped() {
   std::string list;
   for (const auto& file : driver::mapped_files())
-    list += fmt::format("file {} {}\n", file.filename().native(), fingerprint(file));
+    list += support::format("file {} {}\n", file.filename().native(), fingerprint(file));
   return list;
 }
 
@@ -127,15 +127,15 @@ void DriverFiles::before_first_event() {
   struct statvfs space {};
   if (::statvfs(driver::kFilesFolder, &space) == 0 && space.f_blocks != 0 &&
       space.f_bavail * space.f_frsize < kRoomNeeded) {
-    throw LimitExceeded(
-        fmt::format("the daemon's /dev/shm is full, and ipc events need {} KiB there; free some, enlarge it "
-                    "(docker run --shm-size), or use counters",
-                    kRoomNeeded >> 10));
+    throw LimitExceeded(support::format(
+        "the daemon's /dev/shm is full, and ipc events need {} KiB there; free some, enlarge it "
+        "(docker run --shm-size), or use counters",
+        kRoomNeeded >> 10));
   }
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   const std::lock_guard lock(mutex_);
   ++expected_;
-  coming_ += fmt::format("coming {} {}\n", ::getpid(), now.count());
+  coming_ += support::format("coming {} {}\n", ::getpid(), now.count());
   save();
 }
 
@@ -153,7 +153,7 @@ void DriverFiles::remove_own() {
 }
 
 void DriverFiles::save() const {
-  const std::string list = fmt::format("{}{}\n{}{}", kFirstWords, this_boot(), mapped_, coming_);
+  const std::string list = support::format("{}{}\n{}{}", kFirstWords, this_boot(), mapped_, coming_);
   const auto bytes = static_cast<ssize_t>(list.size());
   if (list_ &&
       (::pwrite(list_.get(), list.data(), list.size(), 0) != bytes || ::ftruncate(list_.get(), bytes) != 0)) {

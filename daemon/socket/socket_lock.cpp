@@ -1,10 +1,10 @@
 #include "daemon/socket/socket_lock.hpp"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <sys/socket.h>
 
 #include "proto/socket_path.hpp"
+#include "support/format.hpp"
 #include "support/system_error.hpp"
 #include "support/text.hpp"
 
@@ -14,8 +14,8 @@ using support::quote;
 using support::throw_errno;
 
 AlreadyRunning::AlreadyRunning(const std::string& socket)
-    : Error(fmt::format("another daemon is already running on {}; stop it, or choose another --socket",
-                        quote(socket))) {}
+    : Error(support::format("another daemon is already running on {}; stop it, or choose another --socket",
+                            quote(socket))) {}
 
 bool leads_to(const char* path, const struct stat& file) {
   struct stat found {};
@@ -65,7 +65,7 @@ void SocketLock::clear_socket() const {
   if (::lstat(socket_.c_str(), &status) != 0) return;
   if (!S_ISSOCK(status.st_mode)) {
     throw InvalidArgument(
-        fmt::format("{} exists and is not a socket; choose another --socket", quote(socket_)));
+        support::format("{} exists and is not a socket; choose another --socket", quote(socket_)));
   }
   // systemd or a standby may be listening for a daemon that has yet to start.
   const sockaddr_un address = proto::socket_address(socket_);

@@ -1,11 +1,11 @@
 #include "python/native/buffer.hpp"
 
-#include <fmt/format.h>
 #include <array>
 #include <vector>
 
 #include "python/native/bindings.hpp"
 #include "python/native/dlpack.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::python {
@@ -31,7 +31,8 @@ int fill_view(PyObject* exporter, Py_buffer* view, int flags) {
   auto share = std::make_unique<BufferPtr>(exported.open());
   const SharedBuffer& buffer = **share;
   if (buffer.device()) {
-    const std::string message = fmt::format("buffer {} is on a GPU; use torch.from_dlpack or cupy.from_dlpack", support::quote(buffer.name()));
+    const std::string message = support::format(
+        "buffer {} is on a GPU; use torch.from_dlpack or cupy.from_dlpack", support::quote(buffer.name()));
     PyErr_SetString(PyExc_BufferError, message.c_str());
     return -1;
   }
@@ -71,8 +72,7 @@ Buffer::Buffer(BufferPtr buffer, std::size_t offset, std::size_t size, Access ac
 
 BufferPtr Buffer::open() const {
   if (open_) return open_;
-  throw Closed(
-      fmt::format("buffer {} is closed in this process; open it again", support::quote(name_)));
+  throw Closed(support::format("buffer {} is closed in this process; open it again", support::quote(name_)));
 }
 
 void bind_buffer(nb::module_& module) {

@@ -1,7 +1,5 @@
 #include "tests/chaos/actor.hpp"
 
-#include <fmt/format.h>
-
 #include <filesystem>
 #include <fstream>
 #include <random>
@@ -9,6 +7,7 @@
 #include <thread>
 
 #include "support/deadline.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 #include "tests/chaos/actor_stream.hpp"
 
@@ -25,7 +24,7 @@ constexpr auto kLongestRound = 1s;
 
 template <class... Values>
 void require(bool condition, fmt::format_string<Values...> otherwise, Values&&... values) {
-  if (!condition) throw std::logic_error(fmt::format(otherwise, std::forward<Values>(values)...));
+  if (!condition) throw std::logic_error(support::format(otherwise, std::forward<Values>(values)...));
 }
 
 std::uint64_t payload(std::uint64_t round, Ticket ticket) { return round << 32 | ticket.value(); }
@@ -37,7 +36,7 @@ std::set<std::string> shared_files() {
   for (const auto& fd : std::filesystem::directory_iterator("/proc/self/fd")) {
     const std::string target = std::filesystem::read_symlink(fd, closed);
     if (target.starts_with("/memfd:cuev-"))
-      files.insert(fmt::format("descriptor {}{}", fd.path().filename().native(), target));
+      files.insert(support::format("descriptor {}{}", fd.path().filename().native(), target));
   }
   std::ifstream maps("/proc/self/maps");
   for (std::string range, mode, offset, device, rest;
@@ -115,8 +114,8 @@ void Actor::play_round() {
   if (role == Role::latest_producer) return produce_latest();
   if (role == Role::latest_consumer) return consume_latest();
   const std::uint64_t round = board_.event_round;
-  const auto event = client_.open_event(fmt::format("event/{}", round), 0s);
-  const auto counts = client_.open_buffer(fmt::format("counts/{}", round), 0s);
+  const auto event = client_.open_event(support::format("event/{}", round), 0s);
+  const auto counts = client_.open_buffer(support::format("counts/{}", round), 0s);
   if (role == Role::follower) return record(event, counts, 1);
   wait(event, counts);
 }
@@ -131,11 +130,12 @@ void Actor::finish_work(const std::function<void()>& ask_for_news) {
 
 void Actor::lead() {
   const std::uint64_t round = ++board_.last_round;
-  const std::string name = fmt::format("event/{}", round);
+  const std::string name = support::format("event/{}", round);
   const auto event = stage_.mode == Mode::ipc ? client_.create_event(name, {.recorder = true})
                                               : client_.create_counter(name, {.recorder = true});
-  const auto counts = on_gpu() ? client_.create_buffer(fmt::format("counts/{}", round), 16, Device::current())
-                               : client_.create_buffer(fmt::format("counts/{}", round), 16, host);
+  const auto counts = on_gpu()
+                          ? client_.create_buffer(support::format("counts/{}", round), 16, Device::current())
+                          : client_.create_buffer(support::format("counts/{}", round), 16, host);
   board_.event_round = round;
   record(event, counts, 0);
 }
@@ -179,7 +179,7 @@ void Actor::wait(const SharedEvent& event, const SharedBuffer& counts) {
 }
 
 Channel Actor::create_channel(std::uint64_t round, ChannelMode mode) {
-  const std::string name = fmt::format("channel/{}", round);
+  const std::string name = support::format("channel/{}", round);
   const ChannelOptions options{.slots = mode == ChannelMode::latest ? 3 + random_() % 3 : 1 + random_() % 8,
                                .kind = stage_.mode == Mode::ipc ? EventKind::ipc : EventKind::counter,
                                .mode = mode};
@@ -235,7 +235,7 @@ void Actor::produce() {
 
 void Actor::consume() {
   const std::uint64_t round = board_.channel_round;
-  const auto channel = client_.open_channel(fmt::format("channel/{}", round), 0s);
+  const auto channel = client_.open_channel(support::format("channel/{}", round), 0s);
   const auto consumer = channel.consumer();
   for (std::optional<Ticket> previous;;) {
     Message message = consumer.receive(stream_.where());
@@ -293,7 +293,7 @@ Message Actor::receive_latest(const Channel& channel, const Consumer& consumer, 
 
 void Actor::consume_latest() {
   const std::uint64_t round = board_.latest_round;
-  const auto channel = client_.open_channel(fmt::format("channel/{}", round), 0s);
+  const auto channel = client_.open_channel(support::format("channel/{}", round), 0s);
   const auto consumer = channel.consumer();
   for (Ticket previous{0};; count_one()) {
     Message message = receive_latest(channel, consumer, previous);

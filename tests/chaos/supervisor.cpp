@@ -1,7 +1,5 @@
 #include "tests/chaos/supervisor.hpp"
 
-#include <fmt/format.h>
-
 #include <csignal>
 #include <cuev/cuev.hpp>
 #include <fstream>
@@ -9,6 +7,7 @@
 
 #include "driver/context.hpp"
 #include "driver/files.hpp"
+#include "support/format.hpp"
 #include "tests/chaos/actor.hpp"
 
 namespace cuev::chaos {
@@ -51,7 +50,7 @@ void Supervisor::stop_daemon() {
   daemon_->signal(SIGTERM);
   if (daemon_->wait(support::Deadline(kLongTimeout)) != 0) fail("the daemon did not stop cleanly");
   for (const pid_t pid : daemons_) {
-    if (!driver::files_of(pid).empty()) fail(fmt::format("a file of daemon {} is left in /dev/shm", pid));
+    if (!driver::files_of(pid).empty()) fail(support::format("a file of daemon {} is left in /dev/shm", pid));
   }
 }
 
@@ -70,18 +69,19 @@ void Supervisor::pass_time(std::chrono::microseconds length) {
 
 void Supervisor::await(const char* what, const std::function<bool()>& condition) {
   for (const support::Deadline deadline(kLongTimeout); !condition(); pass_time(500us)) {
-    if (deadline.passed()) fail(fmt::format("gave up waiting for {} after {} kills", what, kills_));
+    if (deadline.passed()) fail(support::format("gave up waiting for {} after {} kills", what, kills_));
   }
 }
 
 void Supervisor::check_exits() {
   const support::Deadline now(0s);
-  if (const auto code = daemon_->wait(now)) fail(fmt::format("the daemon ended by itself with {}", *code));
+  if (const auto code = daemon_->wait(now))
+    fail(support::format("the daemon ended by itself with {}", *code));
   for (std::size_t part = 0; part < kCast.size(); ++part) {
     const auto code = actors_.at(part) ? actors_.at(part)->wait(now) : std::nullopt;
     if (!code) continue;
     if (!is_excused(part, *code) && (*code != 0 || board_->finish == 0))
-      fail(fmt::format("the {} failed with {}", kCast.at(part).name, *code));
+      fail(support::format("the {} failed with {}", kCast.at(part).name, *code));
     stuck_and_told_ += *code == kStuckAndTold ? 1U : 0U;
     ended_ += *code == peer_lost_exit_status ? 1U : 0U;
     actors_.at(part).reset();
@@ -93,7 +93,7 @@ void Supervisor::kill(Process& victim, std::size_t part) {
   victim->kill();
   const int code = victim->wait(support::Deadline(0s)).value_or(-1);
   if (code != 128 + SIGKILL && (part == kCast.size() || !is_excused(part, code)))
-    fail(fmt::format("process {} had failed with {}", victim->pid(), code));
+    fail(support::format("process {} had failed with {}", victim->pid(), code));
 }
 
 // A few blows in a row, so that one often lands during the recovery from another.
@@ -174,7 +174,7 @@ bool Supervisor::fill_the_table() {
 }
 
 Supervisor::Usage Supervisor::daemon_usage() const {
-  const std::string folder = fmt::format("/proc/{}", daemon_->pid());
+  const std::string folder = support::format("/proc/{}", daemon_->pid());
   double all_pages = 0;
   double resident_pages = 0;
   std::ifstream(folder + "/statm") >> all_pages >> resident_pages;
@@ -217,18 +217,18 @@ std::string Supervisor::run(std::uint64_t kills) {
 
   std::uint64_t checked = 0;
   for (const Count& count : board_->checked) checked += count;
-  std::string report = fmt::format(
+  std::string report = support::format(
       "{} kills ({} of the daemon) and {} stops in {:.1f} s\n"
       "{} tickets and messages checked; {} PeerLost, {} DaemonLost, {} stuck ipc streams, each told\n"
       "of those that never ask, {} were ended by cuev and {} replaced while held back\n"
       "longest until everyone was at work again: {:.1f} ms\n"
-      "daemon before and after: {} and {} descriptors, {} and {} MiB; all {} slots are free\n",
+      "daemon before and after: {} and {} descriptors, {:.1f} and {:.1f} MiB; all {} slots are free\n",
       kills_, daemon_kills_, stops_, support::seconds(support::Clock::now() - start), checked,
       board_->peer_lost.load(), board_->daemon_lost.load(), stuck_and_told_, ended_, replaced_,
       support::seconds(longest_recovery_) * 1000, before.descriptors, after.descriptors, before.resident_mib,
       after.resident_mib, kMaxEvents);
   if (stage_.mode != Mode::host)
-    report += fmt::format("GPU memory not given back: {} MiB\n", gpu_before - gpu_after);
+    report += support::format("GPU memory not given back: {:g} MiB\n", gpu_before - gpu_after);
 #ifndef CUEV_SANITIZED  // a sanitizer keeps freed memory
   if (after.resident_mib > before.resident_mib + kMostGrowthMib) fail(report + "the daemon has grown");
 #endif

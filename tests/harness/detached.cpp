@@ -1,10 +1,10 @@
 #include "tests/harness/detached.hpp"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <sys/wait.h>
 
 #include "daemon/socket/driver_files.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 #include "tests/harness/daemon.hpp"
 
@@ -14,7 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 bool has_entry(pid_t pid, const char* file, const std::string& entry) {
-  return ('\0' + read_file(fmt::format("/proc/{}/{}", pid, file))).find('\0' + entry + '\0') !=
+  return ('\0' + read_file(support::format("/proc/{}/{}", pid, file))).find('\0' + entry + '\0') !=
          std::string::npos;
 }
 
@@ -59,8 +59,8 @@ std::vector<pid_t> DetachedTest::detached(const std::string& flag) {
     pid_t pid = 0;
     std::istringstream(entry.path().filename()) >> pid;
     const bool is_child =
-        pid != 0 &&
-        read_file(entry.path() / "status").find(fmt::format("PPid:\t{}\n", ::getpid())) != std::string::npos;
+        pid != 0 && read_file(entry.path() / "status").find(support::format("PPid:\t{}\n", ::getpid())) !=
+                        std::string::npos;
     if (is_child && has_entry(pid, "cmdline", flag)) found.push_back(pid);
   }
   return found;
@@ -68,8 +68,9 @@ std::vector<pid_t> DetachedTest::detached(const std::string& flag) {
 
 void DetachedTest::end_step(int step, int signal) {
   auto members = detached();
-  std::erase_if(members,
-                [&](pid_t pid) { return !has_entry(pid, "environ", fmt::format("SLURM_STEP_ID={}", step)); });
+  std::erase_if(members, [&](pid_t pid) {
+    return !has_entry(pid, "environ", support::format("SLURM_STEP_ID={}", step));
+  });
   EXPECT_THAT(members, testing::Not(testing::IsEmpty()));
   for (const pid_t pid : members) ::kill(pid, signal);
   for (const pid_t pid : members) end_adopted(pid, 0);

@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -9,6 +8,7 @@
 #include <sstream>
 #include <utility>
 
+#include "support/format.hpp"
 #include "support/never_destroyed.hpp"
 #include "support/text.hpp"
 #include "tests/sim/sim.hpp"
@@ -44,9 +44,9 @@ std::vector<std::string> entries_of(const char* variable, const char* if_unset) 
 }
 
 std::string name_of(int gpu) {
-  const std::string two = fmt::format("a{}a{}", gpu, gpu);
-  return fmt::format("{}{}{}-{}-{}-{}-{}{}{}", is_set("CUEV_SIM_MIG") ? "MIG-" : "GPU-", two, two, two, two,
-                     two, two, two, two);
+  const std::string two = cuev::support::format("a{}a{}", gpu, gpu);
+  return cuev::support::format("{}{}{}-{}-{}-{}-{}{}{}", is_set("CUEV_SIM_MIG") ? "MIG-" : "GPU-", two, two,
+                               two, two, two, two, two, two);
 }
 
 // Like the driver, it stops at the first entry that is not a GPU, and enumerates only one MIG instance.
@@ -79,7 +79,7 @@ bool claim(CUdevice device) {
   Claim& held = claims.at(static_cast<std::size_t>(device));
   const std::string folder = environment("CUEV_SIM_EXCLUSIVE");
   if (held.contexts == 0 && !folder.empty() && !is_set("CUEV_SIM_MPS")) {
-    const std::string path = fmt::format("{}/gpu{}.lock", folder, physical_gpu(device));
+    const std::string path = cuev::support::format("{}/gpu{}.lock", folder, physical_gpu(device));
     held.fd = ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (::lockf(held.fd, F_TLOCK, 0) != 0) {
       ::close(std::exchange(held.fd, -1));

@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -8,6 +7,7 @@
 #include <filesystem>
 #include <map>
 
+#include "support/format.hpp"
 #include "support/text.hpp"
 #include "tests/sim/sim.hpp"
 
@@ -57,7 +57,8 @@ void* pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }
 int descriptor(CUmemGenericAllocationHandle handle) { return static_cast<int>(handle); }
 
 int owner_of(CUmemGenericAllocationHandle handle) {
-  const std::string name = std::filesystem::read_symlink(fmt::format("/proc/self/fd/{}", descriptor(handle)));
+  const std::string name =
+      std::filesystem::read_symlink(cuev::support::format("/proc/self/fd/{}", descriptor(handle)));
   return name.at(name.find(kMemoryName) + std::strlen(kMemoryName)) - '0';
 }
 
@@ -165,8 +166,8 @@ CUresult mem_create(CUmemGenericAllocationHandle* handle, std::size_t bytes,
   SIM_REQUIRE(bytes <= kLargestAllocation, CUDA_ERROR_OUT_OF_MEMORY);
   const bool for_rdma = properties->allocFlags.gpuDirectRDMACapable != 0;
   SIM_REQUIRE(!for_rdma || environment("CUEV_SIM_REFUSES") != "rdma", CUDA_ERROR_INVALID_DEVICE);
-  const std::string name =
-      fmt::format("{}{}{}", kMemoryName, physical_gpu(properties->location.id), for_rdma ? "-rdma" : "");
+  const std::string name = cuev::support::format("{}{}{}", kMemoryName, physical_gpu(properties->location.id),
+                                                 for_rdma ? "-rdma" : "");
   const int fd = ::memfd_create(name.c_str(), MFD_CLOEXEC);
   *handle = static_cast<CUmemGenericAllocationHandle>(fd);
   const std::vector<char> dirt(bytes, 'x');

@@ -1,6 +1,5 @@
 // The places that interprocess events live in, and their handles.
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -9,6 +8,7 @@
 #include <map>
 #include <thread>
 
+#include "support/format.hpp"
 #include "support/never_destroyed.hpp"
 #include "tests/sim/sim.hpp"
 
@@ -35,7 +35,7 @@ std::map<CUcontext, Pool>& pools() {
 }
 
 std::string file_of(pid_t pid, int gpu) {
-  return fmt::format("/dev/shm/cuda.shm.{:x}.{:x}.{:x}", ::geteuid(), pid, gpu + 1);
+  return cuev::support::format("/dev/shm/cuda.shm.{:x}.{:x}.{:x}", ::geteuid(), pid, gpu + 1);
 }
 
 EventPlace* map_places(pid_t pid, int gpu, int flags) {

@@ -1,9 +1,8 @@
 // The commands that change something. As text they print only a ticket, so that a script can capture it.
 #include <iostream>
 
-#include <fmt/format.h>
-
 #include "support/deadline.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 #include "tools/ctl/daemons.hpp"
 #include "tools/ctl/output.hpp"
@@ -27,11 +26,11 @@ void synchronize(const SharedEvent& event, Ticket ticket, const Options& options
   try {
     event.synchronize(ticket, deadline.left());
   } catch (const TimeoutError&) {
-    throw TimeoutError(
-        fmt::format("timed out after {:g} s waiting for ticket {} of event {} (issued {}, completed {}); see "
-                    "`cuevctl why`, or raise --timeout",
-                    support::seconds(options.timeout({}).duration()), ticket.value(),
-                    support::quote(event.name()), event.issued().value(), event.completed().value()));
+    throw TimeoutError(support::format(
+        "timed out after {:g} s waiting for ticket {} of event {} (issued {}, completed {}); see "
+        "`cuevctl why`, or raise --timeout",
+        support::seconds(options.timeout({}).duration()), ticket.value(), support::quote(event.name()),
+        event.issued().value(), event.completed().value()));
   }
 }
 
@@ -42,7 +41,7 @@ void break_waits(const Options& options, const std::string& name) {
   try {
     send_request(options, socket, proto::BreakByName{name, "cuevctl"});
   } catch (const NotFound& error) {
-    throw NotFound(fmt::format("cannot break {}: {}", support::quote(name), error.what()));
+    throw NotFound(support::format("cannot break {}: {}", support::quote(name), error.what()));
   }
   print_result(options, socket, name);
 }

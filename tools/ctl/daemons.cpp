@@ -1,7 +1,6 @@
 #include "tools/ctl/daemons.hpp"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <poll.h>
 
 #include <filesystem>
@@ -10,6 +9,7 @@
 #include "proto/socket_path.hpp"
 #include "proto/wire.hpp"
 #include "support/deadline.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::ctl {
@@ -31,7 +31,7 @@ bool names_a_socket(const Options& options) {
 
 [[noreturn]] void throw_no_daemon(const std::string& where) {
   throw DaemonLost(
-      fmt::format("no daemon listens {}; start cuevd or a job that uses cuev, or pass --socket", where));
+      support::format("no daemon listens {}; start cuevd or a job that uses cuev, or pass --socket", where));
 }
 
 std::vector<std::string> only_socket(const std::string& socket) {
@@ -50,7 +50,8 @@ std::string pid_clause(const std::string& socket) {
   lock.l_type = F_WRLCK;
   lock.l_whence = SEEK_SET;
   if (!file || ::fcntl(file.get(), F_GETLK, &lock) != 0 || lock.l_type == F_UNLCK) return {};
-  return lock.l_pid > 0 ? fmt::format(", pid {},", lock.l_pid) : "";  // 0 is one outside our PID namespace
+  return lock.l_pid > 0 ? support::format(", pid {},", lock.l_pid)
+                        : "";  // 0 is one outside our PID namespace
 }
 
 }  // namespace
@@ -75,9 +76,9 @@ support::UniqueFd send_request(const Options& options, const std::string& socket
       reply.throw_if_failed();
       return fds.empty() ? support::UniqueFd() : std::move(fds.front());
     }
-    if (!connected) throw DaemonLost(fmt::format("the daemon at {} has gone; try again", quote(socket)));
+    if (!connected) throw DaemonLost(support::format("the daemon at {} has gone; try again", quote(socket)));
     if (deadline.passed()) {
-      throw TimeoutError(fmt::format(
+      throw TimeoutError(support::format(
           "the daemon at {}{} did not answer in time; check that it is not stopped, or raise --timeout",
           quote(socket), pid_clause(socket)));
     }
@@ -133,8 +134,8 @@ std::string choose_socket(const Options& options, const std::string& name) {
   if (candidates.size() == 1 || candidates.front() == own) return candidates.front();
   std::string choices;
   for (const std::string& socket : candidates) choices += ' ' + quote(socket);
-  throw InvalidArgument(
-      fmt::format("{} could mean any of several daemons; pass --socket with one of{}", quote(name), choices));
+  throw InvalidArgument(support::format("{} could mean any of several daemons; pass --socket with one of{}",
+                                        quote(name), choices));
 }
 
 Client connect(const Options& options, const std::string& socket) {

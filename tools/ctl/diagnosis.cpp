@@ -1,9 +1,8 @@
 #include "tools/ctl/diagnosis.hpp"
 
-#include <fmt/format.h>
-
 #include <set>
 
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::ctl {
@@ -33,21 +32,22 @@ std::string names_of(const Processes& processes) {
   std::string text;
   for (std::size_t i = 0; i < std::min(processes.size(), kMostNamed); ++i)
     text += (i == 0 ? "" : " and ") + processes[i]->describe();
-  return processes.size() > kMostNamed ? fmt::format("{} and {} more", text, processes.size() - kMostNamed)
-                                       : text;
+  return processes.size() > kMostNamed
+             ? support::format("{} and {} more", text, processes.size() - kMostNamed)
+             : text;
 }
 
 std::string awaited_by(const SnapshotIndex& index, const Wait& wait) {
   if (wait.open != nullptr)
-    return fmt::format("{} {} to appear", noun(wait.open->kind), quote(wait.open->name));
+    return support::format("{} {} to appear", noun(wait.open->kind), quote(wait.open->name));
   const Object* channel = index.channel_of(*wait.event);
   const std::string what =
       channel != nullptr ? "channel " + quote(channel->name) : "event " + quote(wait.event->name);
   if (wait.subject == Subject::turn) return "its turn to record " + what;
-  if (wait.subject == Subject::consumers) return fmt::format("consumer {} of {}", wait.ticket, what);
-  if (channel == nullptr) return fmt::format("ticket {} of {}", wait.ticket, what);
+  if (wait.subject == Subject::consumers) return support::format("consumer {} of {}", wait.ticket, what);
+  if (channel == nullptr) return support::format("ticket {} of {}", wait.ticket, what);
   if (wait.subject == Subject::own_slot || !wait.event->is_ready) return "a slot of " + what;
-  return fmt::format("message {} of {}", wait.ticket, what);
+  return support::format("message {} of {}", wait.ticket, what);
 }
 
 class WaitDiagnoser {
@@ -101,9 +101,9 @@ class WaitDiagnoser {
         index_, event(), [&](const Opening& opening) { return opening.last_ticket > event().completed; });
     result_.blame = Blame::stream;
     const char* what = is_for_a_slot() ? "reading the slot" : "it";
-    return conclude("gpu_pending", fmt::format("the GPU has not finished {}{}{}", what,
-                                               result_.blockers.empty() ? "" : ", on a stream of ",
-                                               names_of(result_.blockers)));
+    return conclude("gpu_pending", support::format("the GPU has not finished {}{}{}", what,
+                                                   result_.blockers.empty() ? "" : ", on a stream of ",
+                                                   names_of(result_.blockers)));
   }
 
   // Any holder could record, but one that waits for the same event is hardly about to.
@@ -127,15 +127,16 @@ class WaitDiagnoser {
                        : event().channel != 0 ? "the producer"
                        : several              ? "the recorders"
                                               : "the recorder";
-    const std::string who = fmt::format("{}, {}, ", role, names_of(named));
+    const std::string who = support::format("{}, {}, ", role, names_of(named));
     if (!stopped.empty()) {
       return conclude("stopped",
-                      fmt::format("{}{}{} stopped", who, is_for_a_slot() ? "holds the slot and " : "",
-                                  several ? "are" : "is"));
+                      support::format("{}{}{} stopped", who, is_for_a_slot() ? "holds the slot and " : "",
+                                      several ? "are" : "is"));
     }
     if (is_for_a_slot()) return conclude("slot_held", who + "holds the slot");
-    return conclude("not_issued", fmt::format("{}{}{}", who, several ? "have" : "has",
-                                              event().channel != 0 ? " not published it" : " not issued it"));
+    return conclude("not_issued",
+                    support::format("{}{}{}", who, several ? "have" : "has",
+                                    event().channel != 0 ? " not published it" : " not issued it"));
   }
 
   const SnapshotIndex& index_;
@@ -149,9 +150,9 @@ std::string describe_with_roles(const SnapshotIndex& index, const Object& channe
   std::string text;
   for (const Process* process : processes) {
     const std::string_view role = index.role_of(*process, channel);
-    text +=
-        fmt::format("{}{}{}{}{}", text.empty() ? "" : ", and ", process->describe(), role.empty() ? "" : ", ",
-                    support::printable(role), index.is_stopped(*process) ? ", which is stopped" : "");
+    text += support::format("{}{}{}{}{}", text.empty() ? "" : ", and ", process->describe(),
+                            role.empty() ? "" : ", ", support::printable(role),
+                            index.is_stopped(*process) ? ", which is stopped" : "");
   }
   return text;
 }
@@ -164,7 +165,7 @@ std::string plain_reason(const SnapshotIndex& index, const Diagnosis& diagnosis)
   const std::string who =
       describe_with_roles(index, *index.channel_of(*diagnosis.wait->event), diagnosis.blockers);
   if (cause == "gpu_pending")
-    return fmt::format("the GPU has not finished the work{}{}", who.empty() ? "" : " of ", who);
+    return support::format("the GPU has not finished the work{}{}", who.empty() ? "" : " of ", who);
   if (!who.empty()) return "that is up to " + who;
   return cause == "inside_record" ? "another thread or process is in the way"
                                   : "the process that it needs has not come";

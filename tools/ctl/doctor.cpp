@@ -1,4 +1,3 @@
-#include <fmt/format.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -8,6 +7,7 @@
 
 #include "driver/files.hpp"
 #include "proto/socket_path.hpp"
+#include "support/format.hpp"
 #include "support/system_error.hpp"
 #include "support/text.hpp"
 #include "tools/ctl/daemons.hpp"
@@ -81,21 +81,22 @@ class Doctor {
       try {
         if (!exclusive) return self_test(gpus_[i], kind);
       } catch (const GpuIsExclusive& reason) {
-        exclusive = Finding{fmt::format("not tried, since {}", reason.what()), true};
+        exclusive = Finding{support::format("not tried, since {}", reason.what()), true};
       }
       return *exclusive;
     };
     constexpr const char* cure = "check with nvidia-smi that the GPU has free memory and allows compute";
-    check(fmt::format("GPU {} counter", i), cure, [&] { return try_kind(EventKind::counter); });
-    check(fmt::format("GPU {} ipc event", i), cure, [&] { return try_kind(EventKind::ipc); });
+    check(support::format("GPU {} counter", i), cure, [&] { return try_kind(EventKind::counter); });
+    check(support::format("GPU {} ipc event", i), cure, [&] { return try_kind(EventKind::ipc); });
   }
 
   Finding find_gpus() {
     for (int i = 0; i < Device::count(); ++i) gpus_.push_back(Device::ordinal(i));
-    if (!gpus_.empty()) return {fmt::format("it has all that cuev calls, and shows {} GPU(s)", gpus_.size())};
+    if (!gpus_.empty())
+      return {support::format("it has all that cuev calls, and shows {} GPU(s)", gpus_.size())};
     const char* why =
         std::getenv("CUDA_VISIBLE_DEVICES") != nullptr ? ", perhaps because of CUDA_VISIBLE_DEVICES" : "";
-    return {fmt::format("there is no GPU{}. Counters and host buffers work without one", why), true};
+    return {support::format("there is no GPU{}. Counters and host buffers work without one", why), true};
   }
 
   Finding find_daemon() {
@@ -107,14 +108,14 @@ class Doctor {
     }
     snapshot_ = snapshot(options_, socket);
     client_ = connect(options_, socket);
-    return {
-        fmt::format("cuevd {} answers at {}", support::printable(snapshot_.daemon.version), quote(socket))};
+    return {support::format("cuevd {} answers at {}", support::printable(snapshot_.daemon.version),
+                            quote(socket))};
   }
 
   static Finding check_idle_socket(const fs::path& socket) {
     if (support::environment("CUEV_AUTOSTART") == "0")
-      throw Error(fmt::format("no daemon listens on {}; start cuevd, or unset CUEV_AUTOSTART",
-                              quote(socket.native())));
+      throw Error(support::format("no daemon listens on {}; start cuevd, or unset CUEV_AUTOSTART",
+                                  quote(socket.native())));
     if (fs::exists(socket) && !fs::is_socket(socket))
       throw Error(quote(socket.native()) + " is not a socket; remove it, or choose another with CUEV_SOCKET");
     // A daemon makes the socket's own folder.
@@ -122,9 +123,9 @@ class Doctor {
         fs::exists(socket.parent_path()) ? socket.parent_path() : socket.parent_path().parent_path();
     if (::access(folder.c_str(), W_OK | X_OK) != 0)
       support::throw_errno("make a socket under {}", quote(folder.native()));
-    return {
-        fmt::format("no daemon listens on {} now. The first client will start one", quote(socket.native())),
-        true};
+    return {support::format("no daemon listens on {} now. The first client will start one",
+                            quote(socket.native())),
+            true};
   }
 
   [[nodiscard]] Finding check_shm() const {
@@ -132,7 +133,7 @@ class Doctor {
     const bool writable =
         ::access(driver::kFilesFolder, W_OK | X_OK) == 0 && ::statvfs(driver::kFilesFolder, &room) == 0;
     const std::uint64_t free = std::uint64_t{room.f_bavail} * room.f_frsize;
-    if (free >= kMiB) return {fmt::format("{} MiB free", free / kMiB)};
+    if (free >= kMiB) return {support::format("{} MiB free", free / kMiB)};
     const std::string trouble = writable ? "it has under 1 MiB free" : "it cannot be written to";
     if (gpus_.empty()) return {trouble + ", which matters only for ipc events", true};
     throw Error(trouble + ", and ipc events need it" +
@@ -142,9 +143,9 @@ class Doctor {
   [[nodiscard]] Finding check_limits() const {
     rlimit descriptors{};
     ::getrlimit(RLIMIT_NOFILE, &descriptors);
-    Finding finding{
-        fmt::format("`ulimit -n` is {} and `ulimit -Hn` is {}", descriptors.rlim_cur, descriptors.rlim_max),
-        descriptors.rlim_max < kFewDescriptors};
+    Finding finding{support::format("`ulimit -n` is {} and `ulimit -Hn` is {}", descriptors.rlim_cur,
+                                    descriptors.rlim_max),
+                    descriptors.rlim_max < kFewDescriptors};
     if (finding.is_note) finding.detail += ", which allows a daemon few clients and buffers";
     auto limits = snapshot_.usage;
     for (const auto& gpu : snapshot_.gpus)
@@ -152,20 +153,20 @@ class Doctor {
     for (const auto& [what, used, limit] : limits) {
       if (used * 10 < limit * 9) continue;
       const std::string use =
-          fmt::format("the daemon has {} of its {} {}", used, limit, support::printable(what));
+          support::format("the daemon has {} of its {} {}", used, limit, support::printable(what));
       if (used >= limit)
         throw Error(
             use +
             "; close some (see `cuevctl list`), or start cuevd with a larger --max-events or `ulimit -Hn`");
-      finding = {fmt::format("{}, and {}", finding.detail, use), true};
+      finding = {support::format("{}, and {}", finding.detail, use), true};
     }
     return finding;
   }
 
   [[nodiscard]] Finding self_test(const std::optional<Device>& gpu, EventKind kind) const {
     run_self_test(client_, gpu, kind, options_.timeout(kSelfTestTimeout));
-    return {fmt::format("passed between two processes{}{}", gpu ? " on " + gpu->uuid() : "",
-                        client_ ? "" : ", with no daemon")};
+    return {support::format("passed between two processes{}{}", gpu ? " on " + gpu->uuid() : "",
+                            client_ ? "" : ", with no daemon")};
   }
 
   const Options& options_;

@@ -1,5 +1,4 @@
 // `list`, and `top`, which repeats it with rates.
-#include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -8,6 +7,7 @@
 #include <thread>
 
 #include "support/deadline.hpp"
+#include "support/format.hpp"
 #include "tools/ctl/output.hpp"
 #include "tools/ctl/snapshot_index.hpp"
 
@@ -77,7 +77,8 @@ Json listing_of(const std::vector<SnapshotIndex>& indexes) {
   for (const SnapshotIndex& index : indexes) {
     for (const Object& object : index.snapshot().objects) {
       if (object.kind == Kind::unknown || object.is_part) continue;
-      Json& row = listing[fmt::format("{}s", noun(object.kind))].emplace_back(common_fields(index, object));
+      Json& row =
+          listing[support::format("{}s", noun(object.kind))].emplace_back(common_fields(index, object));
       if (object.kind == Kind::channel) {
         add_parts(row, index, object);
       } else if (object.kind == Kind::buffer) {
@@ -97,8 +98,8 @@ std::string pids_cell(const Json& processes) {
   std::string text;
   std::size_t shown = 0;
   for (const std::uint32_t pid : pids) {
-    if (shown++ == kMostPids) return fmt::format("{},+{}", text, pids.size() - kMostPids);
-    text += fmt::format("{}{}", text.empty() ? "" : ",", pid);
+    if (shown++ == kMostPids) return support::format("{},+{}", text, pids.size() - kMostPids);
+    text += support::format("{}{}", text.empty() ? "" : ",", pid);
   }
   return text.empty() ? "-" : text;
 }
@@ -149,7 +150,7 @@ std::string tables(const Json& listing, bool with_rates, bool with_sockets) {
       {"buffer", {"gpu", "bytes", "holders"}}};
   std::string text;
   const auto add = [&](const std::string& section) {
-    if (!section.empty()) text += fmt::format("{}{}", text.empty() ? "" : "\n", section);
+    if (!section.empty()) text += support::format("{}{}", text.empty() ? "" : "\n", section);
   };
   for (auto [noun, keys] : sections) {
     if (!with_rates) std::erase(keys, "rate");

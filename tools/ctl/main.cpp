@@ -1,9 +1,9 @@
-#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <iostream>
 
+#include "support/format.hpp"
 #include "support/standard_fds.hpp"
 #include "support/text.hpp"
 #include "tools/ctl/commands.hpp"
@@ -49,7 +49,8 @@ CLI::Option* add_number(CLI::App* command, const std::string& name, std::optiona
     const char* end = text.data() + text.size();
     const auto [stop, error] = std::from_chars(text.data(), end, value);
     if (stop != end || error != std::errc() || !(value >= least))
-      throw CLI::ValidationError(name, fmt::format("must be a number, and at least {}, not {}", least, text));
+      throw CLI::ValidationError(name,
+                                 support::format("must be a number, and at least {}, not {}", least, text));
     target = value;
     return true;
   };

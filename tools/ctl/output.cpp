@@ -1,11 +1,10 @@
 #include "tools/ctl/output.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <iomanip>
 #include <iostream>
 
+#include "support/format.hpp"
 #include "support/text.hpp"
 #include "tools/ctl/commands.hpp"
 
@@ -27,15 +26,15 @@ void print_failure(const char* type, const char* message) { print({{"error", typ
 
 std::string cell(const Json& value) {
   if (value.is_null()) return "-";
-  if (value.is_number_float()) return fmt::format("{:.1f}", value.get<double>());
+  if (value.is_number_float()) return support::format("{:.1f}", value.get<double>());
   return value.is_string() ? support::printable(value.get_ref<const std::string&>()) : value.dump();
 }
 
 std::string duration_text(double seconds) {
   const auto whole = static_cast<std::uint64_t>(seconds);
   if (whole < 120) return cell(seconds) + " s";
-  if (whole < 7200) return fmt::format("{} min {} s", whole / 60, whole % 60);
-  return fmt::format("{} h {} min", whole / 3600, whole / 60 % 60);
+  if (whole < 7200) return support::format("{} min {} s", whole / 60, whole % 60);
+  return support::format("{} h {} min", whole / 3600, whole / 60 % 60);
 }
 
 std::string table(const std::vector<std::vector<std::string>>& rows) {

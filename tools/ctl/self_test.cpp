@@ -1,7 +1,5 @@
 #include "tools/ctl/self_test.hpp"
 
-#include <fmt/format.h>
-
 #include <array>
 #include <atomic>
 #include <thread>
@@ -11,6 +9,7 @@
 #include "driver/memory.hpp"
 #include "driver/work_stream.hpp"
 #include "support/child_process.hpp"
+#include "support/format.hpp"
 #include "support/shared_memory.hpp"
 
 namespace cuev::ctl {
@@ -64,7 +63,7 @@ class SelfTest {
       throw Error(
           "the record did not arrive in time; check nvidia-smi and the kernel's log, or raise --timeout");
     if (shared_->failed != 0) throw Error(shared_->failure.data());
-    if (result != 0) throw Error(fmt::format("one of the two processes ended with {}", result));
+    if (result != 0) throw Error(support::format("one of the two processes ended with {}", result));
   }
 
  private:

@@ -1,11 +1,11 @@
 #include "tools/ctl/snapshot_index.hpp"
 
-#include <fmt/format.h>
 #include <unistd.h>
 
 #include <fstream>
 #include <set>
 
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::ctl {
@@ -23,8 +23,9 @@ std::vector<Value> values_at(const std::multimap<std::uint64_t, Value>& map, std
 }  // namespace
 
 std::string Process::describe() const {
-  return fmt::format("{} ({})", pid != 0 ? fmt::format("pid {}", pid) : "a process in another PID namespace",
-                     support::printable(program));
+  return support::format("{} ({})",
+                         pid != 0 ? support::format("pid {}", pid) : "a process in another PID namespace",
+                         support::printable(program));
 }
 
 const char* name_of(Wait::By by) {
@@ -150,7 +151,7 @@ std::vector<const Wait*> SnapshotIndex::waits_on(const Object& object) const {
 bool SnapshotIndex::is_stopped(const Process& process) const {
   if (snapshot().daemon.asker_pid != static_cast<std::uint32_t>(::getpid())) return false;
   std::string stat;
-  std::getline(std::ifstream(fmt::format("/proc/{}/stat", process.pid)), stat, '\0');
+  std::getline(std::ifstream(support::format("/proc/{}/stat", process.pid)), stat, '\0');
   const std::size_t end_of_name = stat.rfind(") ");
   return end_of_name != std::string::npos && (stat[end_of_name + 2] == 'T' || stat[end_of_name + 2] == 't');
 }

@@ -1,7 +1,6 @@
 #include <iostream>
 
-#include <fmt/format.h>
-
+#include "support/format.hpp"
 #include "tools/ctl/output.hpp"
 #include "tools/ctl/snapshot_index.hpp"
 
@@ -34,7 +33,7 @@ Json status_of(const SnapshotIndex& index) {
 
 // The headings are the keys.
 std::string section(const Json& list, const char* if_empty) {
-  if (list.empty()) return fmt::format("\n{}\n", if_empty);
+  if (list.empty()) return support::format("\n{}\n", if_empty);
   std::vector<std::vector<std::string>> rows(1);
   for (const auto& field : list.front().items()) {
     std::string& heading = rows.front().emplace_back(field.key());

@@ -1,12 +1,11 @@
 #include "tools/ctl/timeline_reader.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
 
 #include "proto/timeline.hpp"
+#include "support/format.hpp"
 #include "support/system_error.hpp"
 #include "support/text.hpp"
 
@@ -156,8 +155,9 @@ Timeline read_timeline(const std::string& source) {
   Timeline timeline;
   for (const fs::path& path : paths) read_file(timeline, path);
   if (timeline.programs.empty()) {
-    throw NotFound(fmt::format("there is no trace in {}{}; run the job with CUEV_TRACE set to that folder",
-                               quote(source), error ? ": " + error.message() : ""));
+    throw NotFound(
+        support::format("there is no trace in {}{}; run the job with CUEV_TRACE set to that folder",
+                        quote(source), error ? ": " + error.message() : ""));
   }
   std::ranges::sort(timeline.slices, {}, &Slice::begin);
   join_attempts(timeline);

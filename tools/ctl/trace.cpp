@@ -1,10 +1,10 @@
 // Writes a job's timeline as one file of the Trace Event Format, which Perfetto opens.
-#include <fmt/format.h>
 
 #include <fstream>
 #include <iostream>
 
 #include "proto/timeline.hpp"
+#include "support/format.hpp"
 #include "support/system_error.hpp"
 #include "support/text.hpp"
 #include "tools/ctl/commands.hpp"
@@ -60,7 +60,7 @@ class TraceWriter {
 
   void emit_slice(const Slice& slice) {
     const std::string& name = timeline_.names[slice.event];
-    Json entry = at(slice.end ? "X" : "B", slice, slice.begin, fmt::format("{} {}", slice.action, name));
+    Json entry = at(slice.end ? "X" : "B", slice, slice.begin, support::format("{} {}", slice.action, name));
     if (slice.end) entry["dur"] = microseconds(*slice.end - slice.begin);
     entry["args"] = {{"event", name},
                      {"outcome", slice.ok    ? "ok"

@@ -1,9 +1,9 @@
-#include <fmt/format.h>
 
 #include <ctime>
 #include <iostream>
 #include <set>
 
+#include "support/format.hpp"
 #include "tools/ctl/diagnosis.hpp"
 #include "tools/ctl/output.hpp"
 
@@ -14,7 +14,7 @@ constexpr std::size_t kDeepestIndent = 10;
 
 std::string sentence_of(const Diagnosis& diagnosis) {
   const Wait& wait = *diagnosis.wait;
-  return fmt::format(
+  return support::format(
       "{}{} has waited {}{} for {}: {}.", wait.by == Wait::By::stream ? "a stream of " : "",
       wait.process->describe(), duration_text(wait.seconds),
       wait.by == Wait::By::loop && wait.awaited.empty() ? ", in an event loop or wait_any," : "",
@@ -25,9 +25,10 @@ std::string sentence_of(const Deadlock& deadlock) {
   std::string text = deadlock.certain ? "Deadlock: " : "Possible deadlock: ";
   for (const Process* process : deadlock.cycle)
     text += process->describe() + (process == deadlock.cycle.front() ? " waits for " : ", which waits for ");
-  return fmt::format("{}{}. Unless another thread{} records, only `cuevctl break NAME` or a kill ends it.",
-                     text, deadlock.cycle.size() == 1 ? "itself" : deadlock.cycle.front()->describe(),
-                     deadlock.certain ? "" : ", task or process");
+  return support::format(
+      "{}{}. Unless another thread{} records, only `cuevctl break NAME` or a kill ends it.", text,
+      deadlock.cycle.size() == 1 ? "itself" : deadlock.cycle.front()->describe(),
+      deadlock.certain ? "" : ", task or process");
 }
 
 Json pids_of(const std::vector<const Process*>& processes) {
@@ -122,7 +123,7 @@ void why(const Options& options, std::optional<std::uint32_t> pid) {
     chains.add_deadlocks();
   }
   if (pid && asked_of.empty())
-    throw NotFound(fmt::format("pid {} is no daemon's client; see `cuevctl status`", *pid));
+    throw NotFound(support::format("pid {} is no daemon's client; see `cuevctl status`", *pid));
   if (options.json) return print(report);
 
   if (report["waits"].empty())

@@ -1,10 +1,10 @@
-#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 #include <iostream>
 #include <random>
 
 #include "support/child_process.hpp"
+#include "support/format.hpp"
 #include "tools/demo/producer.hpp"
 #include "tools/demo/report.hpp"
 
@@ -43,7 +43,7 @@ void add_options(CLI::App& app, Arguments& arguments) {
 
 Settings choose_settings(const Arguments& arguments) {
   Settings settings;
-  settings.prefix = fmt::format("cuev-ipc-demo/{:x}/", std::random_device()());
+  settings.prefix = support::format("cuev-ipc-demo/{:x}/", std::random_device()());
   if (arguments.device.empty() && Device::count() > 0) settings.gpu = Device::ordinal(0);
   if (!arguments.device.empty() && arguments.device != "host")
     settings.gpu = Device::ordinal(std::stoi(arguments.device));
@@ -72,7 +72,7 @@ void check_started(std::vector<support::ChildProcess>& producers, const std::vec
   try {
     std::rethrow_exception(failure);
   } catch (const PeerLost& error) {
-    print_error(fmt::format("PeerLost: {}", error.what()));
+    print_error(support::format("PeerLost: {}", error.what()));
     std::_Exit(kExitProducerDied);
   } catch (const std::exception& error) {
     print_error(error.what());

@@ -1,27 +1,26 @@
 #include "tools/demo/report.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <iostream>
 
 #include "driver/gpus.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::demo {
 namespace {
 
-std::string one_decimal(double value) { return fmt::format("{:.1f}", value); }
+std::string one_decimal(double value) { return support::format("{:.1f}", value); }
 double megabytes(std::uint64_t bytes) { return static_cast<double>(bytes) / 1e6; }
 
 }  // namespace
 
-void print_error(const std::string& message) { std::cerr << fmt::format("cuev-ipc-demo: {}\n", message); }
+void print_error(const std::string& message) { std::cerr << support::format("cuev-ipc-demo: {}\n", message); }
 
 void show_progress(const Progress& progress, std::size_t files) {
   if (::isatty(STDERR_FILENO) == 0) return;
-  std::cerr << fmt::format("\r{} of {} files, {} MB", progress.files.size(), files,
-                           one_decimal(megabytes(progress.bytes)));
+  std::cerr << support::format("\r{} of {} files, {} MB", progress.files.size(), files,
+                               one_decimal(megabytes(progress.bytes)));
 }
 
 void clear_progress() {
@@ -35,7 +34,7 @@ bool print_files(const Listing& listing, const Progress& progress) {
     if (file.error != 0) {
       errors.push_back(cannot_read(source.path, file.error));
     } else {
-      std::cout << fmt::format("{:08x}  {}  {}\n", file.crc, file.bytes, support::printable(source.name));
+      std::cout << support::format("{:08x}  {}  {}\n", file.crc, file.bytes, support::printable(source.name));
     }
   }
   if (!std::cout.flush()) errors.emplace_back("cannot write to standard output");
@@ -48,8 +47,8 @@ void print_summary(const Settings& settings, int producers, Progress progress) {
   std::sort(progress.round_trips.begin(), progress.round_trips.end());
   const double hand_off = support::seconds(progress.round_trips.at(progress.round_trips.size() / 2)) / 2;
   const std::string device =
-      settings.gpu ? fmt::format("{} ({})", driver::model_of(driver::find_gpu(settings.gpu->uuid())),
-                                 settings.gpu->uuid())
+      settings.gpu ? support::format("{} ({})", driver::model_of(driver::find_gpu(settings.gpu->uuid())),
+                                     settings.gpu->uuid())
                    : "none; host buffers";
   std::cerr << "GPU:        " << device << '\n'
             << "kind:       " << (settings.kind == EventKind::ipc ? "ipc" : "counter") << '\n'

@@ -1,11 +1,11 @@
 #include "tools/demo/sources.hpp"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <cuev/errors.hpp>
 
+#include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::demo {
@@ -35,8 +35,8 @@ std::error_code list_folder(const fs::path& root, const fs::path& relative, List
 }  // namespace
 
 std::string cannot_read(const fs::path& path, int error) {
-  return fmt::format("cannot read {}: {}", support::quote(path.native()),
-                     std::generic_category().message(error));
+  return support::format("cannot read {}: {}", support::quote(path.native()),
+                         std::generic_category().message(error));
 }
 
 Listing list_files(const fs::path& root) {
@@ -62,7 +62,7 @@ Listing list_files(const fs::path& root) {
 Listing generated_files() {
   Listing listing;
   for (std::uint64_t i = 0; i < 8; ++i) {
-    listing.sources.push_back({fmt::format("generated/{}.bin", i), {}, i * 5'000'000});
+    listing.sources.push_back({support::format("generated/{}.bin", i), {}, i * 5'000'000});
   }
   return listing;
 }

@@ -1,16 +1,15 @@
 #include "tools/demo/transfer.hpp"
 
-#include <fmt/format.h>
-
 #include <cstring>
 
 #include "driver/gpus.hpp"
+#include "support/format.hpp"
 
 namespace cuev::demo {
 namespace {
 
 std::string channel_name(const Settings& settings, int producer) {
-  return fmt::format("{}{}", settings.prefix, producer);
+  return support::format("{}{}", settings.prefix, producer);
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 #include "client/event/monitor/broken_wait_monitor.hpp"
 
-#include <fmt/format.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -15,6 +14,7 @@
 #include "client/event/core/event_errors.hpp"
 #include "client/event/monitor/event_monitor.hpp"
 #include "client/wait/interrupts.hpp"
+#include "support/format.hpp"
 
 namespace cuev::detail {
 namespace {
@@ -46,12 +46,12 @@ void break_records_behind(const BrokenWaitState& state) {
 }
 
 [[noreturn]] void end_process(const BrokenWaitState& state) {
-  warn(
-      fmt::format("ending pid {} with status {}, because its GPU work is behind a broken wait and it could "
-                  "not be told: {}. To handle this, call synchronize for the ticket before waiting for the "
-                  "GPU, and catch PeerLost; or subscribe with on_broken",
-                  ::getpid(), peer_lost_exit_status, state.error.what()));
-  report_process_failure(fmt::format("PeerLost for {}", describe(state.culprit)));
+  warn(support::format(
+      "ending pid {} with status {}, because its GPU work is behind a broken wait and it could "
+      "not be told: {}. To handle this, call synchronize for the ticket before waiting for the "
+      "GPU, and catch PeerLost; or subscribe with on_broken",
+      ::getpid(), peer_lost_exit_status, state.error.what()));
+  report_process_failure(support::format("PeerLost for {}", describe(state.culprit)));
   ::_exit(peer_lost_exit_status);
 }
 

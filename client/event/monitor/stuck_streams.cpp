@@ -1,6 +1,5 @@
 #include "client/event/monitor/stuck_streams.hpp"
 
-#include <fmt/format.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -8,6 +7,7 @@
 #include "client/base/warnings.hpp"
 #include "client/event/core/event_core.hpp"
 #include "client/event/monitor/event_monitor.hpp"
+#include "support/format.hpp"
 
 namespace cuev::detail {
 namespace {
@@ -35,9 +35,9 @@ void ExitLimit::look(std::chrono::nanoseconds elapsed) {
   exiting_for_ += elapsed;
   if (exiting_for_ < kLongestExit) return;
   warn(
-      fmt::format("cutting the exit of pid {} short after {} s, since a stream is stuck on a broken ipc "
-                  "event, and freeing GPU memory waits for it",
-                  ::getpid(), kLongestExit.count()));
+      support::format("cutting the exit of pid {} short after {} s, since a stream is stuck on a broken ipc "
+                      "event, and freeing GPU memory waits for it",
+                      ::getpid(), kLongestExit.count()));
   static_cast<void>(std::fflush(nullptr));
   ::_exit(*status_);
 }

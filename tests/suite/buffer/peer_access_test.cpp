@@ -1,9 +1,9 @@
 // GPUs as a cluster shows them, and memory that more than one of them uses.
-#include <fmt/format.h>
 
 #include <future>
 
 #include "driver/gpus.hpp"
+#include "support/format.hpp"
 #include "support/text.hpp"
 #include "tests/harness/fixtures.hpp"
 
@@ -166,7 +166,7 @@ TEST(SimulatedAllocationTest, IsFitForRdmaWhereTheDriverAllows) {
       test::apply(environment);
       driver::start();
       const auto memory = driver::allocate_shareable(0, kBytes);
-      EXPECT_THAT(std::filesystem::read_symlink(fmt::format("/proc/self/fd/{}", memory.get())).string(),
+      EXPECT_THAT(std::filesystem::read_symlink(support::format("/proc/self/fd/{}", memory.get())).string(),
                   expected);
       expect_zeroed(memory);
     });

@@ -1,5 +1,4 @@
 // Processes in namespaces of their own, as in containers.
-#include <fmt/format.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
@@ -8,6 +7,7 @@
 #include <csignal>
 #include <fstream>
 
+#include "support/format.hpp"
 #include "support/system_error.hpp"
 #include "tests/harness/detached.hpp"
 #include "tests/harness/fixtures.hpp"
@@ -17,8 +17,8 @@ namespace {
 
 // Only for a child. Without privilege it takes a user namespace too, in which it keeps its uid.
 void unshare_mounts(int more_flags = 0) {
-  const std::string user = fmt::format("{} {} 1", ::geteuid(), ::geteuid());
-  const std::string group = fmt::format("{} {} 1", ::getegid(), ::getegid());
+  const std::string user = support::format("{} {} 1", ::geteuid(), ::geteuid());
+  const std::string group = support::format("{} {} 1", ::getegid(), ::getegid());
   if (::unshare(CLONE_NEWNS | more_flags) != 0) {
     if (::unshare(CLONE_NEWUSER | CLONE_NEWNS | more_flags) != 0) support::throw_errno("unshare");
     std::ofstream("/proc/self/setgroups") << "deny";

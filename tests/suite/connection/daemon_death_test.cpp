@@ -1,9 +1,9 @@
 // What happens when the daemon stops or dies.
-#include <fmt/format.h>
 
 #include <fstream>
 #include <future>
 
+#include "support/format.hpp"
 #include "tests/harness/fixtures.hpp"
 #include "tests/harness/messages.hpp"
 
@@ -43,7 +43,7 @@ TEST_F(DaemonDeathTest, CountersCarryOnAndStillSayHowTheRecorderLeft) {
   go.raise();
   event.synchronize(Ticket{1}, kLongTimeout);
   EXPECT_THAT([&] { event.synchronize(Ticket{2}, kLongTimeout); },
-              fails_with<Closed>(fmt::format("pid {}", recorder.pid())));
+              fails_with<Closed>(support::format("pid {}", recorder.pid())));
   seen.raise();
   recorder.expect_success();
   EXPECT_EQ(event.record(host), Ticket{2});
@@ -65,7 +65,7 @@ TEST_F(DaemonDeathTest, HoldersNoticeARecordersDeathWhetherItCameBeforeOrAfter) 
   EXPECT_FALSE(event.query());
   recorder.kill();
   EXPECT_THAT([&] { event.synchronize(kLongTimeout); },
-              fails_with<PeerLost>(fmt::format("pid {}", recorder.pid()), "cuev-tests", "died"));
+              fails_with<PeerLost>(support::format("pid {}", recorder.pid()), "cuev-tests", "died"));
 }
 
 TEST_F(DaemonDeathTest, AHolderThatHadNotRecordedYetStillCan) {
@@ -177,7 +177,7 @@ TEST_F(DaemonDeathTest, AChannelCarriesOnEvenIfItsProducerHadNotSeenTheConsumerY
   go.await();
   consumer.kill();
   EXPECT_THAT([&] { return producer.acquire(host, kLongTimeout); },
-              fails_with<PeerLost>(fmt::format("pid {}", consumer.pid())));
+              fails_with<PeerLost>(support::format("pid {}", consumer.pid())));
 }
 
 TEST_F(DaemonDeathTest, AChannelThatStillLacksAnEndSaysSo) {
@@ -224,7 +224,7 @@ class CudaDaemonDeathTest : public CudaTest {
  protected:
   // Such as another container's process with the dead daemon's pid would have.
   std::string plant_namesake() {
-    std::string path = fmt::format("/dev/shm/cuda.shm.{:x}.{:x}.77", ::geteuid(), daemon.pid());
+    std::string path = support::format("/dev/shm/cuda.shm.{:x}.{:x}.77", ::geteuid(), daemon.pid());
     std::ofstream(path) << "not the daemon's";
     return path;
   }

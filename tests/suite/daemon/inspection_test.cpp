@@ -1,8 +1,8 @@
 // What the daemon and the library do for whoever looks into a job. tests/python has cuevctl's own output.
-#include <fmt/format.h>
 
 #include <future>
 
+#include "support/format.hpp"
 #include "tests/harness/fixtures.hpp"
 #include "tests/harness/messages.hpp"
 
@@ -62,9 +62,9 @@ TEST_F(CudaBreakTest, WhyShowsAStreamThatWaitsForTheGpuAndBreakReleasesIt) {
   });
   blocked.await();
   EXPECT_THAT(run_ctl(daemon, {"why"}),
-              testing::AllOf(HasSubstr(fmt::format("a stream of pid {}", waiter.pid())),
-                             HasSubstr(fmt::format("the GPU has not finished it, on a stream of pid {}",
-                                                   recorder.pid()))));
+              testing::AllOf(HasSubstr(support::format("a stream of pid {}", waiter.pid())),
+                             HasSubstr(support::format("the GPU has not finished it, on a stream of pid {}",
+                                                       recorder.pid()))));
   run_ctl(daemon, {"break", "event"});
   waiter.expect_success();
   gate.raise();
@@ -128,7 +128,7 @@ TEST_F(InspectionTest, WhyNamesARecorderThatIsInsideRecord) {
   auto recorder = fork_process([&] { event.record(host); });
   daemon.await_sleepers(1);
   EXPECT_THAT(run_ctl(daemon, {"why"}),
-              HasSubstr(fmt::format(
+              HasSubstr(support::format(
                   "its turn to record event \"event\": pid {} (cuev-tests) is inside record", ::getpid())));
   owner = 0;
   recorder.expect_success();

@@ -1,11 +1,11 @@
 // Clients that misbehave, and releases that differ.
-#include <fmt/format.h>
 #include <poll.h>
 
 #include <csignal>
 #include <random>
 
 #include "proto/socket_path.hpp"
+#include "support/format.hpp"
 #include "tests/harness/fixtures.hpp"
 
 namespace cuev::test {
@@ -119,7 +119,7 @@ TEST_F(ProtocolTest, AClientThatNeverReadsIsNoLongerHeardAndLosesNoReply) {
 
 TEST_F(ProtocolTest, MadeUpGpusUseUpNothing) {
   for (std::uint64_t id = 2; id < 300; ++id) {
-    const std::string gpu = fmt::format("GPU-00000000-0000-0000-0000-{}", 100'000'000'000 + id);
+    const std::string gpu = support::format("GPU-00000000-0000-0000-0000-{}", 100'000'000'000 + id);
     raw.send(proto::encode(proto::Request{id, proto::Create{.kind = proto::Kind::ipc, .gpu = gpu}}));
     ASSERT_THAT(failure().type, testing::AnyOf("cuda", "invalid_argument"));
   }

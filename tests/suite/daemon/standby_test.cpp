@@ -1,10 +1,10 @@
 // The daemon is ended with the step, job or container that started it, while others still use it.
-#include <fmt/format.h>
 #include <sys/wait.h>
 
 #include <random>
 #include <thread>
 
+#include "support/format.hpp"
 #include "support/text.hpp"
 #include "tests/harness/detached.hpp"
 #include "tests/harness/fixtures.hpp"
@@ -139,7 +139,7 @@ TEST_F(StandbyTest, WhoeverClosedOrDiedAsTheDaemonWentIsToldApart) {
   end_step(0);
   EXPECT_THROW(closed.synchronize(Ticket{2}, kLongTimeout), Closed);
   EXPECT_THAT([&] { lost.synchronize(Ticket{2}, kLongTimeout); },
-              fails_with<PeerLost>(fmt::format("pid {}", dying.pid())));
+              fails_with<PeerLost>(support::format("pid {}", dying.pid())));
 }
 
 TEST_F(StandbyTest, OneThatWasStoppedHoldsNobodyUpAndCatchesUp) {
@@ -159,7 +159,7 @@ TEST_F(StandbyTest, OneThatWasStoppedHoldsNobodyUpAndCatchesUp) {
   wait_until("it to hold that buffer alone", [&] {
     struct stat status {};
     std::vector<off_t> sizes;
-    for (const auto& fd : fs::directory_iterator(fmt::format("/proc/{}/fd", standby))) {
+    for (const auto& fd : fs::directory_iterator(support::format("/proc/{}/fd", standby))) {
       std::error_code closed;
       if (fs::read_symlink(fd, closed).native().find("cuev-buffer") != std::string::npos &&
           ::stat(fd.path().c_str(), &status) == 0) {
@@ -204,7 +204,7 @@ TEST_F(StandbyTest, DaemonsThatAreKilledInTheMiddleOfRequestsLoseAndRepeatNone) 
   for (auto& round : *rounds) {
     workers.push_back(fork_process([&] {
       const auto client = look_in();
-      const std::string name = fmt::format("worker {}", ::getpid());
+      const std::string name = support::format("worker {}", ::getpid());
       const auto first = client.create_counter();
       while (!over.raised() && !HasFailure()) make_requests(client, name, ++round);
       EXPECT_NO_THROW(static_cast<void>(client.open_event(first.name(), 0s)));

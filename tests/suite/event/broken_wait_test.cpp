@@ -1,11 +1,11 @@
 // What becomes of the work behind a stream wait whose recorder dies, and of the process that queued it.
 #include <fcntl.h>
-#include <fmt/format.h>
 
 #include <csignal>
 #include <future>
 
 #include "proto/event_state.hpp"
+#include "support/format.hpp"
 #include "tests/harness/fixtures.hpp"
 #include "tests/harness/messages.hpp"
 
@@ -80,7 +80,7 @@ class BrokenWaitTest : public ModeTest {
     EXPECT_FALSE(untold_work.raised());
     const std::string message = read_file(log());
     EXPECT_THAT(message,
-                testing::AllOf(HasSubstr(awaited), HasSubstr(fmt::format("pid {} (cuev-tests)", dead)),
+                testing::AllOf(HasSubstr(awaited), HasSubstr(support::format("pid {} (cuev-tests)", dead)),
                                HasSubstr("catch PeerLost"), HasSubstr("on_broken")));
     EXPECT_EQ(std::ranges::count(message, '\n'), 1);
   }
@@ -164,7 +164,7 @@ TEST_P(BrokenWaitTest, AConsumerThatCannotBeToldIsEndedAndWhatItPassedOnIsBroken
   });
   producer.kill();
   EXPECT_THAT([&] { onward.synchronize(Ticket{1}, kLongTimeout); },
-              fails_with<PeerLost>("\"onward\"", fmt::format("was waiting for pid {}", dead)));
+              fails_with<PeerLost>("\"onward\"", support::format("was waiting for pid {}", dead)));
   expect_ended(untold, "message 1 of channel \"channel\"", dead);
 }
 
@@ -177,7 +177,7 @@ class RelayTest : public BrokenWaitTest {
     const auto third = client.create_counter("third");
     const auto unrelated = client.create_counter("unrelated");
     auto source = fork_doomed_recorder(first, 1);
-    const std::string blame = fmt::format("was waiting for pid {}", source.pid());
+    const std::string blame = support::format("was waiting for pid {}", source.pid());
     const auto fork_relay = [&](const SharedEvent& from, const SharedEvent& to) {
       return fork_process([&] {
         TestStream& stream = lasting_stream();

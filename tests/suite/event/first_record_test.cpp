@@ -1,6 +1,6 @@
 // Waits for an event that nobody has recorded, or a channel that has had no producer.
-#include <fmt/format.h>
 
+#include "support/format.hpp"
 #include "tests/harness/fixtures.hpp"
 #include "tests/harness/messages.hpp"
 
@@ -24,7 +24,7 @@ class FirstRecordTest : public DaemonTest {
 
 TEST_F(FirstRecordTest, TheCreatorsDeathEndsTheWaitAndANewRecorderCanCarryOn) {
   auto creator = fork_creator();
-  const std::string pid = fmt::format("pid {}", creator.pid());
+  const std::string pid = support::format("pid {}", creator.pid());
   const auto event = open();
   creator.kill();
   EXPECT_THAT([&] { event.synchronize(Ticket{1}, kLongTimeout); },
@@ -84,7 +84,7 @@ TEST_F(FirstRecordTest, AChannelsCreatorDyingBeforeItProducesEndsTheReceive) {
     const auto channel = client.create_channel("channel", 8, host);
     wait_to_be_killed();
   });
-  const std::string pid = fmt::format("pid {}", creator.pid());
+  const std::string pid = support::format("pid {}", creator.pid());
   const auto consumer = client.open_channel("channel", kLongTimeout).consumer();
   creator.kill();
   EXPECT_THAT([&] { return consumer.receive(host, kLongTimeout); }, fails_with<PeerLost>("message 1", pid));

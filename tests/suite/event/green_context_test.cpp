@@ -1,11 +1,11 @@
 // A green context is a share of a GPU's primary context, with streams of its own.
-#include <fmt/format.h>
 
 #include <future>
 #include <iostream>
 #include <thread>
 
 #include "driver/gpus.hpp"
+#include "support/format.hpp"
 #include "tests/harness/fixtures.hpp"
 
 namespace cuev::test {
@@ -18,7 +18,7 @@ using driver::cuda;
 template <class... Arguments>
 void call(const char* symbol, int version, Arguments... arguments) {
   const auto function = reinterpret_cast<CUresult (*)(Arguments...)>(driver::find_function(symbol, version));
-  if (function == nullptr) throw std::runtime_error(fmt::format("the driver lacks {}", symbol));
+  if (function == nullptr) throw std::runtime_error(support::format("the driver lacks {}", symbol));
   driver::Function<CUresult (*)(Arguments...)>{function, symbol}(arguments...);
 }
 
@@ -146,8 +146,8 @@ class CudaGreenContextTest : public CudaTest {
     if (is_simulated()) versions.insert(versions.end(), {"12040", "12080"});
     for (const std::string& version : versions) {
       for (std::size_t way = 0; way < names.size(); ++way) {
-        SCOPED_TRACE(fmt::format("green context: {}{}", names.at(way),
-                                 is_simulated() ? ", simulating " + version : ""));
+        SCOPED_TRACE(support::format("green context: {}{}", names.at(way),
+                                     is_simulated() ? ", simulating " + version : ""));
         in_process([&] {
           test::apply({{"CUEV_SIM_VERSION", version}});
           Green green(static_cast<Way>(way));
@@ -186,7 +186,7 @@ TEST_F(CudaGreenContextTest, DriverTellsWhichPrimaryContextItShares) {
     CUgreenCtx_st* handle = nullptr;
     ASSERT_NE(cuda().stream_get_green_ctx, nullptr);
     const CUresult asked = cuda().stream_get_green_ctx(green.stream(), &handle);
-    std::string answers = fmt::format(
+    std::string answers = support::format(
         "primary {} id {}; green {} id {} ({}); cuStreamGetCtx {} ({}); cuStreamGetGreenCtx {} ({})",
         fmt::ptr(green.primary()), driver::id_of(green.primary()), fmt::ptr(green.context()), green_id,
         driver::describe(identified), fmt::ptr(first_answer), driver::describe(first), fmt::ptr(handle),
@@ -196,8 +196,8 @@ TEST_F(CudaGreenContextTest, DriverTellsWhichPrimaryContextItShares) {
       CUcontext shared = nullptr;
       CUgreenCtx_st* again = nullptr;
       const CUresult second = cuda().stream_get_contexts(green.stream(), &shared, &again);
-      answers += fmt::format("; cuStreamGetCtx_v2 {} and {} ({})", fmt::ptr(shared), fmt::ptr(again),
-                             driver::describe(second));
+      answers += support::format("; cuStreamGetCtx_v2 {} and {} ({})", fmt::ptr(shared), fmt::ptr(again),
+                                 driver::describe(second));
       EXPECT_EQ(shared, green.primary());
     }
     std::cerr << answers << '\n';

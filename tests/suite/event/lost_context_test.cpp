@@ -1,7 +1,8 @@
 // A recorder that lives on without its CUDA context.
-#include <fmt/format.h>
 
 #include "tests/harness/fixtures.hpp"
+
+#include "support/format.hpp"
 
 namespace cuev::test {
 namespace {
@@ -25,7 +26,7 @@ class LostContextTest : public ModeTest {
   void expect_break(const SharedEvent& event, Child& recorder) {
     EXPECT_THAT(
         [&] { event.synchronize(Ticket{2}, kLongTimeout); },
-        fails_with<PeerLost>(fmt::format("pid {}", recorder.pid()), "lost its CUDA context", "broken"));
+        fails_with<PeerLost>(support::format("pid {}", recorder.pid()), "lost its CUDA context", "broken"));
     EXPECT_TRUE(event.query(Ticket{1}));
     EXPECT_EQ(create("event").issued(), Ticket{0});
     over.raise();

@@ -1,6 +1,7 @@
-#include <fmt/format.h>
 
 #include "tests/harness/fixtures.hpp"
+
+#include "support/format.hpp"
 
 namespace cuev::test {
 namespace {
@@ -13,8 +14,8 @@ struct Log {
   Subscription subscription = on_trace([this](const TraceEntry& entry) {
     constexpr std::array actions{"create", "destroy", "record", "wait", "synchronize"};
     std::string line = actions.at(static_cast<std::size_t>(entry.action));
-    if (!entry.name.empty()) line += fmt::format(" {}", entry.name);
-    if (entry.ticket) line += fmt::format(" {}", entry.ticket->value());
+    if (!entry.name.empty()) line += support::format(" {}", entry.name);
+    if (entry.ticket) line += support::format(" {}", entry.ticket->value());
     lines.push_back(line);
     entries.push_back(entry);
   });

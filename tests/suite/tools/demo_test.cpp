@@ -1,8 +1,8 @@
-#include <fmt/format.h>
 
 #include <fstream>
 #include <random>
 
+#include "support/format.hpp"
 #include "support/text.hpp"
 #include "tests/harness/fixtures.hpp"
 
@@ -30,7 +30,7 @@ class DemoFiles {
     for (char& byte : contents) byte = static_cast<char>(random_());
     fs::create_directories(fs::path(folder / name).parent_path());
     std::ofstream(folder / name, std::ios::binary) << contents;
-    return fmt::format("{:08x}  {}  {}\n", crc32(contents), bytes, shown_as.empty() ? name : shown_as);
+    return support::format("{:08x}  {}  {}\n", crc32(contents), bytes, shown_as.empty() ? name : shown_as);
   }
 
   TempFolder folder;

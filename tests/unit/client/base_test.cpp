@@ -5,6 +5,7 @@
 #include "client/base/background_thread.hpp"
 #include "client/base/callback.hpp"
 #include "client/base/spin_lock.hpp"
+#include "support/format.hpp"
 #include "tests/harness/processes.hpp"
 
 namespace cuev::test {
@@ -44,7 +45,7 @@ TEST(BackgroundThreadTest, TakesNoSignalsAndLeavesTheCallersMaskAlone) {
 TEST(CallbackTest, WhatItThrowsIsLoggedAsPlainText) {
   testing::internal::CaptureStderr();
   detail::call_contained(
-      "an on_test", [](int code) { throw std::runtime_error(fmt::format("bad\n{}", code)); }, 7);
+      "an on_test", [](int code) { throw std::runtime_error(support::format("bad\n{}", code)); }, 7);
   EXPECT_EQ(testing::internal::GetCapturedStderr(), "cuev: an on_test callback threw: bad\\n7\n");
 }
 

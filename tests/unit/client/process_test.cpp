@@ -1,3 +1,4 @@
+#include <cuev/exit.hpp>
 #include <future>
 
 #include "client/process/deferred_deleter.hpp"
@@ -62,6 +63,16 @@ TEST(DeferredDeleterTest, DestroysNothingOnceStopped) {
   deleter.dispose(std::move(garbage), 1);
   deleter.stop(support::Deadline(kLongTimeout));  // it would wait for a thread that had started
   EXPECT_FALSE(watched.expired());
+}
+
+TEST(ExitTest, PreparingBeforeAnyUseStopsNothing) {
+  in_process([] {
+    prepare_for_exit();
+    Flag destroyed;
+    detail::DeferredDeleter::get().dispose(
+        std::shared_ptr<void>(&destroyed, [](Flag* flag) { flag->raise(); }), 1);
+    destroyed.await();
+  });
 }
 
 TEST(ExitGateTest, HoldsOtherThreadsUntilItsTime) {
