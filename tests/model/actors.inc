@@ -1,5 +1,5 @@
-// Those who use an event: client/event_host.cpp, client/event_stream.cpp, the GPU and daemon/registry.cpp.
-// Process n has seat n and one stream.
+// Those who use an event: the GPU, daemon/registry/{registry,quarantine}.cpp, and in client/event/, host_wait.cpp,
+// stream_waiter.cpp, event_recorder.cpp and open_event.cpp. Process n has holder entry n and one stream.
 #include "event_state.inc"
 
 #define DIES(me) kill[me] ? _; dead = dead | BIT(me); FORGET
@@ -10,7 +10,7 @@
 #define USE_DATA 24
 #define OPERATION (queue[me] & 24)
 #define OPERAND (queue[me] & 7)
-int queue[SEATS];
+int queue[HOLDERS];
 
 inline enqueue(operation) {
   assert(queue[me] < BIT(24));
@@ -19,11 +19,11 @@ inline enqueue(operation) {
 
 inline dequeue() { queue[me] = queue[me] >> 8 }
 
-byte highest_queued_wait[SEATS];
+byte highest_word_wait[HOLDERS];
 
-inline wait_on_word(ticket) {
+inline queue_ungated_wait(ticket) {
   enqueue(WAIT_VALUE + ticket);
-  highest_queued_wait[me] = ticket
+  highest_word_wait[me] = ticket
 }
 
 // The family locks have gone and the grace has passed, which is taken to mean that the GPU work has stopped.
@@ -103,7 +103,7 @@ inline wait(ticket, stage) {
 }
 
 inline block_stream(ticket) {
-  wait_on_word(ticket);
+  queue_ungated_wait(ticket);
   enqueue(USE_DATA + ticket)
 }
 
@@ -134,7 +134,7 @@ end:
 #define ON_HOST 1
 
 // Sets `owns`, unless the event is broken.
-inline take_ownership() {
+inline take_record_lock() {
   if
   :: HEALTH(status) == BROKEN
   :: else ->
@@ -149,9 +149,9 @@ inline take_ownership() {
   fi
 }
 
-// The wait before taking ownership only reads, and is left out.
+// The wait before taking the record lock only reads, and is left out.
 inline record_from_host() {
-  take_ownership();
+  take_record_lock();
   if
   :: atomic { owns -> owns = 0; previous = issued }
      observe();
@@ -169,7 +169,7 @@ inline record_from_host() {
 }
 
 inline record() {
-  take_ownership();
+  take_record_lock();
   if
   :: atomic { owns -> owns = 0; previous = issued }
      if
@@ -179,7 +179,7 @@ inline record() {
         atomic {
           if
 #ifndef FAULT_NO_WAIT_FOR_PREVIOUS
-          :: completed < previous -> wait_on_word(previous)
+          :: completed < previous -> queue_ungated_wait(previous)
 #endif
           :: else
           fi;
@@ -195,7 +195,7 @@ inline record() {
 
 // Closing
 
-// `retired` is one step here. It only reads, by `observe`, and what it waits for stays true.
+// `is_retired` is one step here. It only reads, by `observe`, and what it waits for stays true.
 #define SO_FAR (last_good == UNSETTLED(life) -> TICKET : last_good)
 #ifdef FAULT_CLOSE_WHILE_PENDING
 #define HAS_PENDING_RECORD false
@@ -205,18 +205,18 @@ inline record() {
 #ifdef FAULT_CLOSE_WHILE_BLOCKED
 #define HAS_QUEUED_WAIT false
 #else
-#define HAS_QUEUED_WAIT (highest_queued_wait[me] > SO_FAR)
+#define HAS_QUEUED_WAIT (highest_word_wait[me] > SO_FAR)
 #endif
 #ifdef FAULT_CLOSE_UNDRAINED
 #define HAS_LEFT_THE_STREAMS true
 #else
 #define HAS_LEFT_THE_STREAMS (queue[me] == 0)
 #endif
-#define RETIRED (!HAS_PENDING_RECORD && !HAS_QUEUED_WAIT || HEALTH(status) == BROKEN && HAS_LEFT_THE_STREAMS)
+#define IS_RETIRED (!HAS_PENDING_RECORD && !HAS_QUEUED_WAIT || HEALTH(status) == BROKEN && HAS_LEFT_THE_STREAMS)
 
-// `left` is both the mark in the seat and the message to the daemon.
+// `left` is both the mark in the holder entry and the message to the daemon.
 inline close() {
-  RETIRED ->
+  IS_RETIRED ->
   last_ticket[me] = (HEALTH(status) == BROKEN && queue[me] == 0 -> 0 : last_ticket[me]);
   left = left | BIT(me)
 }
@@ -238,13 +238,13 @@ end:
 
 // The daemon
 
-#define HAS_GONE(seats, n) HAS((seats) & (dead | left), n)
+#define HAS_GONE(holders, n) HAS((holders) & (dead | left), n)
 
-inline pick_leaver(among) {
+inline pick_departed(among) {
   if
-  :: HAS_GONE(among, 0) -> seat = 0
-  :: HAS_GONE(among, 1) -> seat = 1
-  :: HAS_GONE(among, 2) -> seat = 2
+  :: HAS_GONE(among, 0) -> holder = 0
+  :: HAS_GONE(among, 1) -> holder = 1
+  :: HAS_GONE(among, 2) -> holder = 2
   fi
 }
 
@@ -252,22 +252,22 @@ bit quarantined;
 byte late_writers;
 
 inline leave_event() {
-  break_if_unfinished(seat);
+  break_if_unfinished(holder);
   if
 #ifdef FAULT_BREAK_UNNOTICED
   :: broke
 #else
   :: broke || (HEALTH(status) == BROKEN && !quarantined)
 #endif
-     atomic { quarantined = 1; late_writers = late_writers | broke << seat; broke = 0 }
+     atomic { quarantined = 1; late_writers = late_writers | broke << holder; broke = 0 }
      wake()
   :: else ->
      if
-     :: HAS(recorders, seat) -> end_without_recorder(in_use & ~BIT(seat))
+     :: HAS(recorders, holder) -> end_without_recorder(in_use & ~BIT(holder))
      :: else
      fi
   fi;
-  atomic { in_use = in_use & ~BIT(seat); seat = 0 }
+  atomic { in_use = in_use & ~BIT(holder); holder = 0 }
 }
 
 inline tick() {

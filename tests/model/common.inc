@@ -27,7 +27,7 @@ byte dead;  // a set of processes
 #endif
 
 // It spares process 2, whose waits must end. It may stop at any time, since one more death could hide a hang.
-active proctype Fate() {
+active proctype Killer() {
   do
   :: kill[0] ! 0
   :: kill[1] ! 0

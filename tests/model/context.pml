@@ -2,7 +2,7 @@
 //
 // FAULT_NO_OWN_BREAK     no_hang  A recorder that has lost its context does nothing.
 // FAULT_BREAK_UNNOTICED  no_hang  The daemon repeats the release only after a break of its own.
-#include "guardian.inc"
+#include "peer_monitor.inc"
 
 proctype FailingRecorder(byte me) {
   LOCALS; byte previous; bit owns;
@@ -45,9 +45,9 @@ init {
     run Stream(2);
     run FailingRecorder(0);
     if
-    :: run Blocker(2, 1); run Watcher(2, CLOSES)
-    :: run Waiter(2, 2, COMPLETED); run Watcher(2, STAYS)
-    :: recorded_earlier(1); run Blocker(2, 2); run Watcher(2, STAYS)
+    :: run Blocker(2, 1); run EventMonitor(2, CLOSES)
+    :: run Waiter(2, 2, COMPLETED); run EventMonitor(2, STAYS)
+    :: recorded_earlier(1); run Blocker(2, 2); run EventMonitor(2, STAYS)
     fi
   }
 }

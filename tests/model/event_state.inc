@@ -2,7 +2,7 @@
 // at most one access to shared memory, so the steps are those of the code.
 #include "common.inc"
 
-#define SEATS 3
+#define HOLDERS 3
 #define DAEMON 3
 
 // `closed`, `lost` and `orphaned` differ only in the error that they give.
@@ -21,12 +21,12 @@
 
 byte generation, word, status, last_good = UNSETTLED(0), issued, owner;
 byte base[2];  // by generation
-byte last_ticket[SEATS];
-byte in_use, recorders, left;  // sets of seats
+byte last_ticket[HOLDERS];
+byte in_use, recorders, left;  // sets of holders
 
 // The epoch is only ever compared with what a sleeper was told, so this keeps the outcome and not the number.
 bit marked;
-byte epoch_unchanged, asleep;  // sets of seats
+byte epoch_unchanged, asleep;  // sets of holders
 
 // What really happened in this generation, for the checks alone.
 byte worked;    // the set of tickets whose work has run
@@ -137,8 +137,8 @@ inline release_streams() {
 }
 
 // The code's loop of exchanges comes to one atomic step, because a failed one changes nothing.
-inline join(seat) {
-  recorders = recorders | BIT(seat);
+inline join(holder) {
+  recorders = recorders | BIT(holder);
 #ifdef FAULT_JOIN_UNCOUNTED
   status = (HEALTH(status) == BROKEN -> status : OPEN)
 #else
@@ -146,12 +146,12 @@ inline join(seat) {
 #endif
 }
 
-inline announce_sleep(seat) {
-  atomic { marked = 1; epoch_unchanged = epoch_unchanged | BIT(seat) }
+inline announce_sleep(holder) {
+  atomic { marked = 1; epoch_unchanged = epoch_unchanged | BIT(holder) }
 }
 
-inline sleep(seat) {
-  asleep = asleep | (epoch_unchanged & BIT(seat))
+inline sleep(holder) {
+  asleep = asleep | (epoch_unchanged & BIT(holder))
 }
 
 inline wake_and_unmark() {
@@ -183,19 +183,19 @@ inline break_for_good() {
 }
 
 // Sets `broke`.
-inline break_if_unfinished(seat) {
+inline break_if_unfinished(holder) {
   if
 #ifndef FAULT_OWNER_IGNORED
-  :: atomic { owner == seat + 1 -> inside = 1; broke = 1 }
+  :: atomic { owner == holder + 1 -> inside = 1; broke = 1 }
 #endif
   :: else ->
      observe();
-     atomic { broke = (last_ticket[seat] > completed); completed = 0; health = 0 }
+     atomic { broke = (last_ticket[holder] > completed); completed = 0; health = 0 }
   fi;
   if
   :: atomic {
        broke ->
-       CHECK(close_breaks_nothing, HAS(dead, seat) || HEALTH(status) == BROKEN)
+       CHECK(close_breaks_nothing, HAS(dead, holder) || HEALTH(status) == BROKEN)
      }
      break_for_good();
      atomic { owner = (inside -> DEAD_OWNER : owner); inside = 0 }
@@ -203,7 +203,7 @@ inline break_if_unfinished(seat) {
   fi
 }
 
-// A seat's flag is never cleared, so reading them in turn is the same as reading them at once.
+// A holder entry's flag is never cleared, so reading them in turn is the same as reading them at once.
 inline end_without_recorder(among) {
   before = status;
   do

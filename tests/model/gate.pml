@@ -1,16 +1,17 @@
 // A process queues a wait, work that reads the data, and a record of its own. The recorder that it waits for
 // and the daemon may die at any step, and the process may ask, be told by a callback, or never find out.
-// This is proto/gate.hpp, `release_streams`, and in client/, wait_monitor.cpp and `queue_gated_wait`.
+// This is proto/gate.hpp, `release_streams`, and in client/event/, monitor/broken_wait_monitor.cpp and
+// `queue_gated_wait` of stream_waiter.cpp.
 //
 // FAULT_RELEASE_BEFORE_GATES  no_untold_work    A breaker releases the streams, and then closes the gates.
 // FAULT_NO_LOOK_AFTER_ARMING  no_untold_work    A waiter does not look at the event again once its gate is armed.
 // FAULT_GATE_STOPS_ALL        no_hang           A closed gate also stops waits for good tickets.
 // FAULT_CLOSE_BY_STORE        no_hang           A breaker that has stalled closes a gate that was opened since.
-// FAULT_NO_WATCHDOG           no_hang           A process that is never told is left as it is.
-// FAULT_TOLD_IS_ENDED         only_untold_ends  The watchdog does not ask whether the process has been told.
+// FAULT_UNTOLD_NOT_ENDED      no_hang           A process that is never told is left as it is.
+// FAULT_TOLD_IS_ENDED         only_untold_ends  The monitor does not ask whether the process has been told.
 // FAULT_OPEN_BEFORE_BREAKING  no_false_success  The gate opens before the records behind it are broken.
 // FAULT_RECORD_NOT_CHECKED    no_false_success  A thread records after a callback has let its work run.
-// FAULT_CHECK_BEFORE_TICKET   no_false_success  A record checks for that, and then puts its ticket in the seat.
+// FAULT_CHECK_BEFORE_TICKET   no_false_success  A record checks for that, and then puts its ticket in its entry.
 #include "common.inc"
 
 #define RECORDER 0
@@ -64,7 +65,7 @@ inline close_gate() {
   fi
 }
 
-// The daemon, and the process's own guardian, which may start while the daemon is still at work.
+// The daemon, and the process's own `PeerMonitor`, which may start while the daemon is still at work.
 proctype Breaker(byte me) {
   byte seen;
 end:
@@ -168,11 +169,11 @@ done:
 }
 
 // Its 4 s are a time in which nothing else can happen.
-proctype Watchdog() {
+proctype BrokenWaitMonitor() {
 #ifdef FAULT_TOLD_IS_ENDED
 end:
   atomic { timeout && noted && IS_BAD -> CHECK(only_untold_ends, !told); ended = 1 }
-#elif !defined(FAULT_NO_WATCHDOG)
+#elif !defined(FAULT_UNTOLD_NOT_ENDED)
 end:
   atomic { timeout && noted && IS_BAD && !released -> CHECK(only_untold_ends, !told); ended = 1 }
 #else
@@ -187,7 +188,7 @@ init {
     run Breaker(2);
     run Thread();
     run Stream();
-    run Watchdog();
+    run BrokenWaitMonitor();
     if
     :: run Callback()
     :: skip

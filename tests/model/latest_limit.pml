@@ -10,4 +10,4 @@
 #define ON_STREAMS false
 #define HAS_ENOUGH_SLOTS
 
-#include "lending.inc"
+#include "latest_slots.inc"

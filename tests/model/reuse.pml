@@ -16,7 +16,7 @@
 #define QUARANTINE_IS_OVER ALL_STOPPED(late_writers)
 #endif
 
-// It spins without counting as a call, so the hold can be closed under it.
+// It spins without counting as a call, so the event can be closed under it.
 proctype StalledReader() {
   LOCALS;
   observe();
@@ -26,14 +26,14 @@ proctype StalledReader() {
 proctype Closer(byte me; bit after_block) {
   byte life;
 end:
-  atomic { blocked == after_block && RETIRED -> close() }
+  atomic { blocked == after_block && IS_RETIRED -> close() }
 }
 
 proctype Daemon() {
-  LOCALS; byte seat;
+  LOCALS; byte holder;
 end:
   do
-  :: atomic { pick_leaver(in_use) } leave_event()
+  :: atomic { pick_departed(in_use) } leave_event()
   :: tick()
   :: quarantined && in_use == 0 && QUARANTINE_IS_OVER ->
      release_streams();

@@ -9,10 +9,10 @@
 #include "actors.inc"
 
 proctype Daemon() {
-  LOCALS; byte seat;
+  LOCALS; byte holder;
 end:
   do
-  :: atomic { pick_leaver(in_use) } leave_event()
+  :: atomic { pick_departed(in_use) } leave_event()
   :: tick()
   od
 }

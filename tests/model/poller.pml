@@ -1,13 +1,13 @@
-// A poller waits for a ticket on a bell, while two recorders record or die and the daemon sees to the deaths.
-// The poller's backstop is left out, so every lost ring is a hang.
+// A poller waits for a ticket on a futex, while two recorders record or die and the daemon sees to the deaths.
+// The poller's backstop is left out, so every lost wake-up is a hang.
 //
 // FAULT_MARK_BEFORE_BIT      no_hang  A poller marks the epoch, and only then sets its bit.
-// FAULT_BELL_READ_LATE       no_hang  A poller reads the bell after it has looked.
+// FAULT_FUTEX_READ_LATE      no_hang  A poller reads the futex after it has looked.
 // FAULT_QUIET_BY_EPOCH       no_hang  A poller skips an event whose epoch is the same, though its bit has gone.
-// FAULT_DEATH_RINGS_BY_BITS  no_hang  A death rings only the bells whose bits are set.
+// FAULT_DEATH_WAKES_BY_BITS  no_hang  A death wakes only the futexes whose bits are set.
 #include "common.inc"
 
-byte issued, epoch, bell, unnoticed;
+byte issued, epoch, futex, unnoticed;
 bit listening, ever_listened, ended;
 
 // Taking the owner word is left out: its only effect here is that tickets are issued one at a time.
@@ -19,7 +19,7 @@ proctype Recorder(byte me) {
     :: epoch % 2 == 1 ->
        epoch = (epoch | 1) + 1;
        atomic { taken = listening; listening = 0 }
-       if :: taken -> bell++ :: else fi
+       if :: taken -> futex++ :: else fi
     :: else
     fi
   } unless { atomic { kill[me] ? _; unnoticed++ } }
@@ -34,23 +34,23 @@ end:
      seen++;
      ended = 1;
      epoch = epoch + 2;
-#ifdef FAULT_DEATH_RINGS_BY_BITS
-     if :: listening -> bell++ :: else fi
+#ifdef FAULT_DEATH_WAKES_BY_BITS
+     if :: listening -> futex++ :: else fi
 #else
-     if :: ever_listened -> bell++ :: else fi
+     if :: ever_listened -> futex++ :: else fi
 #endif
   od
 }
 
 // Some other event that the poller, or another process, listens to.
-active proctype Neighbour() {
-  if :: bell++ :: skip fi
+active proctype OtherEvent() {
+  if :: futex++ :: skip fi
 }
 
 proctype Poller(byte ticket) {
-  byte rings, armed_at = 255;
+  byte wakes_seen, armed_at = 255;
   do
-  :: rings = bell;
+  :: wakes_seen = futex;
      if
 #ifdef FAULT_QUIET_BY_EPOCH
      :: true ->
@@ -69,11 +69,11 @@ proctype Poller(byte ticket) {
      atomic { epoch = epoch | 1; armed_at = epoch }
 #endif
      if :: issued >= ticket || ended -> break :: else fi;
-#ifdef FAULT_BELL_READ_LATE
-     rings = bell;
+#ifdef FAULT_FUTEX_READ_LATE
+     wakes_seen = futex;
 #endif
 sleep:
-     bell != rings
+     futex != wakes_seen
   od
 }
 

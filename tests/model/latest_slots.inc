@@ -1,7 +1,7 @@
-// The loans of a `latest` channel: proto/loans.cpp, and in client/channel/, lending.cpp, consumer_latest.cpp
-// and `take`. join.pml covers the roster, so here `readers` is those who were alive and had joined at one
-// instant. The other models cover the events, so here a death ends one at once: until then, a dead process is
-// the same as a stopped one. Sharing an older message is the same as being slow to claim it.
+// The loans of a `latest` channel: proto/loans.cpp, and in client/channel/, latest_slots.cpp, consumer_latest.cpp
+// and `ProducerState::take`. join.pml covers the consumer set, so here `members` is those who were alive and had
+// joined at one instant. The other models cover the events, so here a death ends one at once: until then, a dead
+// process is the same as a stopped one. Sharing an older message is the same as being slow to claim it.
 bit ready_ended;
 byte pending[2];  // records of each consumer's `done` event
 
@@ -15,17 +15,17 @@ byte pending[2];  // records of each consumer's `done` event
 #define HELD 128
 
 byte offer[SLOTS], loans[2 * SLOTS];
-byte content[SLOTS];  // the ticket of the message in the slot and its label, or 0 while it is being written
+byte content[SLOTS];  // the ticket of the message in the slot and its header, or 0 while it is being written
 byte issued, completed;
 byte joined;  // a set of consumers
-bit place_of[2];
+bit entry_of[2];
 
 // Only for the checks: HELD, or the `done` ticket that a consumer's reads of a slot end with.
 byte reads[2 * SLOTS];
 #define READS(who, slot) reads[(who) * SLOTS + (slot)]
 #define IS_READING(who, slot) (READS(who, slot) != 0)
 
-#define LOAN(who, slot) loans[place_of[who] * SLOTS + (slot)]
+#define LOAN(who, slot) loans[entry_of[who] * SLOTS + (slot)]
 #define IS_HELD(who, slot) (LOAN(who, slot) >= HELD)
 #define IS_CLAIM(who, slot) (LOAN(who, slot) == CLAIM)
 #ifdef FAULT_PENDING_READS_IGNORED
@@ -74,12 +74,12 @@ end:
 #define WORDS(set, slot) (WORD(set, 0, slot) | WORD(set, 1, slot))
 
 #ifdef FAULT_DEAD_LOANS_COUNTED
-#define LEAVERS 0
+#define DEPARTED 0
 #else
-#define LEAVERS dead
+#define DEPARTED dead
 #endif
 
-#ifdef FAULT_COUNT_WITH_OLD_ROSTER
+#ifdef FAULT_COUNT_WITH_OLD_SET
 #define JOINED known
 #else
 #define JOINED joined
@@ -97,8 +97,8 @@ end:
 #define MAY_REFUSE (holding != 0)
 #endif
 
-// Whether a slot other than `slot` is in the way of a consumer with an up-to-date roster.
-#define TAKEN(n) (n < SLOTS && n != slot && WORDS(joined & ~LEAVERS, n % SLOTS) != 0)
+// Whether a slot other than `slot` is in the way of a consumer with an up-to-date consumer set.
+#define TAKEN(n) (n < SLOTS && n != slot && WORDS(joined & ~DEPARTED, n % SLOTS) != 0)
 #define HAS_ROOM (1 + TAKEN(0) + TAKEN(1) + TAKEN(2) + TAKEN(3) + TAKEN(4) <= MOST_LENT)
 
 inline next_beside() {
@@ -109,7 +109,7 @@ inline end_attempt() {
 #ifdef HAS_ENOUGH_SLOTS
   for (i : 0 .. SLOTS - 1) { words[i] = 0 }
 #endif
-  i = 0; readers = 0; in_use = 0; held = 0; changed = 0
+  i = 0; members = 0; in_use = 0; held = 0; changed = 0
 }
 
 inline look_again() {
@@ -119,23 +119,23 @@ inline look_again() {
 
 // Only this consumer changes its own loans, so one step can read both words of a slot.
 inline count_slot() {
-  in_use = in_use + (WORDS(readers, i) != 0);
-  held = held + (holding != 0 && WORDS(readers, i) >= HELD);
+  in_use = in_use + (WORDS(members, i) != 0);
+  held = held + (holding != 0 && WORDS(members, i) >= HELD);
 #ifdef HAS_ENOUGH_SLOTS
-  words[i] = (holding != 0 -> WORD(readers, 1 - me, i) : 0);
+  words[i] = (holding != 0 -> WORD(members, 1 - me, i) : 0);
 #endif
   next_beside()
 }
 
 // To the others, a close is the same as a death with nothing held.
 active [2] proctype Consumer() {
-  byte me = _pid - 2, known, readers, last, holding, receives;
+  byte me = _pid - 2, known, members, last, holding, receives;
   byte newest, slot, i, in_use, held, words[SLOTS];
   bit changed;
   {
-    // Nobody who is alive has the place, so what it forgets is one step.
+    // Nobody who is alive has the entry, so what it forgets is one step.
     atomic {
-      place_of[me] = (HAS(joined & dead, 1 - me) -> place_of[1 - me] : me);
+      entry_of[me] = (HAS(joined & dead, 1 - me) -> entry_of[1 - me] : me);
 #ifndef FAULT_OLD_LOANS_KEPT
       for (i : 0 .. SLOTS - 1) { LOAN(me, i) = 0 }
 #endif
@@ -143,7 +143,7 @@ active [2] proctype Consumer() {
     }
     atomic {
       joined = joined | BIT(me);
-#ifdef FAULT_COUNT_WITH_OLD_ROSTER
+#ifdef FAULT_COUNT_WITH_OLD_SET
       known = joined
 #endif
     }
@@ -192,8 +192,8 @@ look:
     fi;
 #endif
     if
-    :: atomic { readers = JOINED & ~LEAVERS; i = (slot == 0); in_use = 1; held = 1 }
-    :: atomic { look_again() }  // the roster is out of date
+    :: atomic { members = JOINED & ~DEPARTED; i = (slot == 0); in_use = 1; held = 1 }
+    :: atomic { look_again() }  // the consumer set is out of date
     fi;
 
     do
@@ -216,7 +216,7 @@ look:
     :: atomic { HAS_COUNTED && MAY_REFUSE && held > MOST_LENT -> i = (slot == 0) }
 #ifndef FAULT_COUNT_ONCE
        do
-       :: d_step { i < SLOTS -> changed = changed || words[i] != WORD(readers, 1 - me, i); next_beside() }
+       :: d_step { i < SLOTS -> changed = changed || words[i] != WORD(members, 1 - me, i); next_beside() }
        :: i >= SLOTS -> break
        od;
 #endif
@@ -261,8 +261,8 @@ end:
 }
 
 #define SLOT queue[at]
-#define MAY_READ(who) (HAS(readers, who) && MAY_BE_READING(who, SLOT))
-#define WANTS(who) (MAY_READ(who) || HAS(readers, who) && IS_CLAIM(who, SLOT))
+#define MAY_READ(who) (HAS(members, who) && MAY_BE_READING(who, SLOT))
+#define WANTS(who) (MAY_READ(who) || HAS(members, who) && IS_CLAIM(who, SLOT))
 
 // Moves `at` to the first outdated slot from there on.
 inline seek(from) {
@@ -275,11 +275,11 @@ inline seek(from) {
 }
 
 // The rest of `withdraw`, after the offer has gone.
-inline cancel(place) {
+inline cancel(entry) {
 #ifdef FAULT_CLAIMS_NOT_CANCELLED
   skip
 #else
-  loans[place * SLOTS + SLOT] = (loans[place * SLOTS + SLOT] == CLAIM -> 0 : loans[place * SLOTS + SLOT])
+  loans[entry * SLOTS + SLOT] = (loans[entry * SLOTS + SLOT] == CLAIM -> 0 : loans[entry * SLOTS + SLOT])
 #endif
 }
 
@@ -293,7 +293,7 @@ inline move_to_front() {
 }
 
 active proctype Producer() {
-  byte known, readers, newest, at, i;
+  byte known, members, newest, at, i;
   bit busy;
   {
     d_step { for (i : 0 .. SLOTS - 1) { queue[i] = i }; i = 0 }
@@ -301,7 +301,7 @@ active proctype Producer() {
 take:
     if
     :: atomic { ticket_in[SLOT] == 0 -> goto publish }  // nobody can find a slot that has had no message
-    :: atomic { else -> known = joined; readers = joined & ~dead }
+    :: atomic { else -> known = joined; members = joined & ~dead }
     fi;
 #ifdef FAULT_NEWEST_BY_ISSUE
     atomic { newest = issued; seek(0) }
@@ -340,9 +340,9 @@ take:
     :: atomic { at == SLOTS -> seek(0); break }
     od;
 #endif
-#ifndef FAULT_LEAVERS_DROPPED_EARLY
+#ifndef FAULT_DEPARTED_DROPPED_EARLY
     // A consumer that saw a death may have borrowed in the dead one's stead.
-    readers = readers & ~dead;
+    members = members & ~dead;
 #endif
     do
 #ifdef FAULT_WITHDRAW_IN_TURN
@@ -361,12 +361,12 @@ take:
 
 searched:
     if
-#ifndef FAULT_ROSTER_NOT_RECHECKED
-    :: atomic { known != joined -> known = 0; readers = 0; newest = 0; at = 0; goto take }
+#ifndef FAULT_JOINS_NOT_RECHECKED
+    :: atomic { known != joined -> known = 0; members = 0; newest = 0; at = 0; goto take }
 #endif
     :: atomic {
          else ->
-         known = 0; readers = 0;
+         known = 0; members = 0;
          if
          :: at == SLOTS -> CHECK(producer_never_waits, newest < issued); at = 0; goto own_writes
          :: else
@@ -413,7 +413,7 @@ end:
       kill[(MORTAL -> PRODUCER : 2)] ? _;
       dead = dead | BIT(PRODUCER); ready_ended = 1;
       for (i : 0 .. SLOTS - 1) { queue[i] = 0; ticket_in[i] = 0 }
-      issued = 0; known = 0; readers = 0; newest = 0; at = 0; i = 0; busy = 0
+      issued = 0; known = 0; members = 0; newest = 0; at = 0; i = 0; busy = 0
     }
   }
 }
