@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import PATIENCE, running_daemon, wait_until
+from helpers import TIMEOUT, running_daemon, wait_until
 
 # No test may reach the user's own daemon by mistake.
 os.environ.update(CUEV_SOCKET="/dev/null/no-socket", CUEV_AUTOSTART="0")
@@ -46,7 +46,7 @@ def run_test(function, arguments, report):
 
 
 def wait_for_report(results, process):
-    deadline = time.monotonic() + 3 * PATIENCE
+    deadline = time.monotonic() + 3 * TIMEOUT
     # The test's children keep the sentinel open, so it may not show a death.
     while not multiprocessing.connection.wait([results, process.sentinel], 0.25) and process.is_alive():
         assert time.monotonic() < deadline, "gave up waiting"

@@ -12,15 +12,15 @@ import time
 from pathlib import Path
 
 # For waits that should succeed. Only a failing test waits this long.
-PATIENCE = 60
+TIMEOUT = 60
 START_METHODS = ["fork", "spawn", "forkserver"]
 
 
-def wait_until(condition, patience=PATIENCE):
+def wait_until(condition, timeout=TIMEOUT):
     started = time.monotonic()
     while not condition():
         waited = time.monotonic() - started
-        assert waited < patience, "gave up waiting"
+        assert waited < timeout, "gave up waiting"
         time.sleep(min(max(waited / 8, 0.001), 0.05))  # many conditions start a program
 
 
@@ -36,13 +36,13 @@ def start(function, *arguments, method="fork"):
 
 
 def finish(process):
-    process.join(PATIENCE)
+    process.join(TIMEOUT)
     assert process.exitcode == 0
 
 
 def call_on_another_thread(function, *arguments):
     with concurrent.futures.ThreadPoolExecutor() as pool:
-        pool.submit(function, *arguments).result(PATIENCE)
+        pool.submit(function, *arguments).result(TIMEOUT)
 
 
 def require(package):
@@ -56,17 +56,17 @@ def require(package):
 def run_python(source):
     """Runs a script that may import the helpers."""
     command = [sys.executable, "-B", "-c", textwrap.dedent(source)]
-    return subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True, timeout=PATIENCE)
+    return subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True, timeout=TIMEOUT)
 
 
 def ctl(*arguments, code=0):
     """What cuevctl prints, or if it is to fail, its complaint."""
-    result = subprocess.run(["cuevctl", *map(str, arguments)], capture_output=True, text=True, timeout=3 * PATIENCE)
+    result = subprocess.run(["cuevctl", *map(str, arguments)], capture_output=True, text=True, timeout=3 * TIMEOUT)
     assert result.returncode == code, result
     return result.stdout if code in (0, 1) else result.stderr
 
 
-def ask(*arguments, code=0):
+def ctl_json(*arguments, code=0):
     return json.loads(ctl(*arguments, "--json", code=code))
 
 

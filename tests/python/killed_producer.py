@@ -7,7 +7,7 @@ import time
 
 import cuev
 import driver
-from helpers import PATIENCE, wait_until
+from helpers import TIMEOUT, wait_until
 
 
 class KilledProducer:
@@ -51,10 +51,10 @@ class KilledProducer:
     def wait(self, stream=None):
         """Queues the wait, and returns the memory."""
         if self._channel is None:
-            self.event.wait(stream, ticket=1, timeout=PATIENCE)
+            self.event.wait(stream, ticket=1, timeout=TIMEOUT)
             return self._memory
         self._consumer = self._channel.consumer()
-        self._message = self._consumer.receive(stream, timeout=PATIENCE)
+        self._message = self._consumer.receive(stream, timeout=TIMEOUT)
         return self._message.data
 
     def kill_soon(self):

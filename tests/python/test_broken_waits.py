@@ -19,7 +19,7 @@ import pytest
 
 import cuev
 import driver
-from helpers import PATIENCE, call_on_another_thread, finish, is_asleep, run_python, start, wait_until
+from helpers import TIMEOUT, call_on_another_thread, finish, is_asleep, run_python, start, wait_until
 from killed_producer import KilledProducer
 
 pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("daemon")]
@@ -50,7 +50,7 @@ def poll(stream):
 
 
 def sleep(_stream):
-    time.sleep(10 * PATIENCE)
+    time.sleep(10 * TIMEOUT)
 
 
 def wait_for_another_event(_stream):
@@ -104,7 +104,7 @@ def expect_peer_lost_once(producer, block):
     with pytest.raises(cuev.TimeoutError):  # time for a second one, and a call that would raise it
         cuev.create_counter().synchronize(1, timeout=0.2)
     onward = cuev.create_counter()
-    onward.synchronize(onward.record(stream), timeout=PATIENCE)
+    onward.synchronize(onward.record(stream), timeout=TIMEOUT)
 
 
 @each_source
@@ -156,7 +156,7 @@ def synchronize_with_the_gil_while_cleaning_up(stream):
 
 @pytest.mark.parametrize("block", [synchronize_with_the_gil, synchronize_with_the_gil_while_cleaning_up])
 def test_one_that_is_stuck_with_the_gil_gets_it_even_if_it_then_keeps_the_gil(block):
-    sys.setswitchinterval(PATIENCE)  # so no other thread asks for it
+    sys.setswitchinterval(TIMEOUT)  # so no other thread asks for it
     call_on_another_thread(expect_peer_lost_once, KilledProducer(), block)
     wait_until(lambda: not cuev._broken_waits._interruptions)
 
@@ -178,7 +178,7 @@ def test_an_idle_prompt_prints_it_and_carries_on():
         message = prompt.stderr.readline()
         assert re.search(f"cuev.PeerLost: .*pid {pid} ", message)
         assert enter("stream.finish(); 6 * 7") == "42"
-        assert "Traceback" not in prompt.communicate(timeout=PATIENCE)[1]
+        assert "Traceback" not in prompt.communicate(timeout=TIMEOUT)[1]
     assert prompt.returncode == 0
 
 
@@ -195,14 +195,14 @@ def test_it_needs_no_daemon(daemon, source):
 
 def test_a_thread_that_asks_gets_it_from_its_call_alone():
     producer = KilledProducer()
-    expect_peer_lost_once(producer, lambda _: producer.event.synchronize(1, timeout=PATIENCE))
+    expect_peer_lost_once(producer, lambda _: producer.event.synchronize(1, timeout=TIMEOUT))
 
 
 def test_a_callback_does_not_keep_it_from_the_thread():
     producer, errors = KilledProducer(), queue.SimpleQueue()
     subscription = producer.event.on_broken(errors.put)
     expect_peer_lost_once(producer, synchronize)
-    assert producer.pid_in_errors in str(errors.get(timeout=PATIENCE))
+    assert producer.pid_in_errors in str(errors.get(timeout=TIMEOUT))
     subscription.cancel()
 
 
@@ -260,14 +260,14 @@ def test_the_main_thread_gets_it_for_a_helper_that_cannot(helper):
             threading.Thread(target=prefetch).start()
         else:
             task = pool.submit(prefetch)
-        queued.wait(PATIENCE)
+        queued.wait(TIMEOUT)
         try:
             with pytest.raises(cuev.PeerLost, match=producer.pid_in_errors):
                 producer.kill_soon()
                 synchronize(stream)
         finally:
             over.put(None)
-        assert helper == "has ended" or task.result(PATIENCE) is None
+        assert helper == "has ended" or task.result(TIMEOUT) is None
 
 
 def test_work_stays_held_back_while_its_thread_is_busy_outside_cuda():
@@ -288,10 +288,10 @@ def test_work_stays_held_back_while_its_thread_is_busy_outside_cuda():
         wait_until(lambda: cuev._broken_waits._interruptions or task.done())
         time.sleep(0.2)  # time for the work to be let through
         try:
-            assert stream.is_busy() or task.result(PATIENCE) == "told"  # if the error came before the call
+            assert stream.is_busy() or task.result(TIMEOUT) == "told"  # if the error came before the call
         finally:
             libc.pthread_spin_unlock(ctypes.byref(lock))
-        assert task.result(PATIENCE) == "told"
+        assert task.result(TIMEOUT) == "told"
     stream.finish()
 
 

@@ -8,13 +8,13 @@ import pytest
 
 import cuev
 from driver import Stream
-from helpers import PATIENCE, START_METHODS, ask, finish, start, wait_until
+from helpers import START_METHODS, TIMEOUT, ctl_json, finish, start, wait_until
 
 pytestmark = pytest.mark.usefixtures("daemon")
 
 
 def send(producer, data, **arguments):
-    slot = producer.acquire(timeout=PATIENCE)
+    slot = producer.acquire(timeout=TIMEOUT)
     memoryview(slot.data)[: len(data)] = data
     slot.publish(size=len(data), **arguments)
 
@@ -125,7 +125,7 @@ def test_ctrl_c_ends_a_receive():
     consumer = cuev.create_channel(None, 8).consumer()
     threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
-        consumer.receive(timeout=PATIENCE)
+        consumer.receive(timeout=TIMEOUT)
 
 
 @pytest.mark.cuda
@@ -141,7 +141,7 @@ def test_a_message_is_released_on_the_stream_that_received_it(kind):
     with pytest.raises(cuev.TimeoutError, match="a consumer still has"):
         producer.acquire(cuev.HOST, timeout=0.1)
     gate.open()
-    assert producer.acquire(cuev.HOST, timeout=PATIENCE).data.device == 0
+    assert producer.acquire(cuev.HOST, timeout=TIMEOUT).data.device == 0
 
 
 def publish_behind_a_gate(channel):
@@ -170,7 +170,7 @@ def test_latest_mode_gives_the_newest_and_keeps_it_until_its_release(daemon):
         cuev.create_channel(None, 8, mode="newest")
     channel = cuev.create_channel("weights", 8, mode="latest")
     assert (cuev.create_channel(None, 8).mode, cuev.open_channel("weights").mode) == ("queue", "latest")
-    assert ask("list")["channels"][0]["mode"] == "latest"
+    assert ctl_json("list")["channels"][0]["mode"] == "latest"
     consumer = channel.consumer()
 
     def publish(*numbers):

@@ -13,7 +13,7 @@ import pytest
 
 import cuev
 from driver import Stream, Word
-from helpers import PATIENCE, ask, ctl, finish, run_python, start, wait_until
+from helpers import TIMEOUT, ctl, ctl_json, finish, run_python, start, wait_until
 
 pytestmark = pytest.mark.usefixtures("daemon")
 
@@ -27,7 +27,7 @@ def raise_alarm(*_):
 
 
 def is_waiting(pid):
-    return any(wait["pid"] == pid for wait in ask("why")["waits"])
+    return any(wait["pid"] == pid for wait in ctl_json("why")["waits"])
 
 
 def interrupt_and_then(action):
@@ -99,7 +99,7 @@ def test_in_a_busy_loop_every_interrupt_arrives_and_no_message_is_lost(how):
         signal.setitimer(signal.ITIMER_REAL, timer.uniform(1e-5, 2e-4))
         while not swallowed:
             if channel.published == tickets[-1]:
-                producer.acquire(timeout=PATIENCE).publish()
+                producer.acquire(timeout=TIMEOUT).publish()
             held = take()
             tickets.append(held.ticket)
             held = None
@@ -116,7 +116,7 @@ def test_in_a_busy_loop_every_interrupt_arrives_and_no_message_is_lost(how):
 
 
 def count_messages(count):
-    count.value = sum(1 for _ in cuev.open_channel("frames", timeout=PATIENCE).consumer())
+    count.value = sum(1 for _ in cuev.open_channel("frames", timeout=TIMEOUT).consumer())
 
 
 @pytest.mark.parametrize("messages", [2, 50])
@@ -127,14 +127,14 @@ def test_every_consumer_that_was_waiting_gets_the_first_message(messages):
     os.kill(consumers[0].pid, signal.SIGSTOP)
     began = time.monotonic()
     with cuev.create_channel("frames", 8, slots=2).producer() as producer:
-        producer.wait_for_consumers(2, timeout=PATIENCE)
+        producer.wait_for_consumers(2, timeout=TIMEOUT)
         for number in range(messages):
             if number == 2:
                 with contextlib.suppress(cuev.TimeoutError):
                     producer.acquire(timeout=0.1).publish()
                     continue
                 os.kill(consumers[0].pid, signal.SIGCONT)
-            producer.acquire(timeout=PATIENCE).publish()
+            producer.acquire(timeout=TIMEOUT).publish()
     os.kill(consumers[0].pid, signal.SIGCONT)
     for consumer in consumers:
         finish(consumer)
@@ -150,7 +150,7 @@ def test_one_that_waited_only_to_look_delays_the_producer_for_a_while_and_hears_
     producer, consumer = channel.producer(), channel.consumer()
     idle_opener.join()
     for _ in range(3):
-        producer.acquire(timeout=PATIENCE).publish()
+        producer.acquire(timeout=TIMEOUT).publish()
         consumer.receive()
     assert opened[0].consumer().receive(timeout=0).ticket == 3
     assert "too late for messages 1 to 2" in capfd.readouterr().err
@@ -158,9 +158,9 @@ def test_one_that_waited_only_to_look_delays_the_producer_for_a_while_and_hears_
 
 def test_a_producer_that_waited_for_the_name_does_not_wait_for_itself():
     def produce():
-        producer = cuev.open_channel("frames", timeout=PATIENCE).producer()
+        producer = cuev.open_channel("frames", timeout=TIMEOUT).producer()
         producer.acquire().publish()
-        producer.wait_for_delivery(timeout=PATIENCE)
+        producer.wait_for_delivery(timeout=TIMEOUT)
         wait_until(lambda: released.value)
         assert producer.try_acquire() is not None
 
@@ -168,7 +168,7 @@ def test_a_producer_that_waited_for_the_name_does_not_wait_for_itself():
     process = start(produce)
     wait_until(lambda: is_waiting(process.pid))
     consumer = cuev.create_channel("frames", 8, slots=1).consumer()
-    consumer.receive(timeout=PATIENCE).release()
+    consumer.receive(timeout=TIMEOUT).release()
     released.value = 1
     finish(process)
 

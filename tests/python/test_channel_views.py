@@ -15,7 +15,7 @@ import pytest
 
 import cuev
 from driver import Stream
-from helpers import PATIENCE, call_on_another_thread, require
+from helpers import TIMEOUT, call_on_another_thread, require
 
 pytestmark = pytest.mark.usefixtures("daemon")
 
@@ -111,11 +111,11 @@ def test_a_release_on_purpose_gives_the_slot_back_under_a_view(release):
 def test_a_view_outlasts_a_consumer_that_is_dropped_and_holds_up_no_other():
     channel = cuev.create_channel(None, 8, slots=2)
     producer, other = channel.producer(), channel.consumer()
-    leaver = channel.consumer()
+    departing = channel.consumer()
     try_publish(producer, 1)
-    message = leaver.receive()
+    message = departing.receive()
     view = numpy.asarray(message.data)
-    del leaver
+    del departing
     for value in range(1, 9):
         assert first_byte(other.receive(timeout=0).data) == value
         assert try_publish(producer, value + 1) == 1
@@ -184,7 +184,7 @@ def test_one_whose_messages_another_thread_releases_just_waits(monkeypatch):
     try_publish(producer, 1)
     message = consumer.receive()
     threading.Timer(0.2, lambda: (message.release(), try_publish(producer, 2))).start()
-    assert consumer.receive(timeout=PATIENCE).ticket == 2
+    assert consumer.receive(timeout=TIMEOUT).ticket == 2
 
 
 @pytest.mark.parametrize("mode", ["queue", "latest"])
@@ -195,9 +195,9 @@ def test_a_view_that_only_garbage_holds_blocks_nothing(mode):
     cycle = [numpy.asarray(consumer.receive().data)]
     cycle.append(cycle)
     del cycle
-    sending = threading.Thread(target=lambda: [producer.acquire(timeout=PATIENCE).publish() for _ in range(3)])
+    sending = threading.Thread(target=lambda: [producer.acquire(timeout=TIMEOUT).publish() for _ in range(3)])
     sending.start()
-    while consumer.receive(timeout=PATIENCE).ticket < 4:
+    while consumer.receive(timeout=TIMEOUT).ticket < 4:
         pass
     sending.join()
 
@@ -254,7 +254,7 @@ def test_threads_that_share_a_slot_or_a_message_get_errors_and_no_crash():
     other_thread = threading.Thread(target=use_shared)
     other_thread.start()
     for _ in range(5000):
-        shared.put(slot := producer.acquire(timeout=PATIENCE))
+        shared.put(slot := producer.acquire(timeout=TIMEOUT))
         with contextlib.suppress(cuev.Closed):
             slot.publish()
         with contextlib.suppress(cuev.Closed, cuev.LimitExceeded):
@@ -290,7 +290,7 @@ def test_a_number_that_cannot_be_a_stream_never_reaches_the_driver():
             with pytest.raises(cuev.InvalidArgument, match="not a stream's handle"):
                 call(number)
     slot.publish(stream.handle)
-    consumer.receive(stream.handle, timeout=PATIENCE).release(0)
+    consumer.receive(stream.handle, timeout=TIMEOUT).release(0)
 
 
 @pytest.mark.cuda
@@ -307,7 +307,7 @@ def test_the_last_view_releases_on_the_receiving_stream_which_it_keeps_alive():
     with pytest.raises(cuev.TimeoutError, match="a consumer still has"):
         producer.acquire(cuev.HOST, timeout=0.1)
     gate.open()
-    producer.acquire(cuev.HOST, timeout=PATIENCE)
+    producer.acquire(cuev.HOST, timeout=TIMEOUT)
 
 
 @pytest.mark.frameworks
@@ -330,7 +330,7 @@ def test_gpu_tensors_kept_from_a_loop_stay_as_they_were(framework):
         assert not send(4)
         assert [int(view[0]) for view in views] == [1, 2, 3]
     views.clear()  # after the program has let go of the stream
-    producer.acquire(cuev.HOST, timeout=PATIENCE)
+    producer.acquire(cuev.HOST, timeout=TIMEOUT)
 
 
 @pytest.mark.frameworks
@@ -346,7 +346,7 @@ def test_an_upload_from_a_dropped_view_of_a_host_slot_finishes_before_the_slot_i
     loop = iter(consumer)
 
     def send(value):
-        slot = producer.acquire(timeout=PATIENCE)
+        slot = producer.acquire(timeout=TIMEOUT)
         numpy.asarray(slot.data)[:] = value
         slot.publish(cuev.HOST)
 

@@ -15,7 +15,7 @@ import pytest
 
 import cuev
 import driver
-from helpers import PATIENCE, ask, ctl, finish, is_listening, start, wait_until
+from helpers import TIMEOUT, ctl, ctl_json, finish, is_listening, start, wait_until
 
 SPECIAL_CHARACTERS = 'a"b\\x\u202eé{}'
 CLONE_NEWUSER = 0x10000000
@@ -34,7 +34,7 @@ def stopped(process):
 def test_status_shows_the_daemon_its_clients_and_its_limits(daemon):
     held = cuev.create_counter(), cuev.create_buffer(None, 8)
     token = held[0].share()
-    [status] = ask("status")["daemons"]
+    [status] = ctl_json("status")["daemons"]
     assert (status["version"], status["pid"], status["gpus"]) == (cuev.__version__, daemon.pid, [])
     assert [(each["pid"], each["holds"], each["state"]) for each in status["clients"]] == [(os.getpid(), 2, "running")]
     used = {each["what"]: each["used"] for each in status["limits"]}
@@ -46,9 +46,9 @@ def test_status_shows_the_daemon_its_clients_and_its_limits(daemon):
 @pytest.mark.cuda
 def test_status_and_list_show_what_is_on_a_gpu(daemon):
     held = cuev.create_event("event", device=0), cuev.create_buffer("buffer", 4096, device=0)
-    [gpu] = ask("status")["daemons"][0]["gpus"]
+    [gpu] = ctl_json("status")["daemons"][0]["gpus"]
     assert (gpu["ipc_events"], gpu["ipc_limit"], gpu["buffer_bytes"]) == (1, 4096, 4096)
-    listing = ask("list")
+    listing = ctl_json("list")
     assert [(each["kind"], each["gpu"]) for each in listing["events"]] == [("ipc", gpu["uuid"])]
     assert listing["buffers"][0]["gpu"] == gpu["uuid"]
     assert ctl("record", held[0].name) == "1\n"
@@ -56,7 +56,7 @@ def test_status_and_list_show_what_is_on_a_gpu(daemon):
 
 
 def test_list_shows_tickets_holders_and_waiters(daemon):
-    assert ask("list") == {"events": [], "buffers": [], "channels": []}
+    assert ctl_json("list") == {"events": [], "buffers": [], "channels": []}
     event = cuev.create_counter("event")
     event.record()
     channel = cuev.create_channel("channel", 100, slots=3)
@@ -65,9 +65,9 @@ def test_list_shows_tickets_holders_and_waiters(daemon):
         producer.acquire().publish()
     consumer.receive().release()
     waiter = start(event.synchronize, 2)
-    wait_until(lambda: ask("list")["events"][0]["waiters"])
+    wait_until(lambda: ctl_json("list")["events"][0]["waiters"])
 
-    listing = ask("list")
+    listing = ctl_json("list")
     [row] = listing["events"]
     assert [row[key] for key in ("name", "kind", "issued", "completed", "state")] == ["event", "counter", 1, 1, "open"]
     assert {each["pid"]: each["recorder"] for each in row["holders"]} == {os.getpid(): True, waiter.pid: False}
@@ -83,18 +83,18 @@ def test_list_shows_tickets_holders_and_waiters(daemon):
 
 def test_list_is_not_bound_by_the_size_of_a_message(daemon):
     events = [cuev.create_counter(f"{number:0200}") for number in range(2000)]
-    assert [row["name"] for row in ask("list")["events"]] == [event.name for event in events]
+    assert [row["name"] for row in ctl_json("list")["events"]] == [event.name for event in events]
 
 
 def test_names_and_programs_stay_inert(daemon):
     event = cuev.create_counter(SPECIAL_CHARACTERS)
     with subprocess.Popen(["\x1b[31m", "wait", SPECIAL_CHARACTERS], executable=Path(cuev_bin(), "cuevctl")) as waiter:
-        wait_until(lambda: ask("why")["waits"])
+        wait_until(lambda: ctl_json("why")["waits"])
         for command in ("status", "list", "why", "metrics"):
             assert not {"\x1b", "\u202e"} & set(ctl(command))
             assert ctl(command, "--json").isascii()
-        assert ask("list")["events"][0]["name"] == SPECIAL_CHARACTERS
-        assert ask("why")["waits"][0]["program"] == "\x1b[31m"
+        assert ctl_json("list")["events"][0]["name"] == SPECIAL_CHARACTERS
+        assert ctl_json("why")["waits"][0]["program"] == "\x1b[31m"
         event.record()
     assert waiter.returncode == 0
     assert "\x1b" not in ctl("list", "\x1b[31m", code=2) + ctl("create", "\x1b[31m", code=2)
@@ -107,14 +107,14 @@ def test_list_shows_each_role_of_a_process_once_and_as_text(daemon):
     assert "ROLE" not in ctl("list")
     for producer, role in zip(producers, (odd, "server", "server"), strict=True):
         producer._describe(role, odd)
-    wait_until(lambda: sorted(ask("list")["channels"][2]["producer"]["roles"]) == [odd, "server"])
+    wait_until(lambda: sorted(ctl_json("list")["channels"][2]["producer"]["roles"]) == [odd, "server"])
     rows = [line.split() for line in ctl("list").partition("ROLE\n")[2].splitlines()]
     assert [(row[0], row[-1]) for row in rows] == [
         (str(os.getpid()), r'a"b\\x\xe2\x80\xaeé{}\x1b[2J\nnext'),
         (str(os.getpid()), "server"),
     ]
     with cuev.Pollable(consumer := channels[0].consumer()), consumer:
-        [wait] = ask("why")["waits"]
+        [wait] = ctl_json("why")["waits"]
         assert wait["awaited"] == odd
         [line] = ctl("why").splitlines()
         assert line.count(r"\x1b[2J\nnext") == 2
@@ -154,13 +154,13 @@ def test_top_and_metrics_single_out_the_consumer_that_holds_up_a_channel(daemon)
     channel = cuev.create_channel("frames", 8, slots=1)
     producer, slow = channel.producer(), channel.consumer()
     quick = start(lambda: [message.release() for message in channel.consumer()])
-    producer.wait_for_consumers(2, timeout=PATIENCE)
+    producer.wait_for_consumers(2, timeout=TIMEOUT)
     producer.acquire().publish()
     slow.receive().release()
     producer.acquire().publish()
 
     def consumers():
-        [row] = ask("top", "--count", 1, "--interval", 0.01)["channels"]
+        [row] = ctl_json("top", "--count", 1, "--interval", 0.01)["channels"]
         return {
             each["pid"]: (each["released"], each["rate"], each["holding_up_seconds"] > 0) for each in row["consumers"]
         }
@@ -170,7 +170,7 @@ def test_top_and_metrics_single_out_the_consumer_that_holds_up_a_channel(daemon)
         lines = ctl("top", "--count", 1, "--interval", 0.01).partition("CONSUMER OF")[2].splitlines()[1:3]
         cells = {int(line.split()[1]): (line.split()[3], line.split()[-1]) for line in lines}
         assert cells == {os.getpid(): ("1", "s"), quick.pid: ("2", "-")}
-        families = {family["name"]: family["samples"] for family in ask("metrics")["metrics"]}
+        families = {family["name"]: family["samples"] for family in ctl_json("metrics")["metrics"]}
 
     def by_pid(name):
         return {int(sample["labels"]["pid"]): sample["value"] for sample in families[name]}
@@ -183,14 +183,14 @@ def test_top_and_metrics_single_out_the_consumer_that_holds_up_a_channel(daemon)
 
 def test_a_script_creates_records_waits_and_removes(daemon):
     with subprocess.Popen(["cuevctl", "wait", "step", "2"], stdout=subprocess.PIPE, text=True) as waiter:
-        wait_until(lambda: ask("why")["waits"])
+        wait_until(lambda: ctl_json("why")["waits"])
         assert ctl("create", "step") == ""
-        assert [ctl("record", "step"), ask("record", "step")["ticket"]] == ["1\n", 2]
-        assert waiter.communicate(timeout=PATIENCE)[0] == "2\n"
+        assert [ctl("record", "step"), ctl_json("record", "step")["ticket"]] == ["1\n", 2]
+        assert waiter.communicate(timeout=TIMEOUT)[0] == "2\n"
     assert ctl("wait", "step") == "2\n"
     ctl("create", "step", "--exist-ok")
     ctl("remove", "step")
-    wait_until(lambda: not ask("list")["events"])
+    wait_until(lambda: not ctl_json("list")["events"])
 
 
 @pytest.mark.slow
@@ -204,7 +204,7 @@ def test_each_failure_has_its_own_exit_code(daemon):
     ctl("create", "step", code=5)
     assert "after 0.25 s" in ctl("wait", "step", "--timeout", 0.25, code=6)
     with subprocess.Popen(["cuevctl", "wait", "step", "--json"], stdout=subprocess.PIPE) as waiter:
-        wait_until(lambda: ask("list")["events"][0]["waiters"])
+        wait_until(lambda: ctl_json("list")["events"][0]["waiters"])
         ctl("break", "step")
         assert json.load(waiter.stdout)["error"] == "peer_lost"
     assert waiter.returncode == 7
@@ -227,7 +227,7 @@ def test_a_silent_daemon_is_not_mistaken_for_the_process_that_made_its_socket():
         as_systemd_would = "LISTEN_PID=$$ LISTEN_FDS=1 exec cuevd --log-level off 3<&0 </dev/null"
         with subprocess.Popen(["sh", "-c", as_systemd_would], stdin=listener) as activated:
             try:
-                assert ask("status", "--timeout", PATIENCE)["daemons"][0]["pid"] == activated.pid
+                assert ctl_json("status", "--timeout", TIMEOUT)["daemons"][0]["pid"] == activated.pid
                 Path(folder, "link").symlink_to(path)
                 with stopped(activated):
                     for way in (path, f"{folder}/link"):
@@ -266,7 +266,7 @@ def test_no_command_starts_a_daemon():
         for command in ("break", "create", "record", "wait", "remove"):
             ctl(command, "name", code=3)
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        assert ask("doctor")["ok"]
+        assert ctl_json("doctor")["ok"]
         assert os.listdir(folder) == []
 
 
@@ -290,7 +290,7 @@ def enter_user_namespace():
 
 
 def up(*arguments):
-    [family] = [each for each in ask("metrics", *arguments)["metrics"] if each["name"] == "cuev_up"]
+    [family] = [each for each in ctl_json("metrics", *arguments)["metrics"] if each["name"] == "cuev_up"]
     return {sample["labels"]["socket"]: sample["value"] for sample in family["samples"]}
 
 
@@ -310,9 +310,9 @@ def test_finds_the_daemons_of_slurm_jobs():
         for path, names in zip(sockets, (["both"], ["both", "eight"]), strict=True):
             for name in names:
                 ctl("create", name, "--socket", path)
-        assert [each["socket"] for each in ask("status")["daemons"]] == sockets
-        assert [row["name"] for row in ask("list")["events"]] == ["both", "both", "eight"]
-        assert ask("record", "eight")["socket"] == sockets[1]
+        assert [each["socket"] for each in ctl_json("status")["daemons"]] == sockets
+        assert [row["name"] for row in ctl_json("list")["events"]] == ["both", "both", "eight"]
+        assert ctl_json("record", "eight")["socket"] == sockets[1]
         assert "pass --socket" in ctl("break", "both", code=2)
         os.environ["SLURM_JOB_ID"] = "7"
         ctl("record", "eight", code=4)
@@ -324,7 +324,7 @@ def test_finds_the_daemons_of_slurm_jobs():
         daemons[1].kill()
         daemons[1].wait()
         assert up() == {own: 0, sockets[0]: 1}
-        assert ask("record", "both")["socket"] == sockets[0]
+        assert ctl_json("record", "both")["socket"] == sockets[0]
     finally:
         for each in daemons:
             each.kill()
@@ -336,13 +336,13 @@ def test_metrics_have_each_objects_figures(daemon):
     event.record()
     waiter = threading.Thread(target=event.synchronize, args=(2,))
     waiter.start()
-    wait_until(lambda: ask("why")["waits"])
+    wait_until(lambda: ctl_json("why")["waits"])
     lines = [line.rpartition(" ") for line in ctl("metrics").splitlines() if not line.startswith("#")]
     values = {series.partition(",")[0]: float(value) for series, _, value in lines}
     assert values['cuev_completed_total{name="event"'] == values['cuev_waiters{name="event"'] == 1
     assert values[f'cuev_issued_total{{name="{channel.name}"'] == 0
     assert values['cuev_used{what="events"'] == 2
-    assert len(lines) == sum(len(family["samples"]) for family in ask("metrics")["metrics"])
+    assert len(lines) == sum(len(family["samples"]) for family in ctl_json("metrics")["metrics"])
     event.record()
     waiter.join()
 
@@ -387,7 +387,7 @@ def test_promtool_accepts_the_metrics(daemon):
 
 
 def doctor_checks(code=0):
-    return {check["name"]: check for check in ask("doctor", code=code)["checks"]}
+    return {check["name"]: check for check in ctl_json("doctor", code=code)["checks"]}
 
 
 def test_doctor_takes_no_gpu_for_no_failure(daemon):
@@ -425,7 +425,7 @@ def test_doctor_takes_exclusive_mode_for_no_failure(daemon, with_daemon):
         on_gpus = [check for name, check in doctor_checks().items() if name.startswith("GPU")]
         assert [(check["result"], "exclusive mode" in check["detail"]) for check in on_gpus] == [("note", True)] * 4
         if with_daemon:
-            assert ask("status")["daemons"][0]["gpus"] == []
+            assert ctl_json("status")["daemons"][0]["gpus"] == []
         os.environ["CUEV_SIM_MPS"] = "1"
         assert doctor_checks()["GPU 0 ipc event"]["result"] == "ok"
 

@@ -12,7 +12,7 @@ import pytest
 
 import cuev
 import driver
-from helpers import PATIENCE, finish, require, start, wait_until
+from helpers import TIMEOUT, finish, require, start, wait_until
 from killed_producer import KilledProducer
 
 pytestmark = pytest.mark.usefixtures("daemon")
@@ -105,11 +105,11 @@ def test_what_a_relay_passes_on_names_the_first_to_die(daemon, start_gpu, source
 
     second = start(relay)
     gpu = start_gpu()
-    with consumer.receive(gpu.stream, timeout=PATIENCE) as message:
+    with consumer.receive(gpu.stream, timeout=TIMEOUT) as message:
         assert gpu.read(message.data) == 7
     wait_until(lambda: has_published.value)
     with pytest.raises(cuev.PeerLost, match=f"was waiting for {first.pid_in_errors}"):
-        message = consumer.receive(gpu.stream, timeout=PATIENCE)
+        message = consumer.receive(gpu.stream, timeout=TIMEOUT)
         if daemon_dies:
             os.kill(daemon.pid, signal.SIGKILL)
         first.kill_soon()
@@ -151,7 +151,7 @@ def test_a_dead_consumer_costs_the_producer_and_the_other_consumers_nothing(daem
 
     def read_for_ever():
         stream, consumer = driver.Stream(), channel.consumer()
-        with consumer.receive(stream, timeout=PATIENCE):
+        with consumer.receive(stream, timeout=TIMEOUT):
             stream.hold()
         has_released.value = 1
         signal.pause()
@@ -159,14 +159,14 @@ def test_a_dead_consumer_costs_the_producer_and_the_other_consumers_nothing(daem
     def read_both():
         gpu, consumer = start_gpu(), channel.consumer()
         for expected in (1, 2):
-            with consumer.receive(gpu.stream, timeout=PATIENCE) as message:
+            with consumer.receive(gpu.stream, timeout=TIMEOUT) as message:
                 assert gpu.read(message.data) == expected
 
     doomed, bystander = start(read_for_ever), start(read_both)
     gpu, producer = start_gpu(), channel.producer()
-    producer.wait_for_consumers(2, timeout=PATIENCE)
+    producer.wait_for_consumers(2, timeout=TIMEOUT)
     for value in (1, 2):
-        with producer.acquire(gpu.stream, timeout=PATIENCE) as slot:
+        with producer.acquire(gpu.stream, timeout=TIMEOUT) as slot:
             gpu.fill(slot.data, value)
             slot.publish()
         wait_until(lambda: has_released.value)

@@ -8,7 +8,7 @@ import pytest
 
 import cuev
 import driver
-from helpers import PATIENCE, finish, run_python, start
+from helpers import TIMEOUT, finish, run_python, start
 
 
 def test_an_unrecorded_event_is_complete():
@@ -84,13 +84,13 @@ def test_timing_has_three_distinct_errors():
     assert stream.is_held_up()  # for 100 ms
     gate.open()
     end.synchronize()
-    assert 99 < end - begin == begin.elapsed_time(end) < PATIENCE * 1000
+    assert 99 < end - begin == begin.elapsed_time(end) < TIMEOUT * 1000
 
 
 def await_pickled(pipe):
     event = pipe.recv()
     pipe.send((event.query(), event.device, event.is_sync_busy_waited, event.ipc_handle()))
-    event.synchronize(timeout=PATIENCE)
+    event.synchronize(timeout=TIMEOUT)
 
 
 @pytest.mark.cuda
@@ -101,7 +101,7 @@ def test_an_interprocess_event_pickles_to_another_process_only():
     ours, theirs = multiprocessing.Pipe()
     process = start(await_pickled, theirs, method="spawn")
     ours.send(event)
-    assert ours.poll(PATIENCE)
+    assert ours.poll(TIMEOUT)
     assert ours.recv() == (False, 0, False, event.ipc_handle())
     gate.open()
     finish(process)

@@ -10,7 +10,7 @@ import pytest
 
 import cuev
 from driver import Stream
-from helpers import PATIENCE, ask, finish, start, wait_until
+from helpers import TIMEOUT, ctl_json, finish, start, wait_until
 
 
 def count(what):
@@ -22,11 +22,11 @@ def test_a_descriptor_is_polled_beside_a_socket(daemon):
     ours, theirs = socket.socketpair()
     with cuev.Pollable(event, 1) as pollable:
         theirs.send(b"x")
-        assert select.select([pollable, ours], [], [], PATIENCE)[0] == [ours]
+        assert select.select([pollable, ours], [], [], TIMEOUT)[0] == [ours]
         finish(start(event.record))
-        assert select.select([pollable], [], [], PATIENCE)[0] == [pollable]
+        assert select.select([pollable], [], [], TIMEOUT)[0] == [pollable]
         pollable.reset(2)
-        assert select.select([pollable], [], [], PATIENCE)[0] == [pollable]
+        assert select.select([pollable], [], [], TIMEOUT)[0] == [pollable]
         with pytest.raises(cuev.Closed):
             event.query(2)
     with pytest.raises(cuev.Closed):
@@ -62,7 +62,7 @@ def test_wait_any_answers_ctrl_c(daemon):
             cuev.wait_any([event])
 
     waiter = start(wait)
-    wait_until(lambda: ask("why")["waits"])
+    wait_until(lambda: ctl_json("why")["waits"])
     os.kill(waiter.pid, signal.SIGINT)
     finish(waiter)
 
@@ -123,7 +123,7 @@ def test_timeouts_and_cancellation_lose_no_message(daemon):
         assert (await consumer.receive_async(timeout=0)).ticket == 1
 
     asyncio.run(main())
-    assert ask("why")["waits"] == []
+    assert ctl_json("why")["waits"] == []
 
 
 def test_a_task_left_in_a_closed_loop_lets_go_of_its_consumer(daemon):
@@ -143,7 +143,7 @@ def test_a_task_left_in_a_closed_loop_lets_go_of_its_consumer(daemon):
         del task
         gc.collect()
         with pytest.raises(cuev.Closed, match="no consumer left"):
-            producer.acquire(timeout=PATIENCE)
+            producer.acquire(timeout=TIMEOUT)
 
 
 def test_a_task_learns_that_the_recorder_died(daemon):
@@ -186,12 +186,12 @@ def test_a_stream_receives_as_soon_as_the_message_is_published(daemon):
 
     async def main():
         asyncio.get_running_loop().call_soon(lambda: producer.acquire(sending).publish())
-        with await consumer.receive_async(receiving, timeout=PATIENCE / 2):
+        with await consumer.receive_async(receiving, timeout=TIMEOUT / 2):
             assert receiving.is_held_up()
 
     started = time.monotonic()
     asyncio.run(main())
-    assert time.monotonic() - started < PATIENCE / 2, "only the timeout's last try found it"
+    assert time.monotonic() - started < TIMEOUT / 2, "only the timeout's last try found it"
     gate.open()
     receiving.finish()
 
@@ -204,7 +204,7 @@ def test_a_slot_that_was_dropped_on_a_busy_stream_is_no_busy_loop(daemon):
     tries = 0
     started = time.monotonic()
     with cuev.Pollable(producer) as room:
-        while select.select([room], [], [], PATIENCE) and not producer.try_acquire():
+        while select.select([room], [], [], TIMEOUT) and not producer.try_acquire():
             tries += 1
             if tries == 50:
                 gate.open()

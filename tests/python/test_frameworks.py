@@ -12,7 +12,7 @@ import pytest
 
 import cuev
 import driver
-from helpers import PATIENCE, finish, start
+from helpers import TIMEOUT, finish, start
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.usefixtures("daemon")]
 
@@ -102,7 +102,7 @@ def test_events_record_and_wait_on_the_frameworks_stream(make):
         with pytest.raises(cuev.TimeoutError):
             event.synchronize(timeout=0.05)
         gate.open()
-        event.synchronize(timeout=PATIENCE)
+        event.synchronize(timeout=TIMEOUT)
 
         gate = other.hold()
         event.record(other)
@@ -182,7 +182,7 @@ def test_handles_pass_both_ways(maker):
     gate = driver.Stream(0).hold()
     event.record()
     ours.send(event.ipc_handle())
-    assert ours.poll(PATIENCE)
+    assert ours.poll(TIMEOUT)
     assert ours.recv() is False
     gate.open()
     finish(process)
@@ -234,7 +234,7 @@ def test_a_torch_graph_signals_another_process_at_each_replay():
     ready = cuev.Event.from_ipc_handle(shared.device, shared.ipc_handle())
     for number in (1, 2, 3):
         ours.send(True)
-        assert ours.poll(PATIENCE)
+        assert ours.poll(TIMEOUT)
         ours.recv()
         ready.wait()
         assert count.item() == number
@@ -245,5 +245,5 @@ def test_a_torch_graph_signals_another_process_at_each_replay():
 def test_the_example_adds_up_every_round():
     torch_with_cuda()
     example = Path(__file__).parents[2] / "examples/reused_tensor.py"
-    result = subprocess.run([sys.executable, example], capture_output=True, text=True, timeout=2 * PATIENCE)
+    result = subprocess.run([sys.executable, example], capture_output=True, text=True, timeout=2 * TIMEOUT)
     assert (result.returncode, result.stdout) == (0, "every element adds up to [5050.0]\n"), result.stderr

@@ -11,7 +11,7 @@ import warnings
 import pytest
 
 import cuev
-from helpers import PATIENCE, finish, require, start
+from helpers import TIMEOUT, finish, require, start
 
 pytestmark = [pytest.mark.usefixtures("daemon"), pytest.mark.slow]
 
@@ -26,9 +26,9 @@ def scenario(function):
 
 
 def import_torch():
-    global pretend, torch
+    global fake_gpus, torch
     require("torch")
-    import pretend
+    import fake_gpus
     import torch
 
     import cuev.torch  # noqa: F401
@@ -47,7 +47,7 @@ def loader(workers=1, **options):
     return cuev.torch.DataLoader(samples, None, num_workers=workers, keep_on_cpu="length", **options)
 
 
-def places(gpus, batches, first=0):
+def gpus_of(gpus, batches, first=0):
     """The GPU of each batch, which must be the right one in its turn."""
     batches = list(batches)
     found = [(batch["image"].tolist(), int(batch["length"]), gpus.of(batch["length"])) for batch in batches]
@@ -59,11 +59,11 @@ def places(gpus, batches, first=0):
 def the_loader_takes_the_gpu_that_the_program_uses_and_starts_no_other():
     def case(workers, setting):
         count, used, current, device, expected = setting
-        gpus = pretend.Gpus(count)
+        gpus = fake_gpus.Gpus(count)
         gpus.current = current
         for gpu in used:
             gpus.use(gpu)
-        assert places(gpus, loader(workers, device=device, pin_memory=True)) == [expected] * COUNT
+        assert gpus_of(gpus, loader(workers, device=device, pin_memory=True)) == [expected] * COUNT
         assert (gpus.contexts(), gpus.current) == ({*used, expected} - {None}, current)
 
     settings = [
@@ -82,22 +82,22 @@ def the_loader_takes_the_gpu_that_the_program_uses_and_starts_no_other():
 @scenario
 def batches_stay_on_the_cpu_until_the_program_uses_a_gpu():
     def case(options, early):
-        gpus = pretend.Gpus()
+        gpus = fake_gpus.Gpus()
         batches = iter(loader(pin_memory=True, **options))
         for number in range(early):
             with pytest.warns(UserWarning, match="uses none yet"):
-                assert places(gpus, [next(batches)], number) == [None]
+                assert gpus_of(gpus, [next(batches)], number) == [None]
         assert gpus.contexts() == set()
         gpus.use(1)
         warnings.filterwarnings("error", message=".*uses none yet")
-        assert places(gpus, batches, early) == [1] * (COUNT - early)
+        assert gpus_of(gpus, batches, early) == [1] * (COUNT - early)
         assert gpus.contexts() == {1}
 
     each(case, [{"workers": 0}, {"workers": 2}], [0, 2])
 
 
 def serve(make_loader, contexts, prepare=lambda gpus: None, has_slots=True, has_driver=True, **options):
-    gpus = pretend.Gpus(has_driver=has_driver)
+    gpus = fake_gpus.Gpus(has_driver=has_driver)
     prepare(gpus)
     warnings.filterwarnings("error", message=".*uses none yet")
     cuev.torch.serve(make_loader(), "shared", epochs=2, **options)
@@ -106,14 +106,14 @@ def serve(make_loader, contexts, prepare=lambda gpus: None, has_slots=True, has_
 
 def train(gpu, prepare=lambda gpus: None, has_driver=True):
     """It builds its model after a look at the first batch."""
-    gpus = pretend.Gpus(has_driver=has_driver)
+    gpus = fake_gpus.Gpus(has_driver=has_driver)
     prepare(gpus)
-    shared = cuev.torch.attach("shared", timeout=PATIENCE)
+    shared = cuev.torch.attach("shared", timeout=TIMEOUT)
     batches = iter(shared)
     with pytest.warns(UserWarning, match="uses none yet"):
-        assert places(gpus, [next(batches)]) == [None]
+        assert gpus_of(gpus, [next(batches)]) == [None]
     gpus.use(gpu)
-    assert places(gpus, batches, 1) + places(gpus, shared) == [gpu] * (2 * COUNT - 1)
+    assert gpus_of(gpus, batches, 1) + gpus_of(gpus, shared) == [gpu] * (2 * COUNT - 1)
     assert gpus.contexts() == {gpu}
 
 
@@ -148,18 +148,18 @@ def with_no_stream_writes(_gpus):
 
 
 def with_no_registering(_gpus):
-    pretend.refuse_with(801)
+    fake_gpus.refuse_with(801)
 
 
 def with_registering_forbidden(_gpus):
-    pretend.refuse_with(800)
+    fake_gpus.refuse_with(800)
 
 
 def load_as_pytorch_does(lack, has_driver=True):
-    gpus = pretend.Gpus(has_driver=has_driver)
+    gpus = fake_gpus.Gpus(has_driver=has_driver)
     lack(gpus)
     batches = loader(2, device=1, persistent_workers=True)
-    assert places(gpus, batches) + places(gpus, batches) == [1] * 2 * COUNT
+    assert gpus_of(gpus, batches) + gpus_of(gpus, batches) == [1] * 2 * COUNT
     assert gpus.contexts() == {1}
     assert not any(state.worker.receiver.slots.pinned for state in batches._iterator._pool._states)
 
@@ -188,13 +188,13 @@ def a_server_whose_gpu_cannot_share_memory_goes_through_the_host():
 @scenario
 def a_fault_is_not_taken_for_a_missing_feature_and_a_working_gpu_gets_pinned_slots():
     def case(code):
-        pretend.Gpus()
+        fake_gpus.Gpus()
         if code is None:
             batches = iter(loader(device=1))
             next(batches)
             assert batches._pool._states[0].worker.receiver.slots.pinned
         else:
-            pretend.refuse_with(code)
+            fake_gpus.refuse_with(code)
             with pytest.raises(cuev.CudaError, match=str(code)):
                 iter(loader(device=1))
 

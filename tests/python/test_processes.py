@@ -11,7 +11,7 @@ import threading
 import pytest
 
 import cuev
-from helpers import PATIENCE, START_METHODS, finish, is_asleep, run_python, start, wait_until
+from helpers import START_METHODS, TIMEOUT, finish, is_asleep, run_python, start, wait_until
 
 pytestmark = pytest.mark.usefixtures("daemon")
 
@@ -21,10 +21,10 @@ def fill_and_record(memory, ready):
     ready.record()
 
 
-def make_and_send(outbox):
+def make_and_send(queue):
     memory, ready = cuev.create_buffer("memory", 5), cuev.create_counter("ready")
     fill_and_record(memory, ready)
-    outbox.put((memory, ready))
+    queue.put((memory, ready))
 
 
 def keep_open_and_record(name):
@@ -37,7 +37,7 @@ def keep_open_and_record(name):
 def test_objects_reach_a_child(method):
     memory, ready = cuev.create_buffer(None, 5), cuev.create_counter()
     process = start(fill_and_record, memory, ready, method=method)
-    ready.synchronize(1, timeout=PATIENCE)
+    ready.synchronize(1, timeout=TIMEOUT)
     assert bytes(memory) == b"hello"
     finish(process)
 
@@ -46,7 +46,7 @@ def test_objects_reach_a_child(method):
 def test_objects_outlive_their_sender(method):
     inbox = multiprocessing.get_context(method).Queue()
     finish(start(make_and_send, inbox, method=method))
-    memory, ready = inbox.get(timeout=PATIENCE)
+    memory, ready = inbox.get(timeout=TIMEOUT)
     assert ready.query(1)
     assert (bytes(memory), memory.name, ready.name) == (b"hello", "memory", "ready")
 
@@ -56,7 +56,7 @@ def test_a_childs_end_is_a_close_and_not_a_death(method):
     ready = cuev.create_counter("ready")
     finish(start(keep_open_and_record, "ready", method=method))
     with pytest.raises(cuev.Closed):
-        ready.synchronize(2, timeout=PATIENCE)
+        ready.synchronize(2, timeout=TIMEOUT)
 
 
 def test_the_same_holds_when_only_the_child_imports_cuev():
@@ -72,7 +72,7 @@ def test_the_same_holds_when_only_the_child_imports_cuev():
     """)
     assert result.returncode == 0, result.stderr
     with pytest.raises(cuev.Closed):
-        ready.synchronize(2, timeout=PATIENCE)
+        ready.synchronize(2, timeout=TIMEOUT)
 
 
 def test_a_childs_traceback_does_not_wait_for_its_threads(tmp_path):
@@ -87,7 +87,7 @@ def test_a_childs_traceback_does_not_wait_for_its_threads(tmp_path):
     process = start(fail)
     wait_until(lambda: "ValueError: the child's" in printed.read_text())
     release.record()
-    process.join(PATIENCE)
+    process.join(TIMEOUT)
     assert process.exitcode == 1
 
 
@@ -134,7 +134,7 @@ def test_a_signal_handler_may_use_cuev_and_the_wait_goes_on():
     event = cuev.create_counter()
     signal.signal(signal.SIGALRM, lambda *_: cuev.open_event(event.name).record())
     signal.setitimer(signal.ITIMER_REAL, 0.05)
-    assert event.wait_next(0, timeout=PATIENCE) == 1
+    assert event.wait_next(0, timeout=TIMEOUT) == 1
 
 
 def test_importing_loads_no_framework_and_no_driver():

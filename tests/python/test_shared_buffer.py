@@ -6,7 +6,7 @@ import pytest
 
 import cuev
 import driver
-from helpers import PATIENCE, finish, start
+from helpers import TIMEOUT, finish, start
 
 pytestmark = pytest.mark.usefixtures("daemon")
 
@@ -58,10 +58,10 @@ def test_a_copy_is_writable_memory_of_its_own_that_holds_nothing():
     producer, consumer = channel.producer(), channel.consumer()
     copies = []
     for number in 1, 2:
-        slot = producer.acquire(timeout=PATIENCE)
+        slot = producer.acquire(timeout=TIMEOUT)
         np.from_dlpack(slot.data, copy=False)[:] = number
         slot.publish()
-        copies.append(np.from_dlpack(consumer.receive(timeout=PATIENCE).data, copy=True))
+        copies.append(np.from_dlpack(consumer.receive(timeout=TIMEOUT).data, copy=True))
     copies[0][0] = 7
     assert [copy.tolist() for copy in copies] == [[7, 1], [2, 2]]
 

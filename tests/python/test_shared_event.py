@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import cuev
-from helpers import PATIENCE, ctl, finish, start, wait_until
+from helpers import TIMEOUT, ctl, finish, start, wait_until
 
 pytestmark = pytest.mark.usefixtures("daemon")
 
@@ -48,28 +48,28 @@ def test_open_waits_for_the_name():
         cuev.open_event("late", timeout=None).record()
 
     process = start(open_and_record)
-    cuev.create_counter("late").synchronize(timeout=PATIENCE)
+    cuev.create_counter("late").synchronize(timeout=TIMEOUT)
     finish(process)
 
 
 def test_a_killed_recorder_is_named():
     event = cuev.create_counter("ready")
-    process = start(lambda: (event.record(), time.sleep(PATIENCE)))
-    event.synchronize(1, timeout=PATIENCE)
+    process = start(lambda: (event.record(), time.sleep(TIMEOUT)))
+    event.synchronize(1, timeout=TIMEOUT)
     process.kill()
     with pytest.raises(cuev.PeerLost, match=f'ticket 2 of event "ready".*pid {process.pid}'):
-        event.synchronize(2, timeout=PATIENCE)
+        event.synchronize(2, timeout=TIMEOUT)
 
 
 def test_each_callback_gets_its_own_events_error_even_if_they_queue_up():
     events, errors, may_return = [cuev.create_counter(name) for name in "abc"], queue.SimpleQueue(), threading.Event()
     for event in events:
         ctl("break", event.name)
-    subscriptions = [events[0].on_broken(lambda error: (errors.put(("a", error)), may_return.wait(PATIENCE)))]
-    received = [errors.get(timeout=PATIENCE)]
+    subscriptions = [events[0].on_broken(lambda error: (errors.put(("a", error)), may_return.wait(TIMEOUT)))]
+    received = [errors.get(timeout=TIMEOUT)]
     subscriptions += [event.on_broken(lambda error, name=event.name: errors.put((name, error))) for event in events[1:]]
     may_return.set()
-    received += [errors.get(timeout=PATIENCE) for _ in events[1:]]
+    received += [errors.get(timeout=TIMEOUT) for _ in events[1:]]
     assert sorted((name, type(error), f'"{name}"' in str(error)) for name, error in received) == [
         (name, cuev.PeerLost, True) for name in "abc"
     ]
@@ -92,7 +92,7 @@ def test_a_stopped_daemon_ends_a_wait(daemon):
     event = cuev.create_counter()
     os.kill(daemon.pid, signal.SIGTERM)
     with pytest.raises(cuev.DaemonLost):
-        event.synchronize(timeout=PATIENCE)
+        event.synchronize(timeout=TIMEOUT)
 
 
 def test_errors_are_also_the_built_in_ones_and_pickle():

@@ -10,7 +10,7 @@ import pytest
 
 import cuev
 import driver
-from helpers import PATIENCE, finish, start, wait_until
+from helpers import TIMEOUT, finish, start, wait_until
 
 pytestmark = pytest.mark.usefixtures("daemon")
 each_kind = pytest.mark.parametrize("create", [cuev.create_counter, cuev.create_event])
@@ -44,7 +44,7 @@ def test_a_stream_sees_another_processes_data_only_if_it_waits(create, waits):
     producer = start(produce)
     stream, cell = driver.Stream(), memory.data_ptr()
     if waits:
-        ready.wait(stream, 1, timeout=PATIENCE)
+        ready.wait(stream, 1, timeout=TIMEOUT)
     word = stream.load(cell)
     if waits:
         assert stream.is_held_up()
@@ -53,7 +53,7 @@ def test_a_stream_sees_another_processes_data_only_if_it_waits(create, waits):
     gate.open()
     stream.finish()
     assert word.value == (42 if waits else 0)
-    ready.synchronize(1, timeout=PATIENCE)
+    ready.synchronize(1, timeout=TIMEOUT)
     finish(producer)
 
 
@@ -94,7 +94,7 @@ def test_each_form_of_stream_is_the_one_recorded_on(wrap):
     with pytest.raises(cuev.TimeoutError):
         ready.synchronize(timeout=0.05)
     gate.open()
-    ready.synchronize(timeout=PATIENCE)
+    ready.synchronize(timeout=TIMEOUT)
 
 
 @pytest.mark.cuda
@@ -109,14 +109,14 @@ def test_no_stream_means_the_host_until_the_thread_has_a_context():
     with pytest.raises(cuev.TimeoutError):
         ready.synchronize(ready.record(), timeout=0.05)
     gate.open()
-    ready.synchronize(timeout=PATIENCE)
+    ready.synchronize(timeout=TIMEOUT)
 
 
 @pytest.mark.simulated
 def test_a_default_stream_is_that_of_the_gpu_that_it_names():
     ready, local = cuev.create_event(device=1), cuev.Event()
     default_of_second = SimpleNamespace(cuda_stream=0, device_index=1)
-    ready.synchronize(ready.record(default_of_second), timeout=PATIENCE)
+    ready.synchronize(ready.record(default_of_second), timeout=TIMEOUT)
     local.record(default_of_second)
     assert (local.device, driver.is_active(0), driver.current_context()) == (1, False, None)
     with pytest.raises(cuev.InvalidArgument, match=r"GPU 1 .* GPU 0"):
@@ -132,7 +132,7 @@ def test_the_current_stream_and_gpu_are_pytorchs_even_without_its_private_calls(
     )
     sys.modules.update({"torch": SimpleNamespace(cuda=cuda), "torch.cuda": cuda})
     ready = cuev.create_event()
-    ready.synchronize(ready.record(), timeout=PATIENCE)
+    ready.synchronize(ready.record(), timeout=TIMEOUT)
     assert (ready.device, driver.is_active(0)) == (1, False)
 
 
@@ -145,7 +145,7 @@ def test_on_broken_tells_each_live_subscriber(create, capfd):
         stream = driver.Stream()
         stream.hold()
         ready.record(stream)
-        time.sleep(PATIENCE)
+        time.sleep(TIMEOUT)
 
     recorder = start(record_and_hang)
     heard = queue.Queue()
@@ -154,14 +154,14 @@ def test_on_broken_tells_each_live_subscriber(create, capfd):
     subscriptions[0].cancel()
     wait_until(lambda: ready.issued == 1)
     recorder.kill()
-    error = heard.get(timeout=PATIENCE)
+    error = heard.get(timeout=TIMEOUT)
     assert isinstance(error, cuev.PeerLost)
     assert f"pid {recorder.pid}" in str(error)
     assert "an on_broken callback raised" in capfd.readouterr().err
 
     def subscribe_late():
         subscription = ready.on_broken(heard.put)
-        assert isinstance(heard.get(timeout=PATIENCE), cuev.PeerLost)
+        assert isinstance(heard.get(timeout=TIMEOUT), cuev.PeerLost)
         subscription.cancel()
 
     finish(start(subscribe_late))

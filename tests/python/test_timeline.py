@@ -11,7 +11,7 @@ import pytest
 
 import cuev
 from driver import Stream
-from helpers import ask, ctl, finish, run_python, start, wait_until
+from helpers import ctl, ctl_json, finish, run_python, start, wait_until
 
 OLD = Path(__file__).with_name("timeline_v1")
 
@@ -19,7 +19,7 @@ OLD = Path(__file__).with_name("timeline_v1")
 def merge_trace(folder):
     """The slices and arrows, by the rules of the Trace Event Format, which it checks on the way."""
     output = folder / "run.json"
-    summary = ask("trace", folder, "-o", output)
+    summary = ctl_json("trace", folder, "-o", output)
     entries = json.loads(output.read_text())["traceEvents"]
     threads, flows = defaultdict(list), defaultdict(dict)
     for entry in entries:
@@ -56,7 +56,7 @@ def test_an_arrow_goes_from_each_record_to_the_waits_that_it_ended(daemon, tmp_p
 
     waiters = [start(event.synchronize, 1), start(event.synchronize, 2), start(lambda: asyncio.run(wait_for_both()))]
     doomed = start(event.synchronize, 3)
-    wait_until(lambda: len(ask("why")["waits"]) == 5)
+    wait_until(lambda: len(ctl_json("why")["waits"]) == 5)
     with pytest.raises(TimeoutError):
         event.synchronize(timeout=0.001)
     for each in (event, event, other):
@@ -83,7 +83,7 @@ def test_a_channels_waits_lead_back_to_the_other_end(daemon, tmp_path):
     channel = cuev.create_channel("batches", 8, slots=1)
     producer = channel.producer()
     consumer = start(lambda: [message.ticket for message in channel.consumer()])
-    wait_until(lambda: ask("why")["waits"])
+    wait_until(lambda: ctl_json("why")["waits"])
     producer.acquire().publish()
     producer.acquire().publish()
     producer.close()
@@ -134,7 +134,7 @@ def test_a_dash_is_standard_output(tmp_path):
     os.chdir(tmp_path)
     result = subprocess.run(["cuevctl", "trace", OLD, "-o", "-", "--json"], capture_output=True, check=True)
     assert not os.listdir()
-    assert json.loads(result.stderr) == ask("trace", OLD, "-o", "run.json") | {"output": "-"}
+    assert json.loads(result.stderr) == ctl_json("trace", OLD, "-o", "run.json") | {"output": "-"}
     assert result.stdout == Path("run.json").read_bytes()
 
 

@@ -10,14 +10,14 @@ import time
 import pytest
 
 import cuev
-from helpers import ask, ctl, finish, start, wait_until
+from helpers import ctl, ctl_json, finish, start, wait_until
 
 
 def waits(count, *arguments):
     found = []
 
     def look():
-        found[:] = ask("why", *arguments)["waits"]
+        found[:] = ctl_json("why", *arguments)["waits"]
         return len(found) == count
 
     wait_until(look)
@@ -47,7 +47,7 @@ def test_follows_one_wait_through_its_causes(daemon):
     event.record()
     finish(waiter)
     recorder.kill()
-    assert ask("why") == {"waits": [], "deadlocks": []}
+    assert ctl_json("why") == {"waits": [], "deadlocks": []}
 
 
 def relay(awaited, recorded, recorder=True):
@@ -60,7 +60,7 @@ def test_follows_a_chain_to_its_end(daemon):
     events = [cuev.create_counter(name, recorder=name == "a") for name in "abcd"]
     second, first, bystander = start(relay, "a", "b"), start(relay, "b", "c"), start(relay, "a", "d")
     wait_until(lambda: min(wait["seconds"] for wait in waits(3)) > 0.3)
-    report = ask("why", first.pid)
+    report = ctl_json("why", first.pid)
     chain = [(wait["pid"], wait["depth"], wait["blockers"]) for wait in report["waits"]]
     assert chain == [(first.pid, 0, [second.pid]), (second.pid, 1, [os.getpid()])]
     assert report["deadlocks"] == []
@@ -74,13 +74,13 @@ def test_names_a_cycle_as_a_deadlock_which_break_ends(daemon, declared):
     for name in "abc":
         ctl("create", name)
     ring = [start(relay, awaited, recorded, declared) for awaited, recorded in ("ab", "bc", "ca")]
-    wait_until(lambda: ask("why")["deadlocks"])
-    [deadlock] = ask("why", ring[1].pid)["deadlocks"]
+    wait_until(lambda: ctl_json("why")["deadlocks"])
+    [deadlock] = ctl_json("why", ring[1].pid)["deadlocks"]
     assert (sorted(deadlock["pids"]), deadlock["certain"]) == (sorted(each.pid for each in ring), declared)
     assert ("Deadlock: " if declared else "Possible deadlock: ") in ctl("why")
     if declared:
         with cuev.open_event("a", recorder=True):
-            assert ask("why")["deadlocks"] == []
+            assert ctl_json("why")["deadlocks"] == []
     ctl("break", "a")
     ring[0].join()
     assert ring[0].exitcode == 1
@@ -98,7 +98,7 @@ def test_a_threads_wait_shows_before_a_loops_and_recorders_of_one_event_form_a_c
 
     pair = [start(wait), start(wait)]
     wait_until(lambda: [(each["by"], each["seconds"] > 1.2) for each in waits(2)] == [("thread", True)] * 2)
-    assert sorted(ask("why")["deadlocks"][0]["pids"]) == sorted(each.pid for each in pair)
+    assert sorted(ctl_json("why")["deadlocks"][0]["pids"]) == sorted(each.pid for each in pair)
     event.record()
 
 
@@ -107,7 +107,7 @@ def test_waiters_for_one_late_recorder_are_no_deadlock(daemon):
     for _ in range(2):
         start(lambda: cuev.open_event("late").synchronize())
     wait_until(lambda: min(wait["seconds"] for wait in waits(2)) > 0.3)
-    assert ask("why")["deadlocks"] == []
+    assert ctl_json("why")["deadlocks"] == []
     ctl("record", "late")
 
 
@@ -142,7 +142,7 @@ def only_wait(pid):
     found = []
 
     def look():
-        found[:] = [wait for wait in ask("why")["waits"] if wait["pid"] == pid]
+        found[:] = [wait for wait in ctl_json("why")["waits"] if wait["pid"] == pid]
         return found
 
     wait_until(look)
@@ -218,7 +218,7 @@ def test_a_wait_that_is_made_in_slices_counts_from_the_first(daemon):
                 event.synchronize(timeout=0.02)
 
     waiter = start(poll)
-    wait_until(lambda: any(wait["seconds"] > 0.5 for wait in ask("why")["waits"]))
+    wait_until(lambda: any(wait["seconds"] > 0.5 for wait in ctl_json("why")["waits"]))
     event.record()
     finish(waiter)
 

@@ -8,7 +8,7 @@ import torch
 from rows import Rows
 
 import cuev.torch
-from helpers import PATIENCE, ask, start, wait_until
+from helpers import TIMEOUT, ctl_json, start, wait_until
 
 NAME = "shared"
 
@@ -26,7 +26,7 @@ class Flag:
         return self._receiver.poll()
 
     def wait(self):
-        assert self._receiver.poll(PATIENCE)
+        assert self._receiver.poll(TIMEOUT)
 
 
 class Epochs(torch.utils.data.Sampler):
@@ -70,7 +70,7 @@ def start_server(device, loader=None, *, begun=None, name=NAME, **options):
 
 
 def attach(device, name=NAME):
-    return cuev.torch.attach(name, device, timeout=PATIENCE)
+    return cuev.torch.attach(name, device, timeout=TIMEOUT)
 
 
 def start_trainer(device, epochs):
@@ -91,7 +91,7 @@ def wait_until_stopped(process):
 
 def wait_until_held_up(process, pid, seconds=0):
     def is_so():
-        waits = [wait for wait in ask("why", process.pid)["waits"] if wait["pid"] == process.pid]
+        waits = [wait for wait in ctl_json("why", process.pid)["waits"] if wait["pid"] == process.pid]
         return any(pid in wait["blockers"] and wait["seconds"] >= seconds for wait in waits)
 
     wait_until(is_so)

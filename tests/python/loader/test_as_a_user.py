@@ -12,7 +12,7 @@ from torch.utils.data import IterableDataset, TensorDataset
 
 import cuev.torch
 from compare import assert_same
-from helpers import PATIENCE
+from helpers import TIMEOUT
 
 LOADERS = [torch.utils.data.DataLoader, cuev.torch.DataLoader]
 
@@ -131,5 +131,5 @@ def test_torchrun_ranks_get_their_shards(device):
     script = Path(__file__).with_name("distributed.py")
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "PYTHONDONTWRITEBYTECODE": "1"}
     subprocess.run(
-        [*torchrun, "--nproc-per-node", "2", script, device], env=environment, check=True, timeout=2 * PATIENCE
+        [*torchrun, "--nproc-per-node", "2", script, device], env=environment, check=True, timeout=2 * TIMEOUT
     )

@@ -16,7 +16,7 @@ from procfs import is_running
 
 import cuev
 from cuev.torch import DataLoader
-from helpers import PATIENCE, is_asleep, wait_until
+from helpers import TIMEOUT, is_asleep, wait_until
 
 
 class AlarmError(RuntimeError):
@@ -100,7 +100,7 @@ def test_an_interrupt_before_any_bytecode_of_next_costs_no_batch(dataset, option
         interrupter, has_ended = Interrupter(kind, countdown), False
         while not has_ended:
             # A new loader's slots have to grow again.
-            loader = DataLoader(dataset, None, collate_fn=growing, timeout=PATIENCE * bool(options), **options)
+            loader = DataLoader(dataset, None, collate_fn=growing, timeout=TIMEOUT * bool(options), **options)
             loader.device = device
             seen, has_ended = epoch_through(interrupter, iter(loader))
             if not options.get("in_order", True):

@@ -17,7 +17,7 @@ from rows import Rows
 import cuev
 from cuev.torch import DataLoader
 from cuev.torch._workers import worker_main
-from helpers import PATIENCE, START_METHODS, start, wait_until
+from helpers import START_METHODS, TIMEOUT, start, wait_until
 
 
 def both(make, device):
@@ -123,7 +123,7 @@ def test_numbers_may_be_of_any_integer_type(kind, device):
         worker = torch.utils.data.get_worker_info()
         return torch.tensor([worker.seed, worker.num_workers]), torch.ones(1)
 
-    numbers = {"num_workers": 2, "prefetch_factor": 130, "timeout": PATIENCE}
+    numbers = {"num_workers": 2, "prefetch_factor": 130, "timeout": TIMEOUT}
     torch.manual_seed(0)
     theirs = list(torch.utils.data.DataLoader(range(3), collate_fn=collate, **numbers))
     numbers.update(restart_workers=1, keep_on_cpu=0, **({"device": 0} if device == "cuda" else {}))
@@ -205,7 +205,7 @@ class ShortAndEndless(torch.utils.data.IterableDataset):
 
 @pytest.mark.parametrize("in_order", [True, False])
 def test_an_exhausted_worker_ends_before_the_epoch(in_order, device):
-    batches = iter(DataLoader(ShortAndEndless(), num_workers=2, in_order=in_order, timeout=PATIENCE, device=device))
+    batches = iter(DataLoader(ShortAndEndless(), num_workers=2, in_order=in_order, timeout=TIMEOUT, device=device))
     short, endless = batches._workers
     wait_until(lambda: next(batches) is not None and not os.path.exists(f"/proc/{short.pid}"))
     assert (short.exitcode, endless.is_alive()) == (0, True)
@@ -222,7 +222,7 @@ def reap_all(*_):
 @pytest.mark.parametrize("handler", [signal.SIG_IGN, reap_all], ids=["ignored", "reaped"])
 def test_a_program_may_reap_its_own_children(handler):
     signal.signal(signal.SIGCHLD, handler)
-    worker_main.EXIT_TIMEOUT = 10 * PATIENCE  # so that waiting it out fails the test
+    worker_main.EXIT_TIMEOUT = 10 * TIMEOUT  # so that waiting it out fails the test
     assert len(list(DataLoader(Rows(4), num_workers=2, device="cpu"))) == 4
     assert not multiprocessing.active_children()
     with pytest.raises(cuev.PeerLost, match=r"worker 0 \(pid \d+\) .* while loading samples \[2\]"):

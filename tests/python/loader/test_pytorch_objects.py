@@ -9,7 +9,7 @@ import torch
 import cuev
 import driver
 from cuev.torch._base import torch_internals
-from helpers import PATIENCE
+from helpers import TIMEOUT
 
 needs_copy_argument = pytest.mark.skipif(torch.__version__ < (2, 9), reason="from_dlpack has no copy argument")
 
@@ -34,7 +34,7 @@ def test_events_take_generic_and_external_streams():
     if hasattr(torch, "accelerator"):
         streams.append((torch.accelerator.current_stream(), 0))
     event = cuev.create_counter()
-    event.synchronize(event.record(other), timeout=PATIENCE)
+    event.synchronize(event.record(other), timeout=TIMEOUT)
     for stream, handle in streams:
         theirs = driver.Stream(handle)
         gate = theirs.hold()
@@ -42,7 +42,7 @@ def test_events_take_generic_and_external_streams():
         with pytest.raises(cuev.TimeoutError):
             event.synchronize(timeout=0.02)
         gate.open()
-        event.synchronize(timeout=PATIENCE)
+        event.synchronize(timeout=TIMEOUT)
 
         gate = other.hold()
         event.record(other)

@@ -13,7 +13,7 @@ import cases
 import cuev
 import cuev.torch
 from compare import assert_same
-from helpers import ask, finish, start, wait_until
+from helpers import ctl_json, finish, start, wait_until
 
 on_gpu = pytest.mark.frameworks
 
@@ -45,7 +45,7 @@ def test_every_trainer_gets_every_batch_as_its_own_tensors(place, kind, devices)
             next(iter(loader))
 
     trainers = [start(train, device, index == 0) for index, device in enumerate(devices)]
-    wait_until(lambda: [wait["name"] for wait in ask("why")["waits"]] == [NAME] * len(devices))
+    wait_until(lambda: [wait["name"] for wait in ctl_json("why")["waits"]] == [NAME] * len(devices))
     rows = Rows(0, 1 << 20 if "cuda" in devices else 1 << 19)  # 4 MiB is enough for the host's large copies
     loader = cuev.torch.DataLoader(rows, sampler=numbered().sampler, num_workers=2, device=place)
     for process in [start_server(None, loader, consumers=len(devices), epochs=3, kind=kind), *trainers]:
@@ -158,7 +158,7 @@ def test_the_server_starts_only_when_enough_have_attached():
         assert numbers(attach("cpu")) == epoch_of(0)
 
     first = start(attach_twice)
-    wait_until(lambda: {wait["cause"] for wait in ask("why")["waits"]} == {"not_issued", "no_consumer"})
+    wait_until(lambda: {wait["cause"] for wait in ctl_json("why")["waits"]} == {"not_issued", "no_consumer"})
     for process in start_trainer("cpu", [0]), first, server:
         finish(process)
 

@@ -9,7 +9,7 @@ import pytest
 from sharing import attach, epoch_of, numbers, start_server
 
 import cuev.torch
-from helpers import PATIENCE, finish, start
+from helpers import TIMEOUT, finish, start
 
 
 @pytest.mark.slow
@@ -30,7 +30,7 @@ def test_a_cycle_ends_in_an_error_that_names_it(count, evict_after):
                 errors.put(str(error))
 
     began, trainers = time.monotonic(), [start(train, index) for index in range(count)]
-    text = next(filter(None, iter(lambda: errors.get(timeout=PATIENCE), "")))
+    text = next(filter(None, iter(lambda: errors.get(timeout=TIMEOUT), "")))
     assert time.monotonic() - began < 25
     assert all(f'epoch 0 of loader "{name}"' in text for name in names)
     assert all(f"pid {trainer.pid}" in text for trainer in trainers)

@@ -19,7 +19,7 @@ from sharing import (
 
 import cuev
 import cuev.torch
-from helpers import ask, finish, start, wait_until
+from helpers import ctl_json, finish, start, wait_until
 
 
 def peek(loader):
@@ -159,7 +159,7 @@ def test_a_server_lingers_after_its_trainers_have_gone_but_only_for_so_long():
     server = start_server("cpu", epochs=None, linger=2, begun=2)
     with attach("cpu") as loader:
         assert numbers(loader) == epoch_of(0)
-    wait_until(lambda: [wait["cause"] for wait in ask("why", server.pid)["waits"]] == ["no_consumer"])
+    wait_until(lambda: [wait["cause"] for wait in ctl_json("why", server.pid)["waits"]] == ["no_consumer"])
     with attach("cpu") as loader:
         assert numbers(loader) == epoch_of(0)
     finish(server)

@@ -15,7 +15,7 @@ import cuev.torch
 from cuev.torch._base import native_calls
 from cuev.torch._shared.protocol import state, state_channel, wording
 from cuev.torch._shared.trainer import batch_reader, connection, loop, progress, shared_loader
-from helpers import ask, finish, wait_until
+from helpers import ctl_json, finish, wait_until
 
 TRACED = {
     module.__name__
@@ -101,7 +101,7 @@ def test_ctrl_c_in_a_blocked_next_loses_no_batch(device, sent):
     def batches():
         for number in range(8):
             if number == sent:
-                wait_until(lambda: any(wait["seconds"] > 0.3 for wait in ask("why", pid)["waits"]))
+                wait_until(lambda: any(wait["seconds"] > 0.3 for wait in ctl_json("why", pid)["waits"]))
                 os.kill(pid, signal.SIGINT)
                 interrupted.wait()
             yield torch.full((9,), number)

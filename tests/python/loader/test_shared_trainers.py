@@ -27,7 +27,7 @@ from sharing import (
 import cuev
 import cuev.torch
 from cuev.torch._batch import slot_format
-from helpers import ask, finish, running_daemon, start, wait_until
+from helpers import ctl_json, finish, running_daemon, start, wait_until
 
 
 def keep_waiting(server, seconds):
@@ -112,7 +112,7 @@ def test_one_that_keeps_a_newcomer_waiting_is_evicted():
 @pytest.mark.parametrize("how", ["killed", "exits", "closes"])
 def test_one_that_goes_before_the_server_has_seen_it_holds_up_nobody(how):
     server = start_server("cpu", consumers=2)
-    wait_until(lambda: any(wait["pid"] == server.pid for wait in ask("why")["waits"]))
+    wait_until(lambda: any(wait["pid"] == server.pid for wait in ctl_json("why")["waits"]))
     os.kill(server.pid, signal.SIGSTOP)
     wait_until_stopped(server)
 
@@ -207,7 +207,7 @@ def test_a_stopped_trainer_holds_up_the_rest_and_why_names_it():
     wait_until_stopped(stopped)
 
     def chain():
-        return [(wait["pid"], wait["cause"], wait["blockers"]) for wait in ask("why", other.pid)["waits"]]
+        return [(wait["pid"], wait["cause"], wait["blockers"]) for wait in ctl_json("why", other.pid)["waits"]]
 
     wait_until(lambda: chain() == [(other.pid, "not_issued", [server.pid]), (server.pid, "stopped", [stopped.pid])])
     os.kill(stopped.pid, signal.SIGCONT)
@@ -298,7 +298,7 @@ def test_a_server_killed_with_a_batch_unfinished_gives_no_batch_and_no_stuck_str
     server, trainer = start_server("cuda", batches(), kind=kind), start(train)
 
     def waits_for_the_last():
-        channels = [row for row in ask("list")["channels"] if row["name"].endswith("/gpu")]
+        channels = [row for row in ctl_json("list")["channels"] if row["name"].endswith("/gpu")]
         return any((row["issued"], row["completed"]) == (2, 1) and row["waiters"] for row in channels)
 
     wait_until(waits_for_the_last)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from forked import ROOT, run_benchmark
 
-from helpers import PATIENCE
+from helpers import TIMEOUT
 
 
 @pytest.mark.slow
@@ -16,7 +16,7 @@ def test_the_example_ends_with_the_final_weights(device):
     elif not torch.cuda.is_available():
         pytest.skip("PyTorch has no GPU")
     command = [sys.executable, "-B", ROOT / "examples/latest_weights.py"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=2 * TIMEOUT)
     assert result.returncode == 0, result.stdout + result.stderr
     assert f"requests on {device}" in result.stdout
     assert result.stdout.endswith("the server has exactly the final weights\n")

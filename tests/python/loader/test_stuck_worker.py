@@ -10,14 +10,14 @@ import torch
 from forked import redirect_errors
 
 from cuev.torch import DataLoader
-from helpers import PATIENCE, ctl, wait_until
+from helpers import TIMEOUT, ctl, wait_until
 
 AWAITED = "DataLoader worker 1 to load samples [3, 4, 5]"
 
 
 def stuck_at_four(go):
     def collate(numbers):
-        assert 4 not in numbers or go.wait(PATIENCE)
+        assert 4 not in numbers or go.wait(TIMEOUT)
         # Its slots grow twice, so the last worker has to wait for the trainer.
         return [torch.utils.data.default_collate([torch.ones(size)]) for size in (100_000, 300_000)]
 

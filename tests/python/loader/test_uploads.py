@@ -1,6 +1,6 @@
 """The choice of a GPU, and of the way to it, on a real one. ../test_loader_gpus.py has the cases with several."""
 
-import pretend
+import fake_gpus
 import pytest
 import torch
 from rows import Rows
@@ -36,7 +36,7 @@ def test_no_context_is_made_until_the_program_makes_one():
 
 
 def test_pytorchs_way_gives_the_same_batches():
-    pretend.refuse_with(801)
+    fake_gpus.refuse_with(801)
     samples = [{"image": torch.rand(600_000), "none": torch.empty(0), "length": number} for number in range(12)]
     theirs = list(torch.utils.data.DataLoader(samples, 2, collate_fn=list))
     ours = list(DataLoader(samples, 2, num_workers=2, collate_fn=list, keep_on_cpu="none"))
@@ -48,7 +48,7 @@ def test_pytorchs_way_gives_the_same_batches():
 def test_a_server_follows_its_trainers_of_which_one_uploads_in_pytorchs_way():
     def train(is_refused):
         if is_refused:
-            pretend.refuse_with(801)
+            fake_gpus.refuse_with(801)
         loader = attach("cuda")
         for epoch in range(2):
             batches = list(loader)

@@ -22,7 +22,7 @@ from rows import Rows
 import cuev
 from cuev.torch import DataLoader
 from cuev.torch._workers import worker_main
-from helpers import PATIENCE, finish, start, wait_until
+from helpers import TIMEOUT, finish, start, wait_until
 
 
 def test_a_killed_worker_is_named_with_its_signal_and_samples(device):
@@ -201,7 +201,7 @@ def test_ctrl_c_ends_the_trainer_and_its_workers(device):
     trainer, workers = start_trainer(stuck_from=2, device=device, then="next(batches)")
     for pid in [*workers, trainer.pid]:  # as a terminal does
         os.kill(pid, signal.SIGINT)
-    errors = trainer.communicate(timeout=PATIENCE)[1]
+    errors = trainer.communicate(timeout=TIMEOUT)[1]
     assert (trainer.returncode, errors.count("Traceback")) == (-signal.SIGINT, 1), errors
     assert not any(map(is_running, workers))
 
@@ -210,7 +210,7 @@ def test_ctrl_c_ends_the_trainer_and_its_workers(device):
 def test_workers_end_when_the_trainer_is_killed(stuck_from, tmp_path):
     log, pids = tmp_path / "log", multiprocessing.SimpleQueue()
     # Those that are not stuck must end without it.
-    worker_main.EXIT_TIMEOUT = 0.5 if stuck_from == 2 else 10 * PATIENCE
+    worker_main.EXIT_TIMEOUT = 0.5 if stuck_from == 2 else 10 * TIMEOUT
 
     def collate(number):
         return threading.Event().wait() if number >= stuck_from else torch.ones(100_000)
@@ -234,7 +234,7 @@ def test_workers_end_when_the_trainer_is_killed(stuck_from, tmp_path):
 @pytest.mark.slow
 def test_a_script_may_end_in_the_middle_of_an_epoch(device):
     trainer, workers = start_trainer(stuck_from=99, device=device, then="")
-    errors = trainer.communicate(timeout=PATIENCE)[1]
+    errors = trainer.communicate(timeout=TIMEOUT)[1]
     assert trainer.returncode == 0
     assert "Traceback" not in errors
     assert not any(map(is_running, workers))
@@ -262,5 +262,5 @@ def test_large_batches_need_little_dev_shm_and_few_descriptors(device, tmp_path)
     command = f'{mount} && ulimit -n 256 && exec "$0" -B "$1"'
     environment = {**os.environ, "CUEV_SOCKET": os.environ["CUEV_SOCKET"] + "-small"}
     subprocess.run(
-        [*unshare, command, sys.executable, tmp_path / "train.py"], env=environment, check=True, timeout=2 * PATIENCE
+        [*unshare, command, sys.executable, tmp_path / "train.py"], env=environment, check=True, timeout=2 * TIMEOUT
     )
