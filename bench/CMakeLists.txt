@@ -5,8 +5,8 @@ if(NOT benchmark_FOUND)
 endif()
 
 add_executable(cuev-bench
-  channel_rate.cpp daemon_costs.cpp event_loops.cpp links.cpp local_costs.cpp main.cpp measure.cpp observation.cpp
-  oversubscription.cpp python_scripts.cpp round_trips.cpp rows.cpp table_reporter.cpp waits.cpp)
+  channel_rate.cpp daemon_costs.cpp event_loops.cpp local_costs.cpp main.cpp measure.cpp observation.cpp
+  oversubscription.cpp python_scripts.cpp round_trips.cpp rows.cpp table_reporter.cpp transports.cpp waits.cpp)
 target_link_libraries(cuev-bench PRIVATE cuev::cuev cuev_driver benchmark::benchmark)
 add_dependencies(cuev-bench cuevctl)
 

@@ -129,13 +129,13 @@ Comparison measure_pause_for_a_look() {
     std::vector<double> during;
     std::vector<double> alone;
     for (int look = 0; look < samples(10); ++look) {
-      support::ChildProcess onlooker([&]() -> int {
+      support::ChildProcess inspector([&]() -> int {
         if (std::freopen("/dev/null", "w", stdout) == nullptr) return 1;
         support::exec({support::beside_this_program("cuevctl"), "status", "--socket", client.socket()});
       });
       int opens = 0;
-      during.push_back(longest_open([&] { return ++opens == 1 || !onlooker.wait(support::Deadline(0s)); }));
-      require_success(onlooker);
+      during.push_back(longest_open([&] { return ++opens == 1 || !inspector.wait(support::Deadline(0s)); }));
+      require_success(inspector);
       alone.push_back(longest_open([&] { return --opens > 0; }));
     }
     return Comparison{summarise(during), summarise(alone)};

@@ -5,7 +5,7 @@
 #include <array>
 #include <thread>
 
-#include "bench/links.hpp"
+#include "bench/transports.hpp"
 
 namespace cuev::bench {
 namespace {
@@ -40,14 +40,14 @@ void run_end(const End& end, int side, std::uint64_t first, std::uint64_t last) 
 double time_one_race(Method method, const Client& client) {
   const auto rounds = static_cast<std::uint64_t>(samples(5000));
   const support::Shared<Race> race;
-  std::vector<Link> links;
+  std::vector<Transport> transports;
   std::vector<support::ChildProcess> processes;
   for (std::size_t index = 0; index < 2 * kPairs; ++index) {
     const int side = static_cast<int>(index % 2);
-    if (side == 0) links.push_back(make_link(method, client));
+    if (side == 0) transports.push_back(make_transport(method, client));
     processes.emplace_back([&] {
       keep_to_first_cores();
-      const End end = links.back()({side, nullptr, false});
+      const End end = transports.back()({side, nullptr, false});
       run_end(end, side, 1, 1);
       for (++race->ready; race->ready < 2 * kPairs;) std::this_thread::yield();
       race->starts.at(index) = Clock::now();

@@ -86,7 +86,7 @@ int rounds_a_sample(const Scenario& scenario) {
   return scenario.stream_waits ? 50 : scenario.work == Work::host_only ? 16 : 1;
 }
 
-void run_block(const Scenario& scenario, const Place& place, const Worker& worker, Tally& tally) {
+void run_block(const Scenario& scenario, const EndConfig& config, const Worker& worker, Tally& tally) {
   const int rounds = rounds_a_sample(scenario);
   const int count = samples(scenario.stream_waits ? 10 : 300);
   double cpu_at_start = 0;
@@ -95,30 +95,31 @@ void run_block(const Scenario& scenario, const Place& place, const Worker& worke
     const auto start = Clock::now();
     for (int i = 0; i < rounds; ++i) {
       ++tally.round;
-      if (place.side == 1) tally.end.await(tally.round);
+      if (config.side == 1) tally.end.await(tally.round);
       worker.queue();
       tally.end.signal(tally.round);
-      if (place.side == 0) tally.end.await(tally.round);
+      if (config.side == 0) tally.end.await(tally.round);
     }
-    if (place.stream_waits && place.side == 0) cuda().stream_synchronize(place.stream);
+    if (config.stream_waits && config.side == 0) cuda().stream_synchronize(config.stream);
     if (sample >= 0) tally.times.push_back(microseconds(Clock::now() - start) / rounds);
   }
   tally.cpu += (cpu_microseconds() - cpu_at_start) / (count * rounds);
-  if (place.stream != nullptr) cuda().stream_synchronize(place.stream);
+  if (config.stream != nullptr) cuda().stream_synchronize(config.stream);
 }
 
 using Results = std::array<Stats, 8>;
 
-Results run_side(const Scenario& scenario, int side, const Client& client, const std::vector<Link>& links) {
+Results run_side(const Scenario& scenario, int side, const Client& client,
+                 const std::vector<Transport>& transports) {
   const Worker worker(scenario.work, client);
-  const Place place{side, worker.stream(), scenario.stream_waits};
+  const EndConfig config{side, worker.stream(), scenario.stream_waits};
   std::vector<Tally> tallies;
-  tallies.reserve(links.size());
-  for (const Link& link : links) tallies.push_back({link(place)});
+  tallies.reserve(transports.size());
+  for (const Transport& transport : transports) tallies.push_back({transport(config)});
   for (int block = 0; block < samples(kBlocks); ++block) {
     for (std::size_t i = 0; i < tallies.size(); ++i) {
       const Affinity affinity(scenario.methods[i] == Method::pipe_on_one_core);
-      run_block(scenario, place, worker, tallies[i]);
+      run_block(scenario, config, worker, tallies[i]);
     }
   }
   Results results;
@@ -133,20 +134,20 @@ Results run_side(const Scenario& scenario, int side, const Client& client, const
 std::map<Method, Stats> measure_round_trips(const Scenario& scenario) {
   const PrivateDaemon daemon;
   const auto client = daemon.connect();
-  std::vector<Link> links;
-  links.reserve(scenario.methods.size());
-  for (const Method method : scenario.methods) links.push_back(make_link(method, client));
+  std::vector<Transport> transports;
+  transports.reserve(scenario.methods.size());
+  for (const Method method : scenario.methods) transports.push_back(make_transport(method, client));
 
   const support::Shared<Results> answering;
   support::ChildProcess answerer([&] {
-    *answering = run_side(scenario, 1, client, links);
+    *answering = run_side(scenario, 1, client, transports);
     return 0;
   });
-  const Results asking = in_fresh_process([&] { return run_side(scenario, 0, client, links); });
+  const Results asking = in_fresh_process([&] { return run_side(scenario, 0, client, transports); });
   require_success(answerer);
 
   std::map<Method, Stats> by_method;
-  for (std::size_t i = 0; i < links.size(); ++i) {
+  for (std::size_t i = 0; i < transports.size(); ++i) {
     by_method[scenario.methods[i]] = {asking.at(i).p50, asking.at(i).p99,
                                       asking.at(i).cpu + answering->at(i).cpu};
   }

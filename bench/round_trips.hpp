@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "bench/links.hpp"
+#include "bench/transports.hpp"
 
 namespace cuev::bench {
 

@@ -161,7 +161,8 @@ struct StandbyInSync {
   std::uint64_t table = 0;
 };
 
-// ---- Operations. Those with no `Answer` get a reply only if they have an id and fail.
+// ---- Operations. Those with no `Answer` get a reply only if they have an id and fail. After `StandBy` and
+// `OfferGpu`, the connection carries other messages.
 
 struct Hello {
   using Answer = Welcome;

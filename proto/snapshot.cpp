@@ -65,7 +65,7 @@ void each_field(Snapshot::Object& row, Visit visit) {
 }
 
 template <class Visit>
-void each_field(Snapshot::Hold& row, Visit visit) {
+void each_field(Snapshot::Opening& row, Visit visit) {
   visit("object", row.object);
   visit("client", row.client);
   visit("recorder", row.recorder);
@@ -82,7 +82,7 @@ void each_field(Snapshot::Hold& row, Visit visit) {
 }
 
 template <class Visit>
-void each_field(Snapshot::Open& row, Visit visit) {
+void each_field(Snapshot::PendingOpen& row, Visit visit) {
   visit("client", row.client);
   visit("name", row.name);
   visit("kind", row.kind);
@@ -95,8 +95,8 @@ void each_list(Snapshot& snapshot, Visit visit) {
   visit("gpu", snapshot.gpus);
   visit("client", snapshot.clients);
   visit("object", snapshot.objects);
-  visit("hold", snapshot.holds);
-  visit("open", snapshot.opens);
+  visit("hold", snapshot.openings);
+  visit("open", snapshot.pending_opens);
 }
 
 template <class Row>
@@ -108,7 +108,7 @@ std::string line_of(const char* type, Row& row) {
 
 void read_line(std::string_view line, Snapshot& snapshot) {
   const json object = json::parse(line, nullptr, false);
-  if (!object.is_object()) throw InvalidArgument("the daemon's survey is not made of JSON objects");
+  if (!object.is_object()) throw InvalidArgument("the daemon's snapshot is not made of JSON objects");
   const auto read = codec::reading_from(object);
   std::string type;
   read("row", type);
@@ -125,14 +125,14 @@ support::UniqueFd write_snapshot(Snapshot snapshot) {
   each_list(snapshot, [&](const char* type, auto& list) {
     for (auto& row : list) text += line_of(type, row);
   });
-  auto fd = support::create_sealed_memory("cuev-survey", text.size());
+  auto fd = support::create_sealed_memory("cuev-snapshot", text.size());
   std::memcpy(support::map_shared(fd.get(), 0, text.size()).get_address(), text.data(), text.size());
   return fd;
 }
 
 Snapshot read_snapshot(int fd) {
   struct stat file {};
-  if (::fstat(fd, &file) != 0) support::throw_errno("read the daemon's survey");
+  if (::fstat(fd, &file) != 0) support::throw_errno("read the daemon's snapshot");
   const auto mapping = support::map_shared(fd, 0, static_cast<std::size_t>(file.st_size));
   Snapshot snapshot;
   for (std::string_view text(static_cast<const char*>(mapping.get_address()), mapping.get_size());

@@ -59,7 +59,7 @@ struct Snapshot {
     BreakReason reason = BreakReason::died;  // if it is broken
   };
 
-  struct Hold {
+  struct Opening {
     std::uint64_t object = 0;
     std::uint64_t client = 0;
     bool recorder = false;
@@ -77,7 +77,7 @@ struct Snapshot {
   };
 
   // An open that waits for its name.
-  struct Open {
+  struct PendingOpen {
     std::uint64_t client = 0;
     std::string name;
     Kind kind = Kind::unknown;
@@ -89,8 +89,8 @@ struct Snapshot {
   std::vector<Gpu> gpus;
   std::vector<Client> clients;
   std::vector<Object> objects;
-  std::vector<Hold> holds;
-  std::vector<Open> opens;
+  std::vector<Opening> openings;
+  std::vector<PendingOpen> pending_opens;
 };
 
 support::UniqueFd write_snapshot(Snapshot snapshot);

@@ -21,7 +21,8 @@ struct OpenResult {
 
   template <class Details>
   [[nodiscard]] const Details& details() const {
-    return std::get<Details>(response.details);
+    if (const auto* found = std::get_if<Details>(&response.details)) return *found;
+    throw InvalidArgument("the daemon answered with another kind of object than was asked for");
   }
 };
 

@@ -130,7 +130,7 @@ bool wait_quietly(EventCore& event, std::uint64_t ticket, Stage stage, Backoff& 
     outcome = spin_then_wait(event, ticket, stage, backoff);
   } catch (const EventEnded& ended) {
     // The interrupt check throws this for a stream wait that the thread queued earlier.
-    if (ended.event != event.id()) throw;
+    if (ended.event != event.event_id()) throw;
     return true;
   }
   if (trace && outcome.status == WaitStatus::reached) trace->succeed();

@@ -10,6 +10,7 @@
 #include <array>
 #include <csignal>
 #include <filesystem>
+#include <sstream>
 
 #include "client/wait/interrupts.hpp"
 #include "support/format.hpp"

@@ -32,7 +32,7 @@ void GpuDispatcher::require_ready(const std::string& gpu) {
   if (busy >= kStuckAfter) throw stuck_error(gpu);
 }
 
-void GpuDispatcher::make(const proto::Create& request, GpuWorker::Done done) {
+void GpuDispatcher::make(const proto::Create& request, GpuWorker::Callback done) {
   if (const auto helper = helpers_.find(request.gpu); helper != helpers_.end())
     return helper->second->make(request, std::move(done));
   worker_for(request.gpu)

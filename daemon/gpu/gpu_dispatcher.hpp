@@ -24,7 +24,7 @@ class GpuDispatcher {
   void require_ready(const std::string& gpu);
 
   // `done` runs on the socket's thread, unless a helper ends first.
-  void make(const proto::Create& request, GpuWorker::Done done);
+  void make(const proto::Create& request, GpuWorker::Callback done);
 
   // Hangs up on it if the GPU already has one.
   void add_helper(Connection::Socket socket, const std::string& gpu, std::uint32_t pid);

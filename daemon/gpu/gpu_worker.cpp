@@ -56,7 +56,7 @@ void GpuWorker::run_timed(const Job& job) {
   busy_since_ = support::Clock::time_point::max();
 }
 
-void GpuWorker::make(const proto::Create& request, Done done) {
+void GpuWorker::make(const proto::Create& request, Callback done) {
   ++jobs_;
   asio::post(io_, [this, request, done = std::move(done)] {
     ResourcesPtr resources;

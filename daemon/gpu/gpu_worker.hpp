@@ -19,7 +19,7 @@ namespace cuev::daemon {
 class GpuWorker {
  public:
   // Called on the worker's thread, with the resources or else the failure.
-  using Done = std::function<void(ResourcesPtr, proto::Failure)>;
+  using Callback = std::function<void(ResourcesPtr, proto::Failure)>;
 
   static constexpr std::chrono::minutes kIdleTimeout{1};
   // For `stop`.
@@ -31,7 +31,7 @@ class GpuWorker {
   ~GpuWorker();
 
   // Makes the `ipc` event or the buffer that `request` asks for. It must be dropped before the worker is.
-  void make(const proto::Create& request, Done done);
+  void make(const proto::Create& request, Callback done);
 
   // How long it has been at its current job; zero between jobs.
   [[nodiscard]] support::Clock::duration busy_for(support::Clock::time_point now) const;

@@ -12,7 +12,7 @@ void HelperLink::start() {
   read();
 }
 
-void HelperLink::make(const proto::Create& request, GpuWorker::Done done) {
+void HelperLink::make(const proto::Create& request, GpuWorker::Callback done) {
   if (jobs_.empty()) last_progress_ = Clock::now();
   jobs_.emplace(++last_id_, Job{request.bytes, std::move(done)});
   send({last_id_, proto::Create{.kind = request.kind, .bytes = request.bytes}});

@@ -16,7 +16,7 @@ class HelperLink : public std::enable_shared_from_this<HelperLink> {
   void start();
 
   // `done` runs on the socket's thread, unless the helper ends first.
-  void make(const proto::Create& request, GpuWorker::Done done);
+  void make(const proto::Create& request, GpuWorker::Callback done);
 
   [[nodiscard]] Clock::duration busy_for(Clock::time_point now) const;
 
@@ -26,7 +26,7 @@ class HelperLink : public std::enable_shared_from_this<HelperLink> {
  private:
   struct Job {
     std::uint64_t bytes;
-    GpuWorker::Done done;
+    GpuWorker::Callback done;
   };
 
   void send(const proto::Request& request);

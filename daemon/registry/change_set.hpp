@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <set>
 #include <utility>
 
@@ -15,19 +14,20 @@ class ChangeSet {
 
   // It starts off, since a daemon with no standby has no journal.
   void track(bool wanted) {
-    keys_.reset();
-    if (wanted) keys_.emplace();
+    keys_.clear();
+    is_tracking_ = wanted;
   }
 
   void mark(Section section, std::uint64_t id) {
-    if (keys_) keys_->emplace(section, id);
+    if (is_tracking_) keys_.emplace(section, id);
   }
 
-  [[nodiscard]] bool empty() const { return !keys_ || keys_->empty(); }
-  Keys take() { return keys_ ? std::exchange(*keys_, {}) : Keys(); }
+  [[nodiscard]] bool empty() const { return keys_.empty(); }
+  Keys take() { return std::exchange(keys_, {}); }
 
  private:
-  std::optional<Keys> keys_;
+  Keys keys_;
+  bool is_tracking_ = false;
 };
 
 }  // namespace cuev::daemon

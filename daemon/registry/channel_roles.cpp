@@ -113,7 +113,7 @@ void ChannelRoles::attach_done_event(Object& channel, std::uint32_t index, Objec
 }
 
 void ChannelRoles::add_role(const Opening& opening, Object& buffer) {
-  restore_role(opening, buffer);
+  link_role(opening, buffer);
   ++buffer.users;
   objects_.mark_changed(buffer);
 }
@@ -200,7 +200,7 @@ const Object* ChannelRoles::buffer_of(const Opening& opening) const {
   return found != role_buffers_.end() ? found->second : nullptr;
 }
 
-void ChannelRoles::restore_role(const Opening& opening, Object& buffer) {
+void ChannelRoles::link_role(const Opening& opening, Object& buffer) {
   role_buffers_.emplace(&opening, &buffer);
   buffer_uses_[&buffer].roles.push_back(&opening);
 }

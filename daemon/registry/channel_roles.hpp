@@ -23,11 +23,12 @@ class ChannelRoles {
   Object& find_part(std::uint64_t table, std::uint64_t id, proto::Kind kind);
   Object& find_channel(proto::ChannelId id) { return find_part(id.table, id.object, proto::Kind::channel); }
 
-  // Creating a channel. The first throws unless the parts can make up a new one.
+  // Creating a channel. `check_parts` throws unless the parts can make up a new one.
   void check_parts(const ChannelParts& parts) const;
   void attach_parts(Object& channel, ChannelParts parts);
 
-  // Joining one. The first two throw if there is no room for it.
+  // Joining one. `find_to_join` throws if it has ended or is of another release, and `free_consumer_index` if
+  // it is full.
   Object& find_to_join(proto::ChannelId id, bool has_cursors);
   [[nodiscard]] std::uint32_t free_consumer_index(const Object& channel) const;
   [[nodiscard]] std::uint64_t live_consumers(const Object& channel) const;  // a bit for each index
@@ -57,8 +58,8 @@ class ChannelRoles {
   [[nodiscard]] const Object* buffer_of(const Opening& opening) const;
   void forget(const Object& buffer) { buffer_uses_.erase(&buffer); }
 
-  // For a successor. The buffer's record already counts its users.
-  void restore_role(const Opening& opening, Object& buffer);
+  // A successor calls these. They count no user, since the buffer's record already does.
+  void link_role(const Opening& opening, Object& buffer);
   void restore_use(const Object& buffer, std::uint64_t channel, bool may_be_written);
 
  private:

@@ -25,7 +25,7 @@ ResourcesPtr allocate_host_buffer(std::uint64_t bytes) {
 
 ResourcesPtr with_timestamps(const ResourcesPtr& event) {
   auto resources = std::make_shared<ObjectResources>();
-  resources->memory = support::create_sealed_memory("cuev-stamps", sizeof(proto::TimestampRing));
+  resources->memory = support::create_sealed_memory("cuev-timestamps", sizeof(proto::TimestampRing));
   if (event) {
     resources->gpu = event->gpu;
     resources->handle = event->handle;

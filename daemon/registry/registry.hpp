@@ -17,7 +17,7 @@ class Registry {
  public:
   Registry(TableAllocator& table, Liveness alive) : state_(table, std::move(alive)) {}
 
-  // For event_breaks.hpp, registry_records.hpp and snapshot_builder.hpp.
+  // For what needs only some of the parts, such as breaking an event, saving, and taking a snapshot.
   RegistryState& state() { return state_; }
   [[nodiscard]] const RegistryState& state() const { return state_; }
 

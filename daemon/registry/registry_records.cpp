@@ -11,7 +11,17 @@ namespace cuev::proto {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProcessInfo, pid, program)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EventRef, slot, generation, base)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RingShape, slots, slot_bytes, metadata_bytes, latest)
+
+void to_json(nlohmann::json& record, const RingShape& shape) {
+  record = {{"slots", shape.slots},
+            {"slot_bytes", shape.slot_bytes},
+            {"metadata_bytes", shape.metadata_bytes},
+            {"latest", shape.latest}};
+}
+
+void from_json(const nlohmann::json& record, RingShape& shape) {
+  shape = {record.at("slots"), record.at("slot_bytes"), record.at("metadata_bytes"), record.at("latest")};
+}
 
 }  // namespace cuev::proto
 
@@ -139,7 +149,7 @@ void restore_links(RegistryState& state, Object& object, const json& record) {
         entry.get<std::tuple<ClientId, std::uint64_t, std::uint32_t, std::uint64_t, std::array<bool, 6>>>();
     const Opening& opening = state.clients.add_opening(
         {&object, client, id, holder, flags[0], flags[1], flags[2], flags[3], flags[4], flags[5]});
-    if (buffer != 0) state.channels.restore_role(opening, state.objects.all().at(buffer));
+    if (buffer != 0) state.channels.link_role(opening, state.objects.all().at(buffer));
   }
   if (has_value(record, "parts"))
     object.parts = std::make_unique<ChannelParts>(read_parts(state.objects, record.at("parts")));

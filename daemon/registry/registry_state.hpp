@@ -7,7 +7,8 @@
 
 namespace cuev::daemon {
 
-// The parts of the registry. Each uses only those before it.
+// The parts of the registry. Each uses only those before it, and `objects` reports what it frees to two later
+// ones.
 struct RegistryState {
   RegistryState(TableAllocator& allocator, Liveness alive)
       : table(allocator), clients(allocator, changes, std::move(alive)) {}

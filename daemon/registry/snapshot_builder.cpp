@@ -16,7 +16,7 @@ std::uint64_t milliseconds_since(std::uint32_t moment) {
 }
 
 // A wait's ticket is written after its other fields, so it is read before them.
-void read_holder_entry(const proto::HolderEntry& holder, Snapshot::Hold& row) {
+void read_holder_entry(const proto::HolderEntry& holder, Snapshot::Opening& row) {
   row.recorder = holder.recorder != 0;
   row.last_ticket = holder.last_ticket;
   row.waiting_for = holder.waiting_for;
@@ -63,8 +63,8 @@ void SnapshotBuilder::copy(const RegistryState& state, const Object& object) {
     const ClientId client = opening->client;
     const proto::ProcessInfo& who = state.clients.who(client);
     clients_.try_emplace(client, Snapshot::Client{client, who.pid, who.program});
-    Snapshot::Hold& row =
-        snapshot_.holds.emplace_back(Snapshot::Hold{.object = object.id(), .client = client});
+    Snapshot::Opening& row =
+        snapshot_.openings.emplace_back(Snapshot::Opening{.object = object.id(), .client = client});
     if (object.parts && object.parts->descriptions.contains(client)) {
       const RoleDescription& description = object.parts->descriptions.at(client);
       row.role = description.role;
@@ -89,7 +89,7 @@ bool SnapshotBuilder::copy_some(const RegistryState& state) {
     *this = {};
     buckets_ = objects.bucket_count();
     snapshot_.objects.reserve(buckets_);
-    snapshot_.holds.reserve(buckets_ + state.table.table().holders_used());
+    snapshot_.openings.reserve(buckets_ + state.table.table().holders_used());
   }
   const std::size_t end = std::min(next_bucket_ + kBucketsPerStep, buckets_);
   for (; next_bucket_ < end; ++next_bucket_) {
@@ -125,7 +125,8 @@ Snapshot SnapshotBuilder::finish(std::uint64_t ipc_limit) && {
     gpu->buffer_bytes += row.bytes;
   }
   std::erase_if(snapshot_.objects, [&](const Snapshot::Object& row) { return left_out.contains(row.id); });
-  std::erase_if(snapshot_.holds, [&](const Snapshot::Hold& row) { return left_out.contains(row.object); });
+  std::erase_if(snapshot_.openings,
+                [&](const Snapshot::Opening& row) { return left_out.contains(row.object); });
   for (auto& [id, client] : clients_) snapshot_.clients.push_back(std::move(client));
   return std::move(snapshot_);
 }

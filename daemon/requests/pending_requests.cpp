@@ -69,7 +69,7 @@ void PendingRequests::add_to(proto::Snapshot& snapshot) const {
   for (const auto& [client, requests] : requests_) {
     for (const auto& [id, waiting] : requests) {
       if (const auto* open = waiting.request.get_if<proto::OpenByName>())
-        snapshot.opens.push_back(
+        snapshot.pending_opens.push_back(
             {client, open->name, open->kind, support::milliseconds(now - waiting.since)});
     }
   }

@@ -47,7 +47,6 @@ class RequestHandler {
   void reporting_errors(ClientId client, std::uint64_t id, const std::function<void()>& action);
   void dispatch(ClientId client, const proto::Request& request, support::UniqueFd attached);
 
-  // For a request that has a `create_in`.
   void create(ClientId client, const proto::Request& request, support::UniqueFd attached);
   void create_channel(const Requester& from, const proto::CreateChannel& create);
   void create_on_gpu(ClientId client, const proto::Request& request);

@@ -11,7 +11,7 @@ namespace cuev::daemon {
 
 void SnapshotWriter::require_room() const {
   if (running_ >= kMaxAtOnce)
-    throw LimitExceeded(support::format("the daemon is already writing {} surveys; try again", kMaxAtOnce));
+    throw LimitExceeded(support::format("the daemon is already writing {} snapshots; try again", kMaxAtOnce));
 }
 
 void SnapshotWriter::start(Job job) {

@@ -154,7 +154,7 @@ void Replicator::end_journal() {
   handler_.registry().state().changes.track(false);
 }
 
-void Replicator::release_journal() {
+void Replicator::hand_over() {
   journal_.reset();
   standbys_.close();
 }

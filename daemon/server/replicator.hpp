@@ -24,7 +24,7 @@ class Replicator {
   void require_journal();
   void add_standby(Connection::Socket socket, const std::string& domain);
 
-  // For a successor: the first comes before it restores its peers, and the second after.
+  // For a successor: it adopts the journal, restores its peers, and then writes the whole state.
   void adopt_journal(Journal journal) { journal_ = std::move(journal); }
   void write_whole_state();
 
@@ -34,9 +34,8 @@ class Replicator {
   void listener_changed();
   void commit();
 
-  // After the first a standby takes over, and after the second the standbys end too.
-  void release_journal();
-  void end_journal();
+  void hand_over();    // a standby takes over
+  void end_journal();  // the standbys end too
 
  private:
   [[nodiscard]] nlohmann::json record_of(ClientId client) const;

@@ -144,7 +144,7 @@ bool Server::shut_down() {
   for (const support::Deadline deadline(StandbyLinks::kLongestLag);
        replicator_.standbys().has_unsent() && !deadline.passed();)
     io_.run_one_for(kBusyTick);
-  replicator_.release_journal();
+  replicator_.hand_over();
   return handler_.gpus().stop(GpuWorker::kDriverTimeout);
 }
 
@@ -170,8 +170,8 @@ Peer& Server::add_peer(ClientId client, Connection::Socket socket) {
       std::move(socket),
       [this, client](const proto::Request& request) {
         on_request(client, request);
-        replicator_.commit();  // a holder entry that one request frees must not be taken by another in the
-                               // same change
+        // A holder entry that one request frees must not be taken by another in the same change.
+        replicator_.commit();
       },
       [this, client] { on_hang_up(client); });
   if (connected) peer.connection->start();

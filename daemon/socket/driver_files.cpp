@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cuev/errors.hpp>
 #include <fstream>
+#include <sstream>
 
 #include "daemon/base/log.hpp"
 #include "driver/files.hpp"

@@ -5,6 +5,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <sstream>
+
 #include "proto/codec.hpp"
 #include "support/system_error.hpp"
 

@@ -63,7 +63,7 @@ class CUEV_API Slot {
   mutable bool is_filled_ = false;
 };
 
-/// A consumer's hold on one message. The destructor releases it on the receiving stream, which must still
+/// A message that a consumer holds. The destructor releases it on the receiving stream, which must still
 /// exist. For one thread at a time.
 class CUEV_API Message {
  public:

@@ -38,7 +38,7 @@ struct SharedEventOptions {
 /// Options of `create_buffer`.
 struct BufferOptions {
   bool keep = false;      ///< Keep the buffer and its name until `remove`.
-  bool exist_ok = false;  ///< If the name exists with the same size and place, open it.
+  bool exist_ok = false;  ///< If the name exists with the same size and device, open it.
 };
 
 /// Options of `create_channel`.

@@ -66,19 +66,19 @@ class Memory(_native.Exporter):
         copy: bool | None = None,
     ) -> Any:
         """The bytes as a one-dimensional uint8 tensor. `stream` is made to wait for the GPU's current stream."""
-        place = self.__dlpack_device__()
-        if dl_device is not None and tuple(dl_device) != place:
+        device = self.__dlpack_device__()
+        if dl_device is not None and tuple(dl_device) != device:
             raise BufferError(f"buffer {self._name!r} can only be viewed where it is; make the view, then move that")
-        if place[0] == _CPU and copy:
+        if device[0] == _CPU and copy:
             return self._host_copy(max_version)
         producer: _streams.RawStream | None
         if copy:
-            capsule, producer = self._gpu_copy(place[1])
+            capsule, producer = self._gpu_copy(device[1])
         else:
-            capsule = self._buffer.dlpack(*place, max_version is not None and max_version[0] >= 1)
-            producer = _streams.current(place[1]) if place[0] == _CUDA and stream != _NO_ORDERING else None
+            capsule = self._buffer.dlpack(*device, max_version is not None and max_version[0] >= 1)
+            producer = _streams.current(device[1]) if device[0] == _CUDA and stream != _NO_ORDERING else None
         if producer is not None and stream != _NO_ORDERING:
-            _order_after(producer, _streams.raw_of(stream or _LEGACY_STREAM)[0], place[1])
+            _order_after(producer, _streams.raw_of(stream or _LEGACY_STREAM)[0], device[1])
         return capsule
 
     def _host_copy(self, max_version: tuple[int, int] | None) -> Any:

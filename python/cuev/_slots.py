@@ -88,7 +88,7 @@ class Slot(ProcessLocal):
 
 
 class Message(ProcessLocal):
-    """A consumer's hold on one message, until `release` or the end of a `with`, or until it and its views are gone."""
+    """A message that a consumer holds, until `release` or the end of a `with`, or until it and its views are gone."""
 
     _message: _native.Message
 

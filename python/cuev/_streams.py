@@ -112,9 +112,9 @@ def _handle_of(stream: Any) -> object:
         return stream
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(stream, torch.Stream | torch.cpu.Stream):
-        if (place := stream.device.type if isinstance(stream, torch.Stream) else "cpu") != "cuda":
+        if (device_type := stream.device.type if isinstance(stream, torch.Stream) else "cpu") != "cuda":
             raise TypeError(
-                f"a stream must be of a CUDA GPU, not of PyTorch's {place!r} device; "
+                f"a stream must be of a CUDA GPU, not of PyTorch's {device_type!r} device; "
                 "for the calling thread, pass cuev.HOST, or call synchronize()"
             )
         fields = {field: getattr(stream, field) for field in ("stream_id", "device_index", "device_type")}

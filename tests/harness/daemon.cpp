@@ -118,7 +118,7 @@ int Daemon::count_holders(const std::function<bool(const proto::HolderEntry&)>& 
   return count;
 }
 
-int Daemon::holds() const {
+int Daemon::openings() const {
   return count_holders([](const proto::HolderEntry& /*holder*/) { return true; });
 }
 

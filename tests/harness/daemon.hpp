@@ -77,7 +77,7 @@ class Daemon {
 
   // What the table shows.
   [[nodiscard]] const proto::Table& table() const { return *table_; }
-  [[nodiscard]] int holds() const;
+  [[nodiscard]] int openings() const;
   void await_sleepers(int count) const;
 
  private:

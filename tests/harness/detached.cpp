@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <sys/wait.h>
 
+#include <sstream>
+
 #include "daemon/socket/driver_files.hpp"
 #include "support/format.hpp"
 #include "support/text.hpp"

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <fstream>
+#include <sstream>
 #include <thread>
 
 #include "driver/files.hpp"

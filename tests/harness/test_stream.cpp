@@ -51,7 +51,7 @@ CUdeviceptr TestStream::reach(const Signal& signal) {
 void TestStream::raise(CUdeviceptr signal) const { cuda().stream_write_value(get(), signal, 1, 0); }
 
 std::uint64_t& TestStream::next_word() {
-  if (used_ == kStagingWords) throw std::length_error("the lane's staging memory is used up");
+  if (used_ == kStagingWords) throw std::length_error("the test stream's staging memory is used up");
   return staging_[used_++];
 }
 

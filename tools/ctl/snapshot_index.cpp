@@ -40,11 +40,11 @@ const char* name_of(Health health) {
 SnapshotIndex::SnapshotIndex(DaemonSnapshot daemon) : daemon_(std::move(daemon)) {
   proto::Snapshot& rows = daemon_.snapshot;
   std::ranges::sort(rows.objects, {}, [](const Object& object) { return std::tie(object.name, object.id); });
-  std::ranges::sort(rows.holds, {},
+  std::ranges::sort(rows.openings, {},
                     [](const Opening& opening) { return std::pair(opening.object, opening.client); });
   const auto key_of = [](const auto& client) { return client.pid != 0 ? client.pid : client.id << 32; };
   std::map<std::uint64_t, std::size_t> openings;
-  for (const Opening& opening : rows.holds) ++openings[opening.client];
+  for (const Opening& opening : rows.openings) ++openings[opening.client];
   for (const auto& client : rows.clients) {
     Process& process =
         processes_.try_emplace(key_of(client), Process{client.pid, client.program}).first->second;
@@ -61,7 +61,7 @@ SnapshotIndex::SnapshotIndex(DaemonSnapshot daemon) : daemon_(std::move(daemon))
 
 void SnapshotIndex::find_roles() {
   std::set<std::pair<const Process*, std::string_view>> seen;
-  for (const Opening& opening : snapshot().holds) {
+  for (const Opening& opening : snapshot().openings) {
     Process* process = clients_.at(opening.client);
     if (!opening.role.empty() && seen.emplace(process, opening.role).second)
       process->roles.push_back(opening.role);
@@ -79,7 +79,7 @@ std::string_view SnapshotIndex::awaited_by(const Opening& opening) const {
 }
 
 void SnapshotIndex::find_waits() {
-  for (const Opening& opening : snapshot().holds) {
+  for (const Opening& opening : snapshot().openings) {
     const Object& event = *objects_.at(opening.object);
     const bool open = event.health == Health::open;
     const bool for_a_ticket = opening.subject == proto::Subject::ticket;
@@ -96,7 +96,7 @@ void SnapshotIndex::find_waits() {
                         opening.blocked_on, proto::Subject::ticket, awaited_by(opening)});
     }
   }
-  for (const auto& open : snapshot().opens) {
+  for (const auto& open : snapshot().pending_opens) {
     waits_.push_back({.process = clients_.at(open.client),
                       .by = Wait::By::thread,
                       .seconds = seconds_from_ms(open.waiting_ms),
@@ -110,8 +110,8 @@ void SnapshotIndex::find_waits() {
 }
 
 std::span<const Opening> SnapshotIndex::openings_of(const Object& object) const {
-  const auto first = std::ranges::lower_bound(snapshot().holds, object.id, {}, &Opening::object);
-  return {first, std::ranges::upper_bound(snapshot().holds, object.id, {}, &Opening::object)};
+  const auto first = std::ranges::lower_bound(snapshot().openings, object.id, {}, &Opening::object);
+  return {first, std::ranges::upper_bound(snapshot().openings, object.id, {}, &Opening::object)};
 }
 
 const Object* SnapshotIndex::channel_of(const Object& part) const {

@@ -8,7 +8,7 @@
 namespace cuev::ctl {
 
 using Object = proto::Snapshot::Object;
-using Opening = proto::Snapshot::Hold;
+using Opening = proto::Snapshot::Opening;
 
 // One process, however many connections it has.
 struct Process {
@@ -30,8 +30,8 @@ struct Wait {
   const Object* event = nullptr;
   std::uint64_t ticket = 0;
   proto::Subject subject = proto::Subject::ticket;
-  std::string_view awaited = {};                // in its user's words, if it has any for the event's channel
-  const proto::Snapshot::Open* open = nullptr;  // instead of an event
+  std::string_view awaited = {};  // in its user's words, if it has any for the event's channel
+  const proto::Snapshot::PendingOpen* open = nullptr;  // instead of an event
 };
 
 struct Consumer {

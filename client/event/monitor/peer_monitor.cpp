@@ -91,8 +91,8 @@ bool PeerMonitor::has_recorder(const TrackedEvent& event) const {
 }
 
 // Any holder may start to record for another, unless it is itself asleep waiting for a record. Once the
-// likely first recorder has left, as in daemon/registry_unrecorded.cpp, it is enough to have waited at all.
-// Any close counts here, since only the daemon knew who the creator was.
+// likely first recorder has left, as in daemon/registry/unrecorded_events.cpp, it is enough to have waited at
+// all. Any close counts here, since only the daemon knew who the creator was.
 bool PeerMonitor::may_get_recorder(const TrackedEvent& event) {
   if (event.issue->in_channel != 0) return false;
   int present = 0;

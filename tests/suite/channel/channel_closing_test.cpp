@@ -153,12 +153,12 @@ TEST_F(CudaSubscriptionTest, OutlastsWhatItWasMadeFromWithOrWithoutTheDaemon) {
   }
 }
 
-TEST_F(ClosingTest, ASubscriptionKeepsNoNameAndLeavesNoHold) {
-  const int before = daemon.holds();
+TEST_F(ClosingTest, ASubscriptionKeepsNoNameAndLeavesNoOpening) {
+  const int before = daemon.openings();
   auto subscription = client.create_counter("watched").on_broken([](const PeerLost& /*error*/) {});
   EXPECT_THROW(static_cast<void>(client.open_event("watched", {.timeout = 0s})), NotFound);
   subscription.cancel();
-  wait_until("its hold to go", [&] { return daemon.holds() == before; });
+  wait_until("its opening to go", [&] { return daemon.openings() == before; });
 }
 
 class ReconnectTest : public DaemonTest, public testing::WithParamInterface<ChannelMode> {};

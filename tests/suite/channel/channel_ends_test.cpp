@@ -256,7 +256,7 @@ TEST_F(HostChannelEndsTest, ATokenOutlivesTheSenderAndNothingStaysBehind) {
   EXPECT_EQ(receive(stream, client.open_channel(token).consumer()), 9);
   EXPECT_THROW(static_cast<void>(client.open_channel(token)), NotFound);
   EXPECT_THROW(static_cast<void>(client.open_buffer(memory)), NotFound);
-  EXPECT_EQ(daemon.holds(), 0);
+  EXPECT_EQ(daemon.openings(), 0);
 }
 
 TEST_F(HostChannelEndsTest, AForkedChildLeavesItsParentsEndsAlone) {

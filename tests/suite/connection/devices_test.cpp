@@ -190,7 +190,7 @@ TEST_F(CudaDevicesTest, IpcEventThatCanNeverCompleteOnlyCostsItsPlace) {
   });
   recorded.await();
   recorder.kill();
-  wait_until("the death to be noticed", [&] { return daemon.holds() == 1; });
+  wait_until("the death to be noticed", [&] { return daemon.openings() == 1; });
   events.clear();
   while (events.size() < 4095) events.push_back(client.create_event());
   EXPECT_THAT([&] { return client.create_event(); }, fails_with<LimitExceeded>("1 broken"));

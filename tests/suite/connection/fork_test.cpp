@@ -52,7 +52,7 @@ TEST_P(StreamForkTest, ChildForkedAfterCudaStartedCanWaitButNotUseStreams) {
 
 using HostForkTest = DaemonTest;
 
-TEST_F(HostForkTest, ChildsDestructorsLeaveTheParentsHoldsAlone) {
+TEST_F(HostForkTest, ChildsDestructorsLeaveTheParentsOpeningsAlone) {
   std::optional event = client.create_counter("event", {.recorder = true});
   std::optional memory = client.create_buffer("memory", 8, host);
   *static_cast<char*>(memory->data()) = 'x';

@@ -19,7 +19,7 @@ TEST_F(NamesTest, OpenThatTimedOutHoldsNothing) {
   EXPECT_THROW(static_cast<void>(client.open_event("event", 10ms)), NotFound);
   const auto event = client.create_counter("event");
   client.remove("event");  // a round trip after the create
-  EXPECT_EQ(daemon.holds(), 1);
+  EXPECT_EQ(daemon.openings(), 1);
 }
 
 TEST_F(NamesTest, TakenNameIsRefusedUnlessExistOkAndAlike) {
@@ -88,7 +88,7 @@ TEST_F(NamesTest, TokenHoldsTheObjectButNotItsNameUntilFirstOpened) {
     event.record(host);
     event.share().text().copy(text->data(), text->size() - 1);
   });
-  wait_until("the sender's close", [&] { return daemon.holds() == 0; });
+  wait_until("the sender's close", [&] { return daemon.openings() == 0; });
   EXPECT_THROW(static_cast<void>(client.open_event("name", 0s)), NotFound);
 
   const Token token(text->data());

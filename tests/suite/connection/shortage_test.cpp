@@ -99,7 +99,7 @@ TEST_F(ShortageTest, AClientThatRunsOutAtAnyStepOfConnectingIsToldAndRecovers) {
     EXPECT_GE(failures, 3);
     expect_no_busy_loop(::getpid());
   });
-  wait_until("the holds to go", [&] { return daemon.holds() == 0; });
+  wait_until("the openings to go", [&] { return daemon.openings() == 0; });
 }
 
 // The kernel counts a user's unread descriptors against the sender's limit, unless that is privileged.

@@ -119,7 +119,7 @@ TEST_F(DaemonTest, ClosesDoNotBlockOnAStoppedDaemon) {
   daemon.pause();
   events.clear();
   daemon.resume();
-  wait_until("every close to arrive", [&] { return daemon.holds() == 0; });
+  wait_until("every close to arrive", [&] { return daemon.openings() == 0; });
 }
 
 TEST_F(DaemonTest, ClientOfAnotherUserIsRefusedNamingBoth) {

@@ -168,10 +168,10 @@ TEST_F(SimulatedHelperTest, ACreateThatItDiesInGoesToTheNext) {
   auto creator =
       fork_process([&] { EXPECT_NE(connect_in_step(2).create_event().ipc_handle(), IpcHandle{}); });
   wait_until("the create to reach the helper", [&] {
-    RawClient onlooker(socket);
-    onlooker.send(proto::encode(proto::Request{1, proto::TakeSnapshot{}}));
-    onlooker.receive();
-    return proto::read_snapshot(onlooker.take_fd().get()).gpus.at(0).busy_ms > 0;
+    RawClient inspector(socket);
+    inspector.send(proto::encode(proto::Request{1, proto::TakeSnapshot{}}));
+    inspector.receive();
+    return proto::read_snapshot(inspector.take_fd().get()).gpus.at(0).busy_ms > 0;
   });
   end_step(1);
   creator.expect_success();

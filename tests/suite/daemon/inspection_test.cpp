@@ -156,13 +156,13 @@ TEST_F(InspectionTest, WaitsAreRangesForAProfiler) {
             "domain cuev\npush synchronize event, 1\npop\n1\n");
 }
 
-TEST_F(InspectionTest, OnlookerThatLeavesBeforeItsSurveysCostsNothing) {
+TEST_F(InspectionTest, InspectorThatLeavesBeforeItsSnapshotsCostsNothing) {
   const std::size_t before = descriptors_of(daemon.pid());
   std::string requests;
   for (int id = 1; id <= 100; ++id)
     requests += proto::encode(proto::Request{static_cast<std::uint64_t>(id), proto::TakeSnapshot{}});
   RawClient(daemon.socket()).send(requests);
-  wait_until("a survey", [&] {
+  wait_until("a snapshot", [&] {
     return Program({built("cuevctl"), "status", "--socket", daemon.socket()}).finish() == 0;
   });
   wait_until("the descriptors", [&] { return descriptors_of(daemon.pid()) <= before; });

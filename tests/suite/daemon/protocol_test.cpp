@@ -53,7 +53,7 @@ TEST_F(ProtocolTest, ARequestOrAClientThatNeedsANewerDaemonIsToldToUpgradeIt) {
   raw.send(proto::encode(
       proto::Request{.id = 2, .operation = proto::Create{.kind = proto::Kind::counter}, .needs = 7}));
   EXPECT_THAT(failure().message, names_both);
-  EXPECT_EQ(daemon.holds(), 0);
+  EXPECT_EQ(daemon.openings(), 0);
   RawClient newer(daemon.socket());
   newer.send(proto::encode(proto::Request{.id = 1, .operation = proto::Hello{}, .needs = 7}));
   EXPECT_THAT(newer.receive_as<proto::Failure>().message, names_both);

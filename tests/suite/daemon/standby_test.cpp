@@ -293,7 +293,7 @@ TEST_F(StandbyTest, ARequestThatTheDaemonNeverReadKeepsItsDescriptor) {
   EXPECT_TRUE(raw.receive().value().has_fd());
 }
 
-TEST_F(StandbyTest, AnOnlookerThatTurnsIntoOneHarmsNobody) {
+TEST_F(StandbyTest, AnInspectorThatTurnsIntoOneHarmsNobody) {
   for (const auto& operation :
        std::array<proto::Operation, 2>{proto::OfferGpu{}, proto::StandBy{"elsewhere", 1}}) {
     RawClient raw(socket);
@@ -301,9 +301,9 @@ TEST_F(StandbyTest, AnOnlookerThatTurnsIntoOneHarmsNobody) {
              proto::encode(proto::Request{2, operation}));
     raw.receive();
   }
-  RawClient onlooker(socket);
-  onlooker.send(proto::encode(proto::Request{1, proto::TakeSnapshot{}}));
-  EXPECT_TRUE(onlooker.receive().value().has_fd());
+  RawClient inspector(socket);
+  inspector.send(proto::encode(proto::Request{1, proto::TakeSnapshot{}}));
+  EXPECT_TRUE(inspector.receive().value().has_fd());
 }
 
 class CudaStandbyTest : public StandbyTest {

@@ -3,6 +3,7 @@
 
 #include <csignal>
 #include <future>
+#include <sstream>
 
 #include "proto/event_state.hpp"
 #include "support/format.hpp"

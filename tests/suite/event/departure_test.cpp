@@ -64,14 +64,14 @@ TEST_P(DepartureTest, LastRecorderDyingIdleEndsLaterWaitsUntilANewOneComes) {
 TEST_P(DepartureTest, AnotherRecorderKeepsTheEventOpen) {
   const auto event = create("event", {.recorder = true});
   idle_recorder(event).kill();
-  wait_until("the death to be noticed", [&] { return daemon.holds() == 1; });
+  wait_until("the death to be noticed", [&] { return daemon.openings() == 1; });
   EXPECT_FALSE(event.query(Ticket{2}));
 }
 
 TEST_P(DepartureTest, KeptEventGivesPeerLostButNeverClosed) {
   const auto event = create("event", {.keep = true});
   record_and_close("event");
-  wait_until("the close", [&] { return daemon.holds() == 1; });
+  wait_until("the close", [&] { return daemon.openings() == 1; });
   EXPECT_FALSE(event.query(Ticket{2}));
   idle_recorder(event).kill();
   EXPECT_THROW(event.synchronize(Ticket{3}, kLongTimeout), PeerLost);
@@ -121,7 +121,7 @@ TEST_F(HostDepartureTest, DeclaredRecorderIsMissedBeforeItsFirstRecord) {
     const auto same = client.open_event("event", {.recorder = true});
     wait_to_be_killed();
   });
-  wait_until("the open", [&] { return daemon.holds() == 2; });
+  wait_until("the open", [&] { return daemon.openings() == 2; });
   recorder.kill();
   EXPECT_THROW(event.synchronize(kLongTimeout), PeerLost);
 }
@@ -131,7 +131,7 @@ TEST_F(HostDepartureTest, NobodyNoticesAWaiterDying) {
   auto waiter = fork_process([&] { event.synchronize(); });
   daemon.await_sleepers(1);
   waiter.kill();
-  wait_until("the death to be noticed", [&] { return daemon.holds() == 1; });
+  wait_until("the death to be noticed", [&] { return daemon.openings() == 1; });
   EXPECT_FALSE(event.query());
   EXPECT_EQ(event.record(host), Ticket{1});
 }

@@ -47,7 +47,7 @@ TEST_F(FirstRecordTest, SoDoesTheDeathOfAWorkerThatTheWaitersOwnEventWasMeantFor
     const auto same = open();
     wait_to_be_killed();
   });
-  wait_until("the worker", [&] { return daemon.holds() == 2; });
+  wait_until("the worker", [&] { return daemon.openings() == 2; });
   worker.kill();
   EXPECT_THROW(event.synchronize(Ticket{1}, kLongTimeout), PeerLost);
 }
@@ -57,7 +57,7 @@ TEST_F(FirstRecordTest, TheWaitGoesOnWhileAnotherHolderMayRecord) {
   const auto event = open();
   const auto meant_to_record = open();
   creator.kill();
-  wait_until("the daemon to see the death", [&] { return daemon.holds() == 2; });
+  wait_until("the daemon to see the death", [&] { return daemon.openings() == 2; });
   EXPECT_THROW(event.synchronize(Ticket{1}, 300ms), TimeoutError);
   event.synchronize(meant_to_record.record(host), 0s);
 }
@@ -75,7 +75,7 @@ TEST_F(FirstRecordTest, AnotherWaitersDeathEndsNothing) {
   auto waiter = fork_process([&] { open().synchronize(Ticket{1}, kLongTimeout); });
   daemon.await_sleepers(1);
   waiter.kill();
-  wait_until("the daemon to see the death", [&] { return daemon.holds() == 1; });
+  wait_until("the daemon to see the death", [&] { return daemon.openings() == 1; });
   EXPECT_THROW(event.synchronize(Ticket{1}, 300ms), TimeoutError);
 }
 

@@ -34,7 +34,7 @@ TEST_F(InterruptTest, EndsAWaitForATicketAndLeavesTheEventUsable) {
 TEST_F(InterruptTest, WithdrawsARequest) {
   EXPECT_TRUE(is_interrupted([&] { std::ignore = client.open_event("late", Timeout{}); }));
   const auto event = client.create_counter("late");
-  EXPECT_EQ(daemon.holds(), 1);
+  EXPECT_EQ(daemon.openings(), 1);
 
   daemon.pause();
   EXPECT_TRUE(is_interrupted([&] { std::ignore = client.create_counter("other"); }));

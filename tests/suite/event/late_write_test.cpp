@@ -26,7 +26,7 @@ TEST_P(ClosedEarlyTest, APendingRecordCompletesNoneOfThousandsOfNewEvents) {
     EXPECT_THROW(static_cast<void>(create({})), LimitExceeded);  // the closed one keeps its slot
     gate.raise();
     stream.finish();
-    wait_until("the close", [&] { return small.holds() == 63; });
+    wait_until("the close", [&] { return small.openings() == 63; });
     alive.push_back(create({}));
     for (const auto& event : alive) EXPECT_FALSE(event.query());
   });
@@ -57,9 +57,9 @@ TEST_F(CudaSurvivorTest, ARecorderThatOutlivesAnotherKeepsTheSlotOnlyUntilItsWri
   recorded.await();
   doomed.kill();
   event.close();
-  wait_until("the others to leave", [&] { return small.holds() == 1; });
+  wait_until("the others to leave", [&] { return small.openings() == 1; });
   std::this_thread::sleep_for(200ms);  // for a close that must not happen yet
-  EXPECT_EQ(small.holds(), 1);
+  EXPECT_EQ(small.openings(), 1);
   gate.raise();
   await_free_slots(client, 1);
   over.raise();

@@ -144,7 +144,7 @@ TEST_P(StreamWaitingTest, QueuedWaitOutlivesItsEvent) {
     for (int i = 0; i < 4; ++i) EXPECT_FALSE(create("event").query());
     waiter_gate.raise();
     waiter.finish();
-    wait_until("the close to finish", [&] { return small.holds() == 0; });
+    wait_until("the close to finish", [&] { return small.openings() == 0; });
   });
 }
 
@@ -163,7 +163,7 @@ TEST_P(StreamWaitingTest, ClosingWithARecordPendingCompletesNoOtherEvent) {
     EXPECT_THROW(create("fourth"), LimitExceeded);
     gate.raise();
     stream.finish();
-    wait_until("the close to finish", [&] { return small.holds() == 2; });
+    wait_until("the close to finish", [&] { return small.openings() == 2; });
     EXPECT_FALSE(second.query() || third.query() || create("fourth").query());
   });
 }
@@ -179,7 +179,7 @@ TEST_F(HostWaitingTest, CloseEndsAWaitInAnotherThread) {
   EXPECT_THROW(event.record(host), Closed);
   EXPECT_THROW(static_cast<void>(event.query()), Closed);
   EXPECT_EQ(event.name(), "event");
-  wait_until("the close to finish", [&] { return daemon.holds() == 0; });
+  wait_until("the close to finish", [&] { return daemon.openings() == 0; });
 }
 
 TEST_F(HostWaitingTest, SpinningWaitCompletesAndTimesOut) {

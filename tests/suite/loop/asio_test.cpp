@@ -97,7 +97,7 @@ TEST_F(AsioTest, PendingWaitsKeepTheContextRunningAndFuturesCarryErrors) {
 
 TEST_F(AsioTest, EventThatEndsAndIsReopenedGivesNoFalseSuccess) {
   client.open_event("event", {.recorder = true}).close();
-  wait_until("the close", [&] { return daemon.holds() == 1; });
+  wait_until("the close", [&] { return daemon.openings() == 1; });
   auto result = async_wait(io.get_executor(), event, asio::use_future);
   const auto recorder = client.open_event("event", {.recorder = true});
   io.poll();

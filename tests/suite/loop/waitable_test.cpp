@@ -154,14 +154,14 @@ TEST_F(HostWaitableTest, TraceCallbackOnThePollersThreadMayStartAWait) {
   });
 }
 
-TEST_F(HostWaitableTest, ClosingTheEventFiresItsWaitsAndGivesItsSeatBack) {
+TEST_F(HostWaitableTest, ClosingTheEventFiresItsWaitsAndGivesItsHolderEntryBack) {
   auto event = client.create_counter();
   const Waitable waitable(event);
   const Pollable pollable(waitable);
   event.close();
   ASSERT_TRUE(fires(pollable));
   EXPECT_THROW(static_cast<void>(waitable.query()), Closed);
-  wait_until("the close", [&] { return daemon.holds() == 0; });
+  wait_until("the close", [&] { return daemon.openings() == 0; });
 }
 
 TEST_F(HostWaitableTest, WaitsGoOnWithoutTheDaemonAndStillLearnOfADeath) {

@@ -37,7 +37,7 @@ TEST_F(EventUnitTest, ACallKeepsAClosedOpeningFromRetiring) {
     EXPECT_EQ(event->holder().left, 0);
     EXPECT_THROW(detail::CallGuard{*event}, Closed);
   }
-  wait_until("the close", [&] { return daemon.holds() == 1; });
+  wait_until("the close", [&] { return daemon.openings() == 1; });
 }
 
 TEST_F(EventUnitTest, AThreadsWaitShowsBeforeALoopsAndGoesWithItsReport) {

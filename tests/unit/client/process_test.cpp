@@ -68,9 +68,8 @@ TEST(DeferredDeleterTest, DestroysNothingOnceStopped) {
 TEST(ExitTest, PreparingBeforeAnyUseStopsNothing) {
   in_process([] {
     prepare_for_exit();
-    Flag destroyed;
-    detail::DeferredDeleter::get().dispose(
-        std::shared_ptr<void>(&destroyed, [](Flag* flag) { flag->raise(); }), 1);
+    const Signal destroyed;
+    detail::DeferredDeleter::get().dispose(on_destruction([=] { destroyed.raise(); }), 1);
     destroyed.await();
   });
 }

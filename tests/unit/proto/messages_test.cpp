@@ -76,6 +76,24 @@ TEST(MessageKeysTest, EachAnswerHasItsReleasedKeys) {
                   R"("error":"cuda","message":"m","cuda_code":1,"maker":"helper")");
 }
 
+// Released clients send and read these very bytes, but for the version, which no released daemon looks at.
+TEST(MessagesTest, WireFormatIsFixed) {
+  EXPECT_EQ(encode(Request{2, Create{.name = "a", .kind = Kind::ipc, .keep = true}}),
+            R"({"id":2,"keep":true,"kind":"ipc","name":"a","op":"create","v":2})"
+            "\n");
+  const ReceivedReply reply(R"({"v":9,"id":2,"slot":5,"base":18446744073709551615,"new":{}})");
+  const auto event = std::get<EventDetails>(reply.as<Opened>().details);
+  EXPECT_EQ(event.slot, 5);
+  EXPECT_EQ(event.base, UINT64_MAX);
+}
+
+TEST(MessagesTest, MalformedMessagesAreRefused) {
+  for (const char* line : {"", "[]", "{}", R"({"v":1,"id":-1})", R"({"v":1,"id":1.5})", R"({"v":1,"name":3})",
+                           R"({"v":1,"keep":"yes"})"}) {
+    EXPECT_THROW(decode_request(line), InvalidArgument) << line;
+  }
+}
+
 TEST(MessageKeysTest, AKnownKeyMustHaveItsTypeEvenWhereItIsNotUsed) {
   EXPECT_THROW(decode_request(R"({"v":1,"op":"share","slots":"two"})"), InvalidArgument);
   EXPECT_THROW(ReceivedReply(R"({"v":1,"error":"closed","seat":4294967296})").throw_if_failed(),

@@ -21,7 +21,7 @@ _memory_numbers = itertools.count()
 
 
 class BatchWriter:
-    """The slots in one place. Their memory goes on from one segment to the next where it can."""
+    """The slots on one device. Their memory goes on from one segment to the next where it can."""
 
     def __init__(self, gpu: str | None, kind: Literal["ipc", "counter"], **options: Any) -> None:
         self.producer: Producer | None = None

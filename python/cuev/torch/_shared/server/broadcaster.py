@@ -93,7 +93,7 @@ class Broadcaster:
         """Through the host, which suits every trainer: some have yet to say where they want their batches."""
         self._first.close()
         plan = plan_slot(batch, mirrored=True)
-        place = self._first.open(f"{self._publisher.state.prefix}/first{next(self._first_numbers)}", plan.host_bytes)
+        channel = self._first.open(f"{self._publisher.state.prefix}/first{next(self._first_numbers)}", plan.host_bytes)
         assert self._first.producer is not None
         slot = self._first.producer.acquire(HOST)
         for (offset, count, _), (data, _) in zip(plan.entries, batch.ranges, strict=True):
@@ -102,7 +102,7 @@ class Broadcaster:
             elif count != 0:
                 self._first.part(slot, offset, count).copy_(data)
         self._first.publish_with_index(slot, plan, HOST)
-        return place
+        return channel
 
     def _wait_until_past(self, first: PackedBatch | None, meanwhile: Callable[[], None]) -> bool:
         server_state = self._publisher.state

@@ -141,8 +141,8 @@ def serve(
         raise InvalidArgument(f"evict_after must be more than 0 seconds, or None, not {evict_after}")
     if kind not in ("ipc", "counter"):
         raise InvalidArgument(f'kind must be "ipc" or "counter", not {kind!r}')
-    place = gpus.resolve(_argument_of(loader, "device") if device is None else device)
-    if kind == "ipc" and place == gpus.CPU:
+    slot_device = gpus.resolve(_argument_of(loader, "device") if device is None else device)
+    if kind == "ipc" and slot_device == gpus.CPU:
         raise InvalidArgument('kind="ipc" orders slots on a GPU, and this server has none; leave it out')
 
     length = length_of(loader)
@@ -156,7 +156,7 @@ def serve(
         publisher = _take_name(name, server_state)
         stack.enter_context(publisher.producer)
         trainers = stack.enter_context(contextlib.closing(TrainerSet(name, publisher, evict_seconds)))
-        broadcaster = Broadcaster(publisher, trainers, place, kind)
+        broadcaster = Broadcaster(publisher, trainers, slot_device, kind)
         stack.callback(broadcaster.abandon)
         stack.enter_context(publish_attributes(loader, prefix))
         if isinstance(loader, DataLoader):

@@ -39,17 +39,17 @@ class BatchReader:
     def join(self, channels: dict[str, Any], gpu: str | None, awaited: str = "") -> None:
         self.leave()
         client = connect()
-        for place in ["cpu", gpu] if gpu in channels else ["cpu"]:
-            name, memory = channels[str(place)]
+        for device in ["cpu", gpu] if gpu in channels else ["cpu"]:
+            name, memory = channels[str(device)]
             self._channels.append(channel := native_calls.open_channel(client, name.encode()))
             self._consumers.append(channel.consumer())
             if awaited:
                 native_calls.describe_wait(self._consumers[-1], awaited)
-            if place == "cpu" and memory != self._host_memory:
+            if device == "cpu" and memory != self._host_memory:
                 slots = SlotMemory.of(channel, in_place=False)
                 slots.pinned = not self._pins
                 self.slots, self._host_memory = slots, memory
-            elif place != "cpu" and memory != self._gpu_memory:
+            elif device != "cpu" and memory != self._gpu_memory:
                 self._gpu_bytes = torch.from_dlpack(wrap(client.socket(), channel.buffer()))
                 self._gpu_memory = memory
 

@@ -30,15 +30,15 @@ struct End {
 };
 
 // Where an end's signals and waits go. With no stream, both are on the host.
-struct Place {
+struct EndConfig {
   int side;  // 0 or 1
   CUstream stream;
   bool stream_waits;
 };
 
 // Made before the fork. Each process then asks it for its end.
-using Link = std::function<End(const Place&)>;
+using Transport = std::function<End(const EndConfig&)>;
 
-Link make_link(Method method, const Client& client);
+Transport make_transport(Method method, const Client& client);
 
 }  // namespace cuev::bench
