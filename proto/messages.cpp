@@ -244,7 +244,7 @@ class MessageFields {
  private:
   // A field that the struct's type stands for.
   template <class Value>
-  void constant(const char* key, Value value) const {
+  void constant(const char* key, Value&& value) const {
     visit_(key, value);
   }
   void op(const char* name) const { constant("op", std::string(name)); }

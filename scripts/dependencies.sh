@@ -3,24 +3,16 @@
 # Python modules that are missing go under $build, and onto the PYTHONPATH.
 # When nothing is missing, it uses no network and needs no privilege.
 
-# Formatting differs between releases, so one is preferred wherever the distribution has it.
+# Formatting differs between releases, so one is preferred wherever the distribution has it. CI builds with it too.
 clang_version=16
-# With older sanitizers, a child can hang if it is forked while another thread allocates.
+# With older sanitizers, a child can hang if it is forked while another thread allocates. CMakePresets.json
+# names this one too.
 sanitizer_version=19
 # Older releases of clang-tidy also walk the system's headers, which takes three times as long.
 tidy_version=22
-# CUDA 12's wheels had a suffix; these are the plain ones, from NVIDIA.
-cuda_wheels=(nvidia-cuda-runtime==13.0.96 nvidia-nvtx==13.0.85)
 
+requirements=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)/requirements
 missing=()
-# The modules that each group needs from pip. The checkers are pinned, since their findings differ between releases.
-declare -A python_modules=(
-  [test]="nanobind numpy pytest"
-  [lint]="ruff==0.17.8 mypy==2.5.0"
-  [ci]="build torch==2.16.0 torchvision accelerate lightning transformers matplotlib psutil"
-)
-# The oldest PyTorch that pyproject.toml allows, and what goes with it. The `ci` group has their Python dependencies.
-oldest_torch=(torch==2.4.0 torchvision==0.19.0 accelerate==1.0.1)
 
 have_program() { command -v "$1" >/dev/null; }
 
@@ -115,43 +107,58 @@ install_packages() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${packages[@]}"
 }
 
-install_modules() {
-  local folder wanted absent=()
-  folder=$build/pip/$(python3 -c 'import sys; print(sys.implementation.cache_tag)')-$1
-  export PYTHONPATH=$folder${PYTHONPATH:+:$PYTHONPATH}
-  for wanted in ${python_modules[$1]}; do have_module "${wanted%==*}" || absent+=("$wanted"); done
-  [[ ${#absent[@]} -gt 0 ]] || return 0
-  have_module pip || { missing=(python3-pip) && install_packages; }
-  echo "Installing ${absent[*]} into $folder"
-  python3 -m pip install --quiet --disable-pip-version-check --upgrade --target "$folder" "${absent[@]}"
+pip_install() { python3 -m pip install --quiet --disable-pip-version-check --no-compile "$@"; }
+
+pip_folder() { echo "$build/pip/$(python3 -c 'import sys; print(sys.implementation.cache_tag)')-$1"; }
+
+have_package() { python3 -c 'import importlib.metadata, sys; importlib.metadata.version(sys.argv[1])' "$1" 2>/dev/null; }
+
+absent_from() {
+  local wanted
+  grep -v '^#' "$requirements/$1.txt" | while read -r wanted; do have_package "${wanted%==*}" || echo "$wanted"; done
 }
 
-# Sets $oldest_torch_folder, which is not put on the PYTHONPATH.
+install_modules() {
+  local folder absent
+  folder=$(pip_folder "$1")
+  export PYTHONPATH=$folder${PYTHONPATH:+:$PYTHONPATH}
+  [[ -n $(absent_from "$1") ]] || return 0
+  rm -rf "$folder" # pip cannot add to one without losing the programs in it
+  mapfile -t absent < <(absent_from "$1")
+  have_module pip || { missing=(python3-pip) && install_packages; }
+  echo "Installing ${absent[*]} into $folder"
+  pip_install --target "$folder" "${absent[@]}"
+}
+
+# Its folder is not put on the PYTHONPATH.
 install_oldest_torch() {
-  oldest_torch_folder=$build/pip/$(python3 -c 'import sys; print(sys.implementation.cache_tag)')-oldest-torch
-  [[ $(cat "$oldest_torch_folder/installed" 2>/dev/null) != "${oldest_torch[*]}" ]] || return 0
-  echo "Installing ${oldest_torch[*]} into $oldest_torch_folder" >&2
-  rm -rf "$oldest_torch_folder"
-  local libraries=()
-  local pip=(python3 -m pip install --quiet --disable-pip-version-check --no-deps --no-compile)
-  "${pip[@]}" --target "$oldest_torch_folder" "${oldest_torch[@]}"
+  local folder libraries=() list=$requirements/oldest-torch.txt
+  folder=$(pip_folder oldest-torch)
+  if cmp -s "$list" "$folder/installed"; then return 0; fi
+  echo "Installing the oldest PyTorch into $folder" >&2
+  rm -rf "$folder"
+  pip_install --no-deps --target "$folder" --requirement "$list"
   # PyPI's build does not load without these, even with no GPU.
   mapfile -t libraries < <(sed -n 's/^Requires-Dist: \(nvidia-[^ ]*\) *(\?\(==[0-9.]*\)[ )]*;/\1\2 ;/p' \
-    "$oldest_torch_folder"/torch-*.dist-info/METADATA)
+    "$folder"/torch-*.dist-info/METADATA)
   [[ ${#libraries[@]} -eq 0 ]] ||
-    "${pip[@]}" --target "$oldest_torch_folder" "${libraries[@]}" nvidia-nvjitlink-cu12==12.1.105
-  # Compiles only what is used. The tests write no bytecode, so each would do it again.
-  PYTHONDONTWRITEBYTECODE='' PYTHONPATH=$oldest_torch_folder:$PYTHONPATH python3 -c 'import accelerate, torchvision'
-  echo "${oldest_torch[*]}" >"$oldest_torch_folder/installed"
+    pip_install --no-deps --target "$folder" "${libraries[@]}" nvidia-nvjitlink-cu12==12.1.105
+  cp "$list" "$folder/installed"
+}
+
+install_system_packages() {
+  local group
+  missing=()
+  for group in "$@"; do "want_$group"; done
+  [[ ${#missing[@]} -eq 0 ]] || install_packages >&2
 }
 
 install_missing() {
   local group
-  for group in "$@"; do "want_$group"; done
-  [[ ${#missing[@]} -eq 0 ]] || install_packages >&2
-  for group in "$@"; do [[ -z ${python_modules[$group]:-} ]] || install_modules "$group" >&2; done
+  install_system_packages "$@"
+  for group in "$@"; do [[ ! -e $requirements/$group.txt ]] || install_modules "$group" >&2; done
   find_cuda_headers && return 0
-  echo "There is no CUDA toolkit: fetching its headers from ${cuda_wheels[*]}" >&2
-  python3 -m pip install --quiet --no-deps --only-binary :all: --upgrade --target "$build/cuda" "${cuda_wheels[@]}" >&2
+  echo "There is no CUDA toolkit: fetching its headers from NVIDIA's wheels" >&2
+  pip_install --no-deps --only-binary :all: --upgrade --target "$build/cuda" --requirement "$requirements/cuda-headers.txt" >&2
   find_cuda_headers
 }

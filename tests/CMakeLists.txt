@@ -46,10 +46,11 @@ add_subdirectory(model)
 
 function(cuev_register_pytest name markers folder)
   string(REGEX MATCH "^[a-z]+" label ${name})
-  add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -B -m pytest -m ${markers} ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
+  add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -m pytest -m ${markers} ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
   set(paths ${PROJECT_BINARY_DIR}/python:$ENV{PYTHONPATH})
   set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1800 COST 1000 SKIP_RETURN_CODE 77
-    ENVIRONMENT "PYTHONPATH=${paths};${ARGN}" ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)
+    ENVIRONMENT "PYTHONPATH=${paths};PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/bytecode;PYTHONDONTWRITEBYTECODE=;${ARGN}"
+    ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)
 endfunction()
 if(CUEV_BUILD_PYTHON)
   cuev_register_pytest(host.Python "not (cuda or simulated or frameworks)" python)

@@ -53,7 +53,7 @@ class Session : public std::enable_shared_from_this<Session> {
   [[nodiscard]] bool daemon_has_ended() const;
 
   // Returns the operation's answer, or none at the deadline.
-  template <class Operation, class Answer = typename Operation::Answer>
+  template <class Operation, class Answer = Operation::Answer>
   std::optional<Response<Answer>> try_call(const Operation& operation, support::Deadline deadline,
                                            const RequestSocket::Ticker& ticker = {}) {
     auto response = try_exchange(operation, deadline, ticker, {});
@@ -62,7 +62,7 @@ class Session : public std::enable_shared_from_this<Session> {
   }
 
   // Throws `TimeoutError` instead.
-  template <class Operation, class Answer = typename Operation::Answer>
+  template <class Operation, class Answer = Operation::Answer>
   Response<Answer> call(const Operation& operation, Timeout timeout, support::UniqueFd attached = {}) {
     return exchange(operation, timeout, std::move(attached)).template as<Answer>();
   }

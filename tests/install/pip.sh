@@ -25,6 +25,6 @@ fi
 
 pip install --quiet "$source"
 python "$root/tests/install/installed.py"
-pip install --quiet numpy pytest
-python -B -m pytest -q -m "not (cuda or simulated or frameworks)" "$root/tests/python"
+pip install --quiet --no-compile numpy pytest
+PYTHONPYCACHEPREFIX=$work/bytecode PYTHONDONTWRITEBYTECODE='' python -m pytest -q -m "not (cuda or simulated or frameworks)" "$root/tests/python"
 echo "The package works when installed from its $1."

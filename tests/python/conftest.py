@@ -1,8 +1,6 @@
 """Each test runs in a forked process of its own, which may start CUDA, against a cuevd on a private socket."""
 
-import compileall
 import contextlib
-import importlib.util
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -18,11 +16,6 @@ from helpers import TIMEOUT, running_daemon, wait_until
 
 # No test may reach the user's own daemon by mistake.
 os.environ.update(CUEV_SOCKET="/dev/null/no-socket", CUEV_AUTOSTART="0")
-
-
-def pytest_configure():
-    """The tests write no bytecode as they go, so each interpreter that they start would compile the package again."""
-    compileall.compile_dir(Path(importlib.util.find_spec("cuev").origin).parent, quiet=2)
 
 
 @pytest.fixture

@@ -55,7 +55,7 @@ def require(package):
 
 def run_python(source):
     """Runs a script that may import the helpers."""
-    command = [sys.executable, "-B", "-c", textwrap.dedent(source)]
+    command = [sys.executable, "-c", textwrap.dedent(source)]
     return subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True, timeout=TIMEOUT)
 
 

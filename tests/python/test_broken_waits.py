@@ -162,7 +162,7 @@ def test_one_that_is_stuck_with_the_gil_gets_it_even_if_it_then_keeps_the_gil(bl
 
 
 def test_an_idle_prompt_prints_it_and_carries_on():
-    command = [sys.executable, "-B", "-q", "-i"]
+    command = [sys.executable, "-q", "-i"]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, cwd=Path(__file__).parent, text=True, **pipes) as prompt:
 

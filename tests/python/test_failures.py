@@ -85,7 +85,7 @@ def test_a_program_is_named_after_its_script(tmp_path, command):
     event = cuev.create_counter("event")
     source = "import cuev, signal; event = cuev.open_event('event'); event.record(); signal.pause()"
     (tmp_path / "make_batches.py").write_text(source)
-    with subprocess.Popen([sys.executable, "-B", *command], cwd=tmp_path) as process:
+    with subprocess.Popen([sys.executable, *command], cwd=tmp_path) as process:
         try:
             wait_until(lambda: event.issued == 1)
             assert "make_batches.py" in str(ctl_json("status"))

@@ -244,7 +244,7 @@ asyncio.run(events[2].synchronize_async())
 @pytest.mark.slow
 def test_a_long_wait_logs_one_line(daemon):
     os.environ["CUEV_WARN_AFTER"] = "0.05"
-    job = subprocess.Popen([sys.executable, "-B", "-c", LONG_WAITS], stderr=subprocess.PIPE, text=True)
+    job = subprocess.Popen([sys.executable, "-c", LONG_WAITS], stderr=subprocess.PIPE, text=True)
     lines = [job.stderr.readline() for _ in range(6)]
     time.sleep(1.2)  # that no more come is no state to wait for
     job.kill()

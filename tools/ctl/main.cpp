@@ -163,6 +163,7 @@ int report_failure(const std::exception& error, bool as_json) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-exception-escape): writing two strings as JSON cannot fail with a type error
 int main(int argc, char** argv) {
   const support::StandardFdsFilled filled;
   try {

@@ -127,9 +127,9 @@ def test_accelerate_gets_the_loader_back(device, dataset):
 @pytest.mark.slow
 def test_torchrun_ranks_get_their_shards(device):
     pytest.importorskip("accelerate")
-    torchrun = [sys.executable, "-B", "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     script = Path(__file__).with_name("distributed.py")
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "PYTHONDONTWRITEBYTECODE": "1"}
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
     subprocess.run(
         [*torchrun, "--nproc-per-node", "2", script, device], env=environment, check=True, timeout=2 * TIMEOUT
     )

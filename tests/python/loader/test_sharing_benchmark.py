@@ -15,7 +15,7 @@ def test_the_example_ends_with_the_final_weights(device):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     elif not torch.cuda.is_available():
         pytest.skip("PyTorch has no GPU")
-    command = [sys.executable, "-B", ROOT / "examples/latest_weights.py"]
+    command = [sys.executable, ROOT / "examples/latest_weights.py"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=2 * TIMEOUT)
     assert result.returncode == 0, result.stdout + result.stderr
     assert f"requests on {device}" in result.stdout

@@ -189,7 +189,7 @@ SCRIPT = """
 
 def start_trainer(**fields):
     """In an interpreter of its own, for tests of how that exits."""
-    command = [sys.executable, "-B", "-c", textwrap.dedent(SCRIPT.format(**fields))]
+    command = [sys.executable, "-c", textwrap.dedent(SCRIPT.format(**fields))]
     trainer = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     workers = [int(pid) for pid in trainer.stdout.readline().split()]
     assert len(workers) == 2, trainer.stderr.read()
@@ -259,7 +259,7 @@ def test_large_batches_need_little_dev_shm_and_few_descriptors(device, tmp_path)
                 daemon.terminate()
         """)
     )
-    command = f'{mount} && ulimit -n 256 && exec "$0" -B "$1"'
+    command = f'{mount} && ulimit -n 256 && exec "$0" "$1"'
     environment = {**os.environ, "CUEV_SOCKET": os.environ["CUEV_SOCKET"] + "-small"}
     subprocess.run(
         [*unshare, command, sys.executable, tmp_path / "train.py"], env=environment, check=True, timeout=2 * TIMEOUT

@@ -170,7 +170,7 @@ TEST_F(RegistryTest, NextHolderOfADeadOwnersEntryDoesNotProlongTheQuarantine) {
   still_writing = {kWaiter};
   const auto next = registry.open(
       {kWaiter, 9}, proto::OpenById{.table = table.id(), .object = opening.object, .token = token});
-  ASSERT_EQ(TestOpening(next.value()).event.holder, opening.event.holder);
+  ASSERT_EQ(TestOpening(next).event.holder, opening.event.holder);
   registry.close(kWaiter, 9, false);
   registry.tick(now);
   registry.tick(now + Quarantine::kTeardownGrace);
