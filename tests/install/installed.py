@@ -20,7 +20,7 @@ assert (package / "py.typed").exists()
 assert (package / "_native.pyi").exists()
 assert (package / "torch/_private.py").exists()
 without_torch = subprocess.run([sys.executable, "-c", "import cuev.torch"], capture_output=True, text=True)
-assert "cuev[torch]" in without_torch.stderr
+assert 'pip install "torch>=2.4"' in without_torch.stderr
 assert cuev.__version__ == importlib.metadata.version("cuev")
 assert cuev.__version__ in subprocess.check_output(["cuevd", "--version"], text=True)
 

@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+SOURCE_SUFFIXES = {".cpp", ".hpp", ".py", ".pml", ".inc"}
 
 
 def prose_of(page):
@@ -16,10 +17,35 @@ def anchors_of(page):
 def test_every_link_in_the_docs_leads_somewhere_and_the_readme_lists_every_page():
     pages = sorted((ROOT / "docs").glob("*.md"))
     broken = []
-    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *pages]:
+    for page in [*ROOT.glob("*.md"), *pages]:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page)):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors_of(target)):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
     assert [page.name for page in pages if f"(docs/{page.name})" not in prose_of(ROOT / "README.md")] == []
+
+
+def test_every_source_path_in_the_docs_and_comments_exists():
+    folders = [
+        "bench",
+        "client",
+        "daemon",
+        "driver",
+        "examples",
+        "proto",
+        "python",
+        "scripts",
+        "support",
+        "tests",
+        "tools",
+    ]
+    pattern = rf"(?<![\w/.-])(?:{'|'.join(folders)})/[\w/]+\.(?:[ch]pp|py|sh|pml|inc)\b"
+    sources = [path for folder in folders for path in (ROOT / folder).rglob("*") if path.suffix in SOURCE_SUFFIXES]
+    missing = [
+        f"{file.relative_to(ROOT)}: {path}"
+        for file in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *sources]
+        for path in re.findall(pattern, file.read_text())
+        if not (ROOT / path).exists() and file.name != "test_check_includes.py"
+    ]
+    assert missing == []

@@ -12,7 +12,7 @@ Its private packages, each of which imports only from those above it:
 import importlib.util
 
 if importlib.util.find_spec("torch") is None:
-    raise ImportError('cuev.torch needs PyTorch 2.4 or later; install it with: pip install "cuev[torch]"')
+    raise ImportError('cuev.torch needs PyTorch 2.4 or later; install it with: pip install "torch>=2.4"')
 
 from .._errors import Evicted
 from ._base.stats import Stats
