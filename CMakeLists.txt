@@ -14,6 +14,7 @@ option(CUEV_BUILD_BENCH "Build cuev-bench, if Google Benchmark is installed" ${P
 option(CUEV_BUILD_PYTHON "Build the Python package" OFF)
 option(CUEV_WERROR "Treat warnings as errors" OFF)
 option(CUEV_UNITY "Compile each target as one file, which makes a full build faster and a small one slower" ON)
+option(CUEV_FUZZ "Build the fuzzer, which needs clang" OFF)
 set(CUEV_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -67,6 +68,15 @@ endif()
 if(CUEV_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+
+if(CUEV_SANITIZE)
+  # Most of these programs' own code parses arguments, which takes long to optimize and no time to run.
+  foreach(program cuevd cuevctl cuev-chaos)
+    if(TARGET ${program})
+      target_compile_options(${program} PRIVATE -O0)
+    endif()
+  endforeach()
 endif()
 
 if(NOT SKBUILD)

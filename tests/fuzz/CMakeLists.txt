@@ -1,9 +1,14 @@
 # Any compiler checks the source. Only clang has libFuzzer to run it with.
 add_library(cuev_fuzz_target OBJECT messages.cpp)
 target_link_libraries(cuev_fuzz_target PUBLIC cuev_daemon)
-if(NOT CUEV_SANITIZE MATCHES fuzzer)
+if(NOT CUEV_FUZZ)
   return()
 endif()
+
+# Only the code under test guides the fuzzer. Measuring coverage elsewhere would just slow it down.
+foreach(target cuev_proto cuev_daemon)
+  target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
+endforeach()
 
 add_executable(cuev-fuzz-messages)
 target_link_libraries(cuev-fuzz-messages PRIVATE cuev_fuzz_target)

@@ -18,7 +18,7 @@ package = Path(cuev.__file__).parent
 assert package.is_relative_to(sys.prefix)
 assert (package / "py.typed").exists()
 assert (package / "_native.pyi").exists()
-assert (package / "torch/_private.py").exists()
+assert (package / "torch/_shared/server/serve.py").exists()
 without_torch = subprocess.run([sys.executable, "-c", "import cuev.torch"], capture_output=True, text=True)
 assert 'pip install "torch>=2.4"' in without_torch.stderr
 assert cuev.__version__ == importlib.metadata.version("cuev")

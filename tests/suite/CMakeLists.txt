@@ -1,14 +1,9 @@
 # Tests of the public API, with real processes. The folders are those of client/, and the daemon and the tools.
-add_executable(cuev-tests)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
+list(FILTER sources EXCLUDE REGEX /runtime_test.cpp$)
+add_executable(cuev-tests ${sources})
 target_link_libraries(cuev-tests PRIVATE cuev::cuev cuev_daemon cuev_harness)
 add_dependencies(cuev-tests cuevctl cuev-example-asio cuev-ipc-demo cuev_profiler cuev_simulated_driver)
-
-set_target_properties(cuev-tests PROPERTIES UNITY_BUILD_MODE GROUP)
-foreach(folder buffer channel connection daemon event local loop tools)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cpp)
-  target_sources(cuev-tests PRIVATE ${sources})
-  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
-endforeach()
 
 if(CUDAToolkit_FOUND)
   target_sources(cuev-tests PRIVATE runtime/runtime_test.cpp)
