@@ -33,6 +33,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_UNITY_BUILD ${CUEV_UNITY})
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion $<$<BOOL:${CUEV_WERROR}>:-Werror>)
+# g++ stops inlining once a large file has grown by a set share. That would double the cost of `query`.
+set(CUEV_INLINE_FULLY $<$<CXX_COMPILER_ID:GNU>:--param=large-unit-insns=10000000>)
 add_link_options(LINKER:--as-needed)
 if(CUEV_SANITIZE)
   # The vptr check opens a pipe, and so fails in a process that is out of descriptors.

@@ -2,6 +2,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(cuev_client OBJECT ${sources})
 target_compile_definitions(cuev_client PRIVATE CUEV_BINDIR_FROM_LIBDIR="${CUEV_BINDIR_FROM_LIBDIR}")
+target_compile_options(cuev_client PRIVATE ${CUEV_INLINE_FULLY})
 target_include_directories(cuev_client SYSTEM PRIVATE ${CUEV_NVTX_INCLUDE_DIR})
 target_link_libraries(cuev_client PUBLIC cuev_driver cuev_proto)
 

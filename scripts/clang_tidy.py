@@ -48,7 +48,8 @@ def units_of(build: Path) -> Iterator[Unit]:
             sources = [Path(name) for name in re.findall(r'#include "(.*)"', sources[0].read_text())]
         if "nanobind" not in sources[0].parts:
             arguments = shlex.split(entry["command"])
-            yield Unit(sources, arguments[1 : arguments.index("-o")])
+            flags = arguments[1 : arguments.index("-o")]
+            yield Unit(sources, [flag for flag in flags if not flag.startswith("--param")])  # only g++ knows those
 
 
 def join(unit: Unit, folder: Path) -> Path:

@@ -69,7 +69,7 @@ class ForkAwareHandle {
     [[nodiscard]] bool is_ours() const { return !generation.is_inherited(); }
   };
 
-  Object& reopen(Entry* inherited, Timeout timeout) {
+  [[gnu::cold, gnu::noinline]] Object& reopen(Entry* inherited, Timeout timeout) {
     auto fresh = std::make_unique<Entry>(Entry{Object::make(inherited->object->reopen(timeout)), inherited});
     if (Entry* winner = inherited; !newest_.compare_exchange_strong(winner, fresh.get())) {
       fresh->object->close();

@@ -116,7 +116,8 @@ def test_list_shows_each_role_of_a_process_once_and_as_text(daemon):
     with cuev.Pollable(consumer := channels[0].consumer()), consumer:
         [wait] = ctl_json("why")["waits"]
         assert wait["awaited"] == odd
-        [line] = ctl("why").splitlines()
+        # The process waits for itself, which is pointed out once it has lasted a while.
+        [line] = [line for line in ctl("why").splitlines() if not line.startswith("Possible deadlock")]
         assert line.count(r"\x1b[2J\nnext") == 2
         assert not {"\x1b", "\u202e"} & set(line)
 
