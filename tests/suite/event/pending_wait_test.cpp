@@ -43,8 +43,8 @@ class PendingWaitTest : public ModeTest {
         cuda().mem_alloc(&allocation, 64);
         wait_until("the record", [&] { return event.issued() == Ticket{1}; });
         const auto subscription = event.on_broken([](const PeerLost& /*error*/) {});
-        acting.raise();
         stream.block(event, Ticket{1});
+        acting.raise();
         action(stream, allocation);
         const std::uint64_t& value = stream.load(cell);
         stream.finish();
