@@ -1,4 +1,3 @@
-
 #include <cuev/shared_event.hpp>
 
 #include "client/connection/fork_aware_handle.hpp"

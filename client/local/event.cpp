@@ -1,4 +1,3 @@
-
 #include <cuev/event.hpp>
 #include <mutex>
 #include <utility>
@@ -6,6 +5,7 @@
 #include "client/gpu/gpu_context.hpp"
 #include "client/local/native_event.hpp"
 #include "client/trace/trace_callbacks.hpp"
+#include "support/deadline.hpp"
 #include "support/format.hpp"
 
 namespace cuev {

@@ -1,4 +1,3 @@
-
 #include <cuev/waitable.hpp>
 #include <mutex>
 

@@ -3,6 +3,7 @@
 #include <nvtx3/nvToolsExt.h>
 #include <unistd.h>
 
+#include "support/deadline.hpp"
 #include "support/format.hpp"
 #include "support/text.hpp"
 

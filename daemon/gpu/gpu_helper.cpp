@@ -1,6 +1,7 @@
 #include "daemon/gpu/gpu_helper.hpp"
 
 #include <boost/asio/signal_set.hpp>
+#include <map>
 #include <random>
 
 #include "daemon/base/detach.hpp"

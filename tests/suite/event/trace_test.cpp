@@ -1,4 +1,3 @@
-
 #include "tests/harness/fixtures.hpp"
 
 #include "support/format.hpp"
