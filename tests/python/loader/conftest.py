@@ -17,6 +17,9 @@ def pytest_sessionstart():
 def pytest_collection_finish():
     """The tests fork thousands of processes, so what each would repeat is done once here."""
     importlib.import_module("numpy.random")  # every worker seeds it
+    # pytest imports it when a finalizer raises, as PyTorch's iterators do in later workers. Before Python 3.12, that
+    # can break an import that the collector interrupted, and PyTorch's worker then drops its batch.
+    importlib.import_module("tracemalloc")
     gc.freeze()  # or a collection in a fork copies all of PyTorch's pages
 
 
