@@ -4,6 +4,7 @@ import importlib.util
 import json
 import multiprocessing
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from pathlib import Path
 # For waits that should succeed. Only a failing test waits this long.
 TIMEOUT = 60
 START_METHODS = ["fork", "spawn", "forkserver"]
+SPECIAL_CHARACTERS = 'a"b\\x\u202eé{}'
 
 
 def wait_until(condition, timeout=TIMEOUT):
@@ -70,8 +72,22 @@ def ctl_json(*arguments, code=0):
     return json.loads(ctl(*arguments, "--json", code=code))
 
 
+def state_of(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+
+
 def is_asleep(thread_id, pid="self"):
-    return Path(f"/proc/{pid}/task/{thread_id}/stat").read_text().rpartition(")")[2].split()[0] == "S"
+    return state_of(f"{pid}/task/{thread_id}") == "S"
+
+
+@contextlib.contextmanager
+def stopped(process):
+    os.kill(process.pid, signal.SIGSTOP)
+    try:
+        wait_until(lambda: state_of(process.pid) == "T")
+        yield
+    finally:
+        os.kill(process.pid, signal.SIGCONT)
 
 
 @contextlib.contextmanager

@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from helpers import state_of
+
 
 def buffers(pid="self"):
     """The channels' memory that a process maps: each one's inode and size."""
@@ -17,6 +19,6 @@ def descriptors(pid="self"):
 
 def is_running(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+        return state_of(pid) != "Z"
     except (FileNotFoundError, ProcessLookupError):
         return False
