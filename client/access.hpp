@@ -13,6 +13,7 @@ struct Access {
   static ConsumerState& state(const Consumer& consumer) { return consumer.state(); }
   static ProducerState& state(const Slot& slot) { return slot.producer(); }
   static ConsumerState& state(const Message& message) { return message.consumer(); }
+  static void put_back(QueueItem& item);
   static void forget(Message& message) { message.consumer_.reset(); }
 };
 

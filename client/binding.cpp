@@ -11,6 +11,12 @@
 #include "client/event/monitor/broken_wait_monitor.hpp"
 #include "client/event/monitor/event_monitor.hpp"
 #include "client/process/program_name.hpp"
+#include "client/queue/open_queue.hpp"
+
+void cuev::detail::Access::put_back(QueueItem& item) {
+  static_cast<void>(item.claimed());
+  item.queue_->consumer().put_back(std::move(item.item_));
+}
 
 namespace cuev::binding {
 
@@ -61,6 +67,8 @@ bool put_back(Message& message) {
   if (is_back) Access::forget(message);
   return is_back;
 }
+
+void put_back(QueueItem& item) { Access::put_back(item); }
 
 bool is_blocked_by_itself(const Producer& producer) { return Access::state(producer).is_blocked_by_itself(); }
 bool is_blocked_by_itself(const Consumer& consumer) { return Access::state(consumer).is_blocked_by_itself(); }

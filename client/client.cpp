@@ -10,6 +10,7 @@
 #include "client/connection/open_object.hpp"
 #include "client/connection/session_list.hpp"
 #include "client/event/open_event.hpp"
+#include "client/queue/open_queue.hpp"
 #include "proto/socket_path.hpp"
 #include "support/format.hpp"
 #include "support/text.hpp"
@@ -20,6 +21,7 @@ namespace {
 using detail::OpenBuffer;
 using detail::OpenChannel;
 using detail::OpenEvent;
+using detail::OpenQueue;
 using proto::Kind;
 using EndpointPtr = std::shared_ptr<const detail::Endpoint>;
 
@@ -40,6 +42,7 @@ struct Purpose {
 
 Purpose purpose_of(const proto::Create& create) { return {"create", noun(create.kind), create.name}; }
 Purpose purpose_of(const proto::CreateChannel& create) { return {"create", "channel", create.name}; }
+Purpose purpose_of(const proto::CreateQueue& create) { return {"create", "queue", create.name}; }
 Purpose purpose_of(const proto::OpenByName& open) { return {"open", noun(open.kind), open.name}; }
 Purpose purpose_of(const proto::OpenById& open) { return {"open", noun(open.kind), std::nullopt}; }
 
@@ -241,6 +244,22 @@ Channel Client::open_channel(const Token& token) const {
 Channel detail::Access::open_channel_at_once(const Client& client, std::string_view name) {
   const proto::OpenByName request{.name = std::string(name), .kind = Kind::channel};
   return Channel(open_at_once<OpenChannel>(client.endpoint_, request));
+}
+
+Queue Client::create_queue(OptionalName name, QueueOptions options) const {
+  const proto::CreateQueue request{std::optional<std::string>(name), {options.max_items, options.max_bytes}};
+  auto queue = open_at_once<OpenQueue>(endpoint_, request);
+  if (options.kind == EventKind::ipc) queue->core().state().header().uses_ipc_events = 1;
+  return Queue(std::move(queue));
+}
+
+Queue Client::open_queue(std::string_view name, Timeout timeout) const {
+  const proto::OpenByName request{.name = std::string(name), .kind = Kind::queue};
+  return Queue(open_by_name<OpenQueue>(endpoint_, request, timeout));
+}
+
+Queue Client::open_queue(const Token& token) const {
+  return Queue(open_by_token<OpenQueue>(endpoint_, {.kind = Kind::queue}, token));
 }
 
 void Client::remove(std::string_view name) const {

@@ -6,8 +6,8 @@ add_library(cuev_daemon STATIC
   socket/stale_files.cpp
 
   registry/channel_roles.cpp registry/client_store.cpp registry/event_breaks.cpp registry/name_lookup.cpp
-  registry/object_resources.cpp registry/object_store.cpp registry/quarantine.cpp registry/registry.cpp
-  registry/registry_records.cpp registry/similar_names.cpp registry/snapshot_builder.cpp
+  registry/object_resources.cpp registry/object_store.cpp registry/quarantine.cpp registry/queue_store.cpp
+  registry/registry.cpp registry/registry_records.cpp registry/similar_names.cpp registry/snapshot_builder.cpp
   registry/table_allocator.cpp registry/token_store.cpp registry/unrecorded_events.cpp
 
   gpu/gpu_dispatcher.cpp gpu/gpu_exporter.cpp gpu/gpu_helper.cpp gpu/gpu_worker.cpp gpu/helper_link.cpp

@@ -79,6 +79,7 @@ namespace cuev::driver {
   X(fill, cuMemsetD8Async, 3020)                                     \
   X(upload, cuMemcpyHtoDAsync, 3020)                                 \
   X(download, cuMemcpyDtoHAsync, 3020)                               \
+  X(copy, cuMemcpyAsync, 4000)                                       \
   X(graph_instantiate, cuGraphInstantiateWithFlags, 11040)           \
   X(graph_launch, cuGraphLaunch, 10000)                              \
   X(module_load, cuModuleLoadData, 2000)                             \

@@ -96,7 +96,12 @@ class EventState {
   }
   void disown() const {
     issue_->owner.store(0, std::memory_order_release);
-    // Either a sleeper sees what was issued above, or this sees its mark.
+    notify();
+  }
+
+  // For a recorder that has changed what its waiters look at. Any number may call it at once.
+  void notify() const {
+    // Either a sleeper sees the change, or this sees its mark.
     std::atomic_thread_fence(std::memory_order_seq_cst);
     if (may_have_sleeper()) wake_and_unmark();
   }

@@ -49,6 +49,26 @@ class MessageFields {
     visit_("has_cursors", create.has_cursors);
   }
 
+  void operator()(CreateQueue& create) const {
+    op("create_queue");
+    visit_("name", create.name);
+    (*this)(create.limits);
+  }
+
+  void operator()(AttachSegment& attach) const {
+    op("attach_segment");
+    visit_("hold", attach.queue);
+    visit_("host_hold", attach.host);
+    visit_("gpu_hold", attach.gpu);
+    visit_("filled_hold", attach.filled);
+  }
+
+  void operator()(TakeRole& role) const {
+    op("take_role");
+    visit_("hold", role.opening);
+    visit_("consumes", role.consumes);
+  }
+
   void operator()(OpenByName& open) const {
     op("open");
     if (open.name.empty()) constant("name", std::optional<std::string>(""));  // or it would be an open by id
@@ -150,6 +170,7 @@ class MessageFields {
 
   void operator()(Done& /*none*/) const {}
   void operator()(TokenIssued& issued) const { visit_("token", issued.token); }
+  void operator()(SegmentAttached& attached) const { visit_("place", attached.index); }
   void operator()(Exported& exported) const { visit_("handle", exported.handle.bytes); }
   void operator()(DescriptorUpdate& update) const { visit_("name", update.name); }
   void operator()(StandbyInSync& in_sync) const { visit_("table", in_sync.table); }
@@ -190,6 +211,7 @@ class MessageFields {
     if (std::holds_alternative<EventDetails>(opened.details)) {
       if (opened.object.kind == Kind::buffer) opened.details = BufferDetails{};
       if (opened.object.kind == Kind::channel) opened.details = ChannelDetails{};
+      if (opened.object.kind == Kind::queue) opened.details = QueueDetails{};
     }
     std::visit(*this, opened.details);
   }
@@ -209,6 +231,16 @@ class MessageFields {
     visit_("ready", channel.ready);
     visit_("buffer", channel.buffer);
     visit_("is_early", channel.is_early);
+  }
+
+  void operator()(QueueDetails& queue) const {
+    visit_("items_event", queue.items);
+    visit_("room_event", queue.room);
+  }
+
+  void operator()(QueueLimits& limits) const {
+    visit_("max_items", limits.items);
+    visit_("max_bytes", limits.bytes);
   }
 
   void operator()(JoinedAsProducer& joined) const {
@@ -307,6 +339,9 @@ Operation operation_in(const json& object) {
   if (op == "break") return BreakByName{};
   if (op == "offer") return OfferGpu{};
   if (op == "stand_by") return StandBy{};
+  if (op == "create_queue") return CreateQueue{};
+  if (op == "attach_segment") return AttachSegment{};
+  if (op == "take_role") return TakeRole{};
   return UnknownOperation{};
 }
 
@@ -380,6 +415,7 @@ template ObjectInfo ReceivedReply::as() const;
 template Opened ReceivedReply::as() const;
 template JoinedAsProducer ReceivedReply::as() const;
 template JoinedAsConsumer ReceivedReply::as() const;
+template SegmentAttached ReceivedReply::as() const;
 template TokenIssued ReceivedReply::as() const;
 template Exported ReceivedReply::as() const;
 template DescriptorUpdate ReceivedReply::as() const;

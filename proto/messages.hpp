@@ -24,14 +24,14 @@ inline constexpr std::uint32_t kVersion = 2;
 
 inline constexpr std::size_t kLongestDescription = 300;
 
-enum class Kind : std::uint8_t { unknown, ipc, counter, buffer, channel };
+enum class Kind : std::uint8_t { unknown, ipc, counter, buffer, channel, queue };
 
-inline constexpr std::array kKindNames{"unknown", "ipc", "counter", "buffer", "channel"};
+inline constexpr std::array kKindNames{"unknown", "ipc", "counter", "buffer", "channel", "queue"};
 constexpr const char* name_of(Kind kind) { return kKindNames.at(static_cast<std::size_t>(kind)); }
 
-// What users call a kind. An open asks for one of these three.
+// What users call a kind. An open asks for one of these four.
 constexpr std::string_view noun(Kind kind) {
-  return kind == Kind::buffer ? "buffer" : kind == Kind::channel ? "channel" : "event";
+  return kind == Kind::buffer || kind == Kind::channel || kind == Kind::queue ? name_of(kind) : "event";
 }
 
 // Throws `InvalidArgument` unless `name` is 1 to 200 bytes of UTF-8 with no control characters.
@@ -124,11 +124,17 @@ struct ChannelDetails {
   bool is_early = false;  // the open of a queue waited for the name, so the first messages are kept for it
 };
 
-// It comes with the descriptor of an event's timestamps, a buffer's memory or a channel's ring. From then on,
-// the request's id names the opening.
+// Producers count as the recorders of the event `items`, and consumers as those of `room`.
+struct QueueDetails {
+  std::uint64_t items = 0;
+  std::uint64_t room = 0;
+};
+
+// It comes with the descriptor of an event's timestamps, a buffer's memory, a channel's ring or a queue's
+// control memory. From then on, the request's id names the opening.
 struct Opened {
   ObjectInfo object = {};
-  std::variant<EventDetails, BufferDetails, ChannelDetails> details = {};  // by the kind's noun
+  std::variant<EventDetails, BufferDetails, ChannelDetails, QueueDetails> details = {};  // by the kind's noun
 };
 
 struct JoinedAsProducer {
@@ -140,6 +146,10 @@ struct JoinedAsConsumer {
   Opened done = {};
   std::uint32_t index = 0;
   std::uint64_t others = 0;  // a bit for the index of each live consumer
+};
+
+struct SegmentAttached {
+  std::uint32_t index = 0;
 };
 
 struct TokenIssued {
@@ -194,6 +204,34 @@ struct CreateChannel {
   std::uint64_t ready = 0;   // the id of an event
   std::uint64_t buffer = 0;  // and of the slots' memory
   bool has_cursors = false;  // the client follows ring.hpp as it is now
+};
+
+// Each is 0 if it is not stated.
+struct QueueLimits {
+  std::uint64_t items = 0;
+  std::uint64_t bytes = 0;
+};
+
+// If a queue has the name, this opens it.
+struct CreateQueue {
+  using Answer = Opened;
+  std::optional<std::string> name = {};
+  QueueLimits limits = {};
+};
+
+// Each is an opening of the client's. The last two are 0 for a segment that has no GPU memory.
+struct AttachSegment {
+  using Answer = SegmentAttached;
+  std::uint64_t queue = 0;
+  std::uint64_t host = 0;
+  std::uint64_t gpu = 0;
+  std::uint64_t filled = 0;
+};
+
+// The holder of a queue has begun to put or to get, and so is no newcomer any more.
+struct TakeRole {
+  std::uint64_t opening = 0;
+  bool consumes = false;
 };
 
 struct OpenByName {
@@ -298,9 +336,10 @@ struct StandBy {
 // Of a later release.
 struct UnknownOperation {};
 
-using Operation = std::variant<UnknownOperation, Hello, Create, CreateChannel, OpenByName, OpenById,
-                               JoinAsProducer, JoinAsConsumer, Share, Remove, Close, Cancel, ReportBroken,
-                               DescribeRole, ReportEndSeen, TakeSnapshot, BreakByName, OfferGpu, StandBy>;
+using Operation =
+    std::variant<UnknownOperation, Hello, Create, CreateChannel, OpenByName, OpenById, JoinAsProducer,
+                 JoinAsConsumer, Share, Remove, Close, Cancel, ReportBroken, DescribeRole, ReportEndSeen,
+                 TakeSnapshot, BreakByName, OfferGpu, StandBy, CreateQueue, AttachSegment, TakeRole>;
 
 // ---- Messages
 
@@ -321,7 +360,7 @@ struct Request {
 struct Reply {
   std::uint64_t id = 0;  // a failure with none says why the sender is hanging up
   std::variant<Done, Failure, Welcome, Opened, JoinedAsProducer, JoinedAsConsumer, TokenIssued, Exported,
-               DescriptorUpdate, StandbyInSync>
+               DescriptorUpdate, StandbyInSync, SegmentAttached>
       answer = {};
   std::uint32_t needs = 0;
   bool has_fd = false;

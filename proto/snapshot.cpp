@@ -57,6 +57,8 @@ void each_field(Snapshot::Object& row, Visit visit) {
   visit("channel", row.channel);
   visit("is_part", row.is_part);
   visit("is_ready", row.is_ready);
+  visit("queue", row.queue);
+  visit("gpu_bytes", row.gpu_bytes);
   visit("timing", row.timing);
   visit("issued", row.issued);
   visit("completed", row.completed);

@@ -44,13 +44,18 @@ struct Snapshot {
     std::string gpu = {};
     bool named = false;  // whether the name still opens it
     bool keep = false;
-    std::uint64_t bytes = 0;  // of a buffer, or of a channel's slot
+    std::uint64_t bytes = 0;  // of a buffer, of a channel's slot, or of a queue's segments on the host
     std::uint64_t slots = 0;
     bool latest = false;  // a channel's mode
 
     std::uint64_t channel = 0;  // that it is a part of
-    bool is_part = false;       // an event that is, or was, a channel's
+    bool is_part = false;       // it is, or was, a channel's event or any part of a queue
     bool is_ready = false;      // the channel's `ready` event; its other events are consumers'
+
+    // A queue's events are its producers' `items`, which has `is_ready`, and its consumers' `room`. Its own
+    // `issued` and `completed` count its puts and its gets, and `slots` is its limit of items.
+    std::uint64_t queue = 0;  // that it is a part of
+    std::uint64_t gpu_bytes = 0;
 
     bool timing = false;
     std::uint64_t issued = 0;

@@ -76,7 +76,7 @@ struct alignas(kLine) IssueLine {
   // What the daemon knows, for the holders that carry on without it.
   Word base;
   HalfWord keep;
-  HalfWord in_channel;  // only the daemon can give it a recorder
+  HalfWord in_channel;  // or in a queue: only the daemon can give it a recorder
 
   // A bit for each futex.
   Word listening;      // those that the next record wakes

@@ -20,7 +20,7 @@ class Condition {
   // As `Waitable::query`.
   virtual bool query() { return !dependency(true); }
 
-  // Its event, or its channel's `ready` event.
+  // Its event, or one of its channel's or its queue's.
   [[nodiscard]] virtual EventCore& home() const = 0;
 
   // Whether this is a forked child's copy, whose locks and openings are the parent's.

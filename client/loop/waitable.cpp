@@ -13,6 +13,7 @@
 #include "client/event/open_event.hpp"
 #include "client/loop/condition.hpp"
 #include "client/loop/poller.hpp"
+#include "client/queue/open_queue.hpp"
 #include "client/wait/backoff.hpp"
 #include "client/wait/interrupts.hpp"
 #include "proto/futex.hpp"
@@ -64,6 +65,28 @@ class EndCondition : public Condition {
  private:
   std::shared_ptr<State> end_;
   bool on_host_;
+};
+
+class QueueCondition : public Condition {
+ public:
+  QueueCondition(detail::OpenQueue& queue, QueueCall call) : queue_(queue.shared_from_this()), call_(call) {
+    if (call != QueueCall::put) queue.core().join(detail::QueueCore::Side::consumer);
+  }
+
+  std::optional<WaitDependency> dependency(bool may_wait) override {
+    return queue_->dependency(call_, may_wait);
+  }
+  bool query() override {
+    detail::public_call([&] { queue_->check_peers(call_); });
+    return !dependency(true);
+  }
+  [[nodiscard]] EventCore& home() const override {
+    return queue_->core().event_of(detail::QueueCore::Side::consumer);
+  }
+
+ private:
+  std::shared_ptr<detail::OpenQueue> queue_;
+  QueueCall call_;
 };
 
 // In a forked child it is never destroyed, which could reach the parent's session and CUDA.
@@ -124,6 +147,10 @@ Waitable::Waitable(const Consumer& consumer, StreamOrHost stream)
 
 Waitable::Waitable(const Producer& producer, StreamOrHost stream)
     : condition_(share(new EndCondition(producer.state_, "producer", stream))) {}
+
+Waitable::Waitable(const Queue& queue, QueueCall call)
+    : condition_(share(new QueueCondition(
+          detail::ForkAwareHandle<detail::OpenQueue>::of(queue.handle_).usable(), call))) {}
 
 bool Waitable::query() const { return ours(condition_).query(); }
 

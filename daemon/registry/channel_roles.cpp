@@ -60,16 +60,9 @@ void ChannelRoles::check_can_back_a_channel(const Object& buffer) const {
   if (busy) throw AlreadyExists("the buffer still backs a channel; close that one's producer and consumers");
 }
 
-void ChannelRoles::attach_event(const Object& channel, Object& event, std::string_view role) {
-  objects_.drop_name(event);
-  event.name = support::format("{}#{}", channel.name, role);
-  ++event.users;
-  table_.table().issue(event.ref.slot).in_channel = 1;
-}
-
 void ChannelRoles::attach_parts(Object& channel, ChannelParts parts) {
   channel.parts = std::make_unique<ChannelParts>(std::move(parts));
-  attach_event(channel, *channel.parts->ready, "ready");
+  objects_.make_part_of(channel, *channel.parts->ready, "ready");
   Object& buffer = *channel.parts->buffer;
   ++buffer.users;
   buffer_uses_[&buffer].channel = channel.id();
@@ -108,7 +101,7 @@ std::uint64_t ChannelRoles::live_consumers(const Object& channel) const {
 }
 
 void ChannelRoles::attach_done_event(Object& channel, std::uint32_t index, Object& done) {
-  attach_event(channel, done, support::format("done{}", index));
+  objects_.make_part_of(channel, done, support::format("done{}", index));
   objects_.drop_user(std::exchange(channel.parts->done.at(index), &done));
 }
 

@@ -16,8 +16,7 @@ class ChannelRoles {
     bool may_be_written = false;  // by a producer that has left
   };
 
-  ChannelRoles(TableAllocator& table, ObjectStore& objects, const ClientStore& clients)
-      : table_(table), objects_(objects), clients_(clients) {}
+  ChannelRoles(ObjectStore& objects, const ClientStore& clients) : objects_(objects), clients_(clients) {}
 
   // Throws `NotFound` unless it is there, and has that kind's noun. The caller may change it.
   Object& find_part(std::uint64_t table, std::uint64_t id, proto::Kind kind);
@@ -64,11 +63,9 @@ class ChannelRoles {
 
  private:
   void check_can_back_a_channel(const Object& buffer) const;
-  void attach_event(const Object& channel, Object& event, std::string_view role);
   void add_role(const Opening& opening, Object& buffer);
   [[nodiscard]] bool has_lost_its_producer(const Object& object) const;
 
-  TableAllocator& table_;
   ObjectStore& objects_;
   const ClientStore& clients_;
   std::unordered_map<const Object*, BufferUse> buffer_uses_;

@@ -10,15 +10,19 @@ namespace {
 
 using proto::Kind;
 
+std::vector<Object*> events_to_break(Object& object) {
+  if (object.queue) return {object.queue->items, object.queue->room};
+  return {object.parts ? object.parts->ready : &object};
+}
+
 // Processes can be stuck on an object whose name has gone, as after it was sent by token.
 Object& find_to_break(RegistryState& state, std::string_view name) {
   if (Object* object = find_by_name(state, name)) return *object;
   std::vector<Object*> matches;
   for (auto& [id, object] : state.objects.all()) {
     if (object.name != name || object.openings.empty() || object.kind == Kind::buffer) continue;
-    const Object& event = object.parts ? *object.parts->ready : object;
-    const bool is_part = !object.parts && state.objects.is_in_channel(object);
-    if (!is_part && !state.objects.state_of(event).broken()) matches.push_back(&object);
+    if (!object.is_part && !state.objects.state_of(*events_to_break(object).front()).broken())
+      matches.push_back(&object);
   }
   if (matches.empty()) throw name_not_found(state, name, std::nullopt);
   if (matches.size() == 1) return *matches.front();
@@ -55,9 +59,10 @@ void break_by_name(RegistryState& state, std::string_view name, proto::ProcessIn
   if (object.kind == Kind::buffer)
     throw InvalidArgument("it is a buffer, which nobody waits for; use remove");
   who.reason = proto::BreakReason::request;
-  Object& event = object.parts ? *object.parts->ready : object;
-  state.objects.state_of(event).break_for_good(who);
-  state.quarantine.add(event, who, "asked for that");
+  for (Object* event : events_to_break(object)) {
+    state.objects.state_of(*event).break_for_good(who);
+    state.quarantine.add(*event, who, "asked for that");
+  }
   // Consumers' events only end, which wakes the producer's thread. A break would also let its stream write
   // over slots that are still being read.
   for (const Object* part : object.parts ? object.parts->events() : std::vector<Object*>{}) {
@@ -66,6 +71,7 @@ void break_by_name(RegistryState& state, std::string_view name, proto::ProcessIn
   }
   object.keep = false;
   state.objects.drop_name(object);
+  state.objects.free_if_unused(object);
 }
 
 }  // namespace cuev::daemon

@@ -12,6 +12,7 @@ Object* find_by_name(RegistryState& state, std::string_view name) {
   const auto found = state.objects.names().find(name);
   if (found == state.objects.names().end()) return nullptr;
   Object& object = *found->second;
+  state.queues.keep_only_if_needed(object);
   const bool held = std::ranges::any_of(object.openings, [&](const Opening* opening) {
     return opening->holds_name && !state.clients.has_left(*opening);
   });

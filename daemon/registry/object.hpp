@@ -1,4 +1,4 @@
-// The registry's plain data: an event, a buffer or a channel, and each opening of one.
+// The registry's plain data: an event, a buffer, a channel or a queue, and each opening of one.
 #pragma once
 
 #include <array>
@@ -9,6 +9,7 @@
 #include "daemon/base/response.hpp"
 #include "daemon/registry/object_resources.hpp"
 #include "proto/event_state.hpp"
+#include "proto/queue.hpp"
 
 namespace cuev::daemon {
 
@@ -25,7 +26,7 @@ struct Opening {
   bool used_token : 1 = false;
   bool produces : 1 = false;
   bool created : 1 = false;
-  bool consumes : 1 = false;  // of a channel: its process has joined as a consumer
+  bool consumes : 1 = false;  // of a channel or a queue: its process has joined as a consumer
 };
 
 // How an opening ends.
@@ -60,6 +61,36 @@ struct ChannelParts {
   }
 };
 
+// All are null for an entry that is free, and the last two for a segment that has no GPU memory.
+struct QueueSegment {
+  Object* host = nullptr;
+  Object* gpu = nullptr;
+  Object* filled = nullptr;
+};
+
+// A queue keeps these objects alive.
+struct QueueParts {
+  using NewcomerKey = std::pair<ClientId, std::uint64_t>;  // a client and its opening, or 0 and a token
+
+  Object* items = nullptr;
+  Object* room = nullptr;
+  std::vector<QueueSegment> segments = {};  // by entry
+  std::map<NewcomerKey, std::uint32_t> newcomers = {};
+  support::Mapping control = {};
+
+  [[nodiscard]] proto::QueueState state() const {
+    return proto::QueueState(*static_cast<proto::QueueMemory*>(control.get_address()));
+  }
+  [[nodiscard]] std::uint64_t bytes_on(Object* QueueSegment::*side) const;
+  [[nodiscard]] std::vector<Object*> all() const {
+    std::vector<Object*> parts{items, room};
+    for (const QueueSegment& segment : segments)
+      parts.insert(parts.end(), {segment.host, segment.gpu, segment.filled});
+    std::erase(parts, nullptr);
+    return parts;
+  }
+};
+
 // A word more here or in `Opening` costs a megabyte for 60,000 events, so rarer facts are kept elsewhere.
 struct Object {
   proto::EventRef ref;  // `generation` is the id of any object; the rest is for events
@@ -67,12 +98,14 @@ struct Object {
   ResourcesPtr resources;
   boost::container::small_vector<Opening*, 1> openings;
   std::unique_ptr<ChannelParts> parts;
-  std::uint32_t users = 0;  // the tokens, channels, producers and consumers that keep it
+  std::unique_ptr<QueueParts> queue;
+  std::uint32_t users = 0;  // the tokens, channels, queues, producers and consumers that keep it
   proto::Kind kind = proto::Kind::unknown;
   proto::Health ending = proto::Health::open;  // how the latest recorder to leave did so
   bool named : 1 = true;
   bool keep : 1 = false;
   bool quarantined : 1 = false;
+  bool is_part : 1 = false;  // made for a channel or a queue, and not by the user
 
   [[nodiscard]] std::uint64_t id() const { return ref.generation; }
   [[nodiscard]] bool in_use() const { return !openings.empty() || users > 0; }
@@ -84,5 +117,13 @@ struct Object {
     return resources && resources->memory ? SharedFd(resources, &resources->memory) : nullptr;
   }
 };
+
+inline std::uint64_t QueueParts::bytes_on(Object* QueueSegment::*side) const {
+  std::uint64_t bytes = 0;
+  for (const QueueSegment& segment : segments) {
+    if (const Object* buffer = segment.*side) bytes += buffer->resources->bytes;
+  }
+  return bytes;
+}
 
 }  // namespace cuev::daemon

@@ -13,7 +13,8 @@ using proto::Kind;
 
 std::string description_of(const Object& object) {
   if (object.kind == Kind::counter) return "a counter";
-  if (object.kind == Kind::channel) return "a channel";
+  if (object.kind == Kind::channel || object.kind == Kind::queue)
+    return support::format("a {}", name_of(object.kind));
   const ObjectResources& resources = *object.resources;
   if (object.kind == Kind::ipc) return support::format("an ipc event on {}", resources.gpu);
   return support::format("a buffer of {} bytes on {}", resources.bytes,
@@ -64,10 +65,6 @@ Object* ObjectStore::find_in_table(std::uint64_t table, std::uint64_t id) {
   return object != nullptr && (object->in_use() || object->named) ? object : nullptr;
 }
 
-bool ObjectStore::is_in_channel(const Object& event) const {
-  return table_.table().issue(event.ref.slot).in_channel != 0;
-}
-
 bool ObjectStore::has_recorder(const Object& event) const {
   return std::ranges::any_of(event.openings,
                              [&](const Opening* opening) { return holder_of(*opening).recorder != 0; });
@@ -78,6 +75,14 @@ void ObjectStore::set_keep(Object& object, bool keep) {
   object.keep = keep;
   if (object.is_event()) table_.table().issue(object.ref.slot).keep = keep ? 1 : 0;
   if (object.ending == Health::closed) update_health(object);
+}
+
+void ObjectStore::make_part_of(const Object& owner, Object& part, std::string_view role) {
+  drop_name(part);
+  part.name = support::format("{}#{}", owner.name, role);
+  part.is_part = true;
+  ++part.users;
+  if (part.is_event()) table_.table().issue(part.ref.slot).in_channel = 1;
 }
 
 void ObjectStore::update_health(const Object& event) {
@@ -116,8 +121,10 @@ void ObjectStore::free_if_unused(Object& object) {
   if (object.in_use() || object.named || object.quarantined) return;
   if (object.is_event()) table_.free_slot(object.ref.slot);
   const auto parts = std::move(object.parts);
+  const auto queue_parts = object.queue ? object.queue->all() : std::vector<Object*>();
   on_free_(object);
   objects_.erase(object.id());
+  for (Object* part : queue_parts) drop_user(part);
   if (!parts) return;
   for (Object* done : parts->done) drop_user(done);
   drop_user(parts->ready);

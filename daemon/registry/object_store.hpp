@@ -41,11 +41,13 @@ class ObjectStore {
   [[nodiscard]] proto::HolderEntry& holder_of(const Opening& opening) const {
     return table_.table().holder(opening.holder);
   }
-  [[nodiscard]] bool is_in_channel(const Object& event) const;
   [[nodiscard]] bool has_recorder(const Object& event) const;
 
   void mark_changed(const Object& object) { changes_.mark(ChangeSet::Section::objects, object.id()); }
   void set_keep(Object& object, bool keep);
+
+  // The owner becomes its user, and it goes by the owner's name.
+  void make_part_of(const Object& owner, Object& part, std::string_view role);
 
   // Ends the event as its `ending` says, unless it has a recorder.
   void update_health(const Object& event);

@@ -12,7 +12,7 @@ namespace {
 using proto::Kind;
 
 bool is_what_was_asked(const Object& object, const proto::Create& create) {
-  if (object.kind != create.kind || object.kind == Kind::channel) return false;
+  if (object.kind != create.kind || object.parts || object.queue) return false;
   if (object.kind == Kind::counter) return true;
   return object.resources->gpu == create.gpu &&
          (object.kind == Kind::ipc || object.resources->bytes == create.bytes);
@@ -80,6 +80,46 @@ Response Registry::create_channel(const Requester& from, const proto::CreateChan
   return add_opening(from, channel, {.created = true, .keep = create.keep});
 }
 
+std::optional<Response> Registry::open_existing_queue(const Requester& from,
+                                                      const proto::CreateQueue& create) {
+  Object* object = create.name ? find_by_name(state_, *create.name) : nullptr;
+  if (object == nullptr) return std::nullopt;
+  if (!object->queue) throw_name_taken(*object, "; choose another name");
+  check_can_open(from, Kind::queue);
+  QueueStore::set_limits(*object, create.limits);
+  return add_opening(from, *object, {});
+}
+
+Response Registry::create_queue(const Requester& from, const proto::CreateQueue& create,
+                                ResourcesPtr control) {
+  check_can_open(from, Kind::queue);
+  Object& queue = state_.objects.add(Kind::queue, create.name, std::move(control));
+  state_.queues.add(queue);
+  QueueStore::set_limits(queue, create.limits);
+  return add_opening(from, queue, {.created = true, .keep = create.name.has_value()});
+}
+
+std::uint32_t Registry::attach_segment(ClientId client, const proto::AttachSegment& attach) {
+  const auto opened_as = [&](std::uint64_t id, Kind kind) {
+    const Opening* opening = state_.clients.find_opening(client, id);
+    if (opening == nullptr || noun(opening->object->kind) != noun(kind) || opening->object->is_part)
+      throw InvalidArgument(support::format("the message names no {} that can be used so", noun(kind)));
+    return opening->object;
+  };
+  Object& queue = *opened_as(attach.queue, Kind::queue);
+  QueueSegment segment{opened_as(attach.host, Kind::buffer)};
+  if (attach.gpu != 0) {
+    segment.gpu = opened_as(attach.gpu, Kind::buffer);
+    segment.filled = opened_as(attach.filled, Kind::counter);
+  }
+  return state_.queues.attach(queue, segment);
+}
+
+void Registry::take_role(ClientId client, const proto::TakeRole& role) {
+  if (Opening* opening = state_.clients.find_opening(client, role.opening))
+    state_.queues.note_role(*opening, role.consumes);
+}
+
 std::optional<Response> Registry::open(const Requester& from, const proto::OpenByName& open) {
   Object* object = find_by_name(state_, open.name);
   if (!can_open_as(open.kind, object) || state_.channels.is_over_for(from.client, *object))
@@ -98,7 +138,7 @@ std::optional<Response> Registry::open(const Requester& from, const proto::OpenB
   Object* object = state_.objects.find_in_table(open.table, open.object);
   if (!can_open_as(open.kind, object)) return std::nullopt;
   check_can_open(from, open.kind);
-  Response response = add_opening(from, *object, {.recorder = open.recorder});
+  Response response = add_opening(from, *object, {.recorder = open.recorder, .token = open.token});
   if (state_.tokens.redeem(open.token, *object)) {
     object->openings.back()->used_token = true;
     response.used_token = open.token;
@@ -160,6 +200,8 @@ Response Registry::add_opening(const Requester& from, Object& object, OpeningOpt
   } else if (const ChannelParts* parts = object.parts.get()) {
     opened.details =
         proto::ChannelDetails{object.resources->bytes, parts->shape, parts->ready->id(), parts->buffer->id()};
+  } else if (const QueueParts* queue = object.queue.get()) {
+    opened.details = proto::QueueDetails{queue->items->id(), queue->room->id()};
   } else {
     opened.details = proto::BufferDetails{object.resources->bytes};
   }
@@ -167,6 +209,7 @@ Response Registry::add_opening(const Requester& from, Object& object, OpeningOpt
   opening.created = options.created;
   opening.set_keep = options.keep && !object.keep;
   if (opening.set_keep) state_.objects.set_keep(object, true);
+  state_.queues.note_opened(opening, options.token);
   return {{.id = from.request, .answer = std::move(opened), .needs = is_too_old ? 2U : 0U}, object.memory()};
 }
 
@@ -181,7 +224,7 @@ void Registry::close(ClientId client, std::uint64_t opening, bool linger) {
 void Registry::cancel(ClientId client, std::uint64_t opening, std::uint64_t token, Clock::time_point now) {
   Opening* found = state_.clients.find_opening(client, opening);
   if (found == nullptr) return;
-  if (found->set_keep) state_.objects.set_keep(*found->object, false);
+  if (found->set_keep && !found->object->queue) state_.objects.set_keep(*found->object, false);
   if (found->used_token) state_.tokens.put_back(token, *found->object, now);
   release(*found, Leaving::cancelled);
   state_.clients.at(client).openings.erase(opening);
@@ -190,10 +233,13 @@ void Registry::cancel(ClientId client, std::uint64_t opening, std::uint64_t toke
 void Registry::remove_client(ClientId client) {
   if (!state_.clients.contains(client)) return;
   // One death ends all its openings, so the ones that closed go first and cannot decide how an event ended.
+  // Queues go last, as they do in a close.
   std::vector<Opening*> openings;
   for (auto& [id, opening] : state_.clients.at(client).openings) openings.push_back(&opening);
-  std::partition(openings.begin(), openings.end(),
-                 [&](const Opening* opening) { return state_.clients.is_closing(*opening); });
+  const auto rest = std::partition(openings.begin(), openings.end(), [&](const Opening* opening) {
+    return state_.clients.is_closing(*opening);
+  });
+  std::partition(rest, openings.end(), [](const Opening* opening) { return !opening->object->queue; });
   for (Opening* opening : openings) release(*opening, Leaving::gone);
   state_.clients.remove(client);
 }
@@ -204,6 +250,7 @@ void Registry::release(Opening& opening, Leaving how) {
   object.openings.erase(std::find(object.openings.begin(), object.openings.end(), &opening));
   state_.unrecorded.note_departure(opening, how);
   ChannelRoles::forget_description(opening);
+  state_.queues.note_leaving(opening, how);
   if (object.is_event()) leave_event(opening, how);
   state_.channels.leave(opening, how);
   state_.objects.free_if_unused(object);
@@ -219,7 +266,7 @@ void Registry::leave_event(const Opening& opening, Leaving how) {
   } else if (event.broken() && !object.quarantined) {
     state_.quarantine.add(object, who, "left it so");  // whoever broke it died before saying so
   } else if (state_.objects.holder_of(opening).recorder != 0) {
-    if (how != Leaving::cancelled) {
+    if (how != Leaving::cancelled && !state_.queues.remembers_loss(object)) {
       object.ending = state_.clients.ending_of(opening, how);
       event.blame(who);
     }
@@ -231,7 +278,9 @@ void Registry::leave_event(const Opening& opening, Leaving how) {
 std::uint64_t Registry::share(ClientId client, std::uint64_t opening, Clock::time_point now) {
   const Opening* found = state_.clients.find_opening(client, opening);
   if (found == nullptr) throw Closed("it is closed");
-  return state_.tokens.issue(*found->object, now);
+  const std::uint64_t token = state_.tokens.issue(*found->object, now);
+  state_.queues.note_shared(*found, token);
+  return token;
 }
 
 void Registry::remove(std::string_view name) {
@@ -243,6 +292,7 @@ void Registry::remove(std::string_view name) {
 void Registry::tick(Clock::time_point now) {
   state_.tokens.expire(now);
   state_.unrecorded.tick();
+  state_.queues.tick();
   state_.quarantine.tick(now);
 }
 

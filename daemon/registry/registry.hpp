@@ -32,6 +32,12 @@ class Registry {
   void check_channel_name(const std::optional<std::string>& name);
   Response create_channel(const Requester& from, const proto::CreateChannel& create, ResourcesPtr ring);
 
+  // The same two steps as for an event or a buffer.
+  std::optional<Response> open_existing_queue(const Requester& from, const proto::CreateQueue& create);
+  Response create_queue(const Requester& from, const proto::CreateQueue& create, ResourcesPtr control);
+  std::uint32_t attach_segment(ClientId client, const proto::AttachSegment& attach);
+  void take_role(ClientId client, const proto::TakeRole& role);
+
   // None if there is no such object.
   std::optional<Response> open(const Requester& from, const proto::OpenByName& open);
   std::optional<Response> open(const Requester& from, const proto::OpenById& open);
@@ -62,6 +68,7 @@ class Registry {
     bool recorder = false;
     bool created = false;
     bool keep = false;
+    std::uint64_t token = 0;
   };
 
   void check_can_open(const Requester& from, proto::Kind kind);

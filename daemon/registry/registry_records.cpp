@@ -68,12 +68,22 @@ json parts_record(const ChannelParts& parts) {
           {"saw_end", parts.saw_end}};
 }
 
+json queue_record(const QueueParts& parts) {
+  json segments = json::array();
+  for (const QueueSegment& segment : parts.segments)
+    segments.push_back({id_or_zero(segment.host), id_or_zero(segment.gpu), id_or_zero(segment.filled)});
+  return {{"items", id_or_zero(parts.items)},
+          {"room", id_or_zero(parts.room)},
+          {"segments", segments},
+          {"newcomers", parts.newcomers}};
+}
+
 json object_record(const RegistryState& state, const Object& object) {
-  json record{{"ref", object.ref},     {"name", object.name},   {"kind", object.kind},
-              {"users", object.users}, {"named", object.named}, {"ending", object.ending},
-              {"keep", object.keep},   {"backing", nullptr},    {"holds", json::array()},
-              {"parts", nullptr},      {"ring", nullptr},       {"late_writers", nullptr},
-              {"departure", nullptr}};
+  json record{{"ref", object.ref},     {"name", object.name},      {"kind", object.kind},
+              {"users", object.users}, {"named", object.named},    {"ending", object.ending},
+              {"keep", object.keep},   {"backing", nullptr},       {"holds", json::array()},
+              {"parts", nullptr},      {"ring", nullptr},          {"late_writers", nullptr},
+              {"departure", nullptr},  {"is_part", object.is_part}};
   if (const ObjectResources* resources = object.resources.get()) {
     record["backing"] = {
         {"gpu", resources->gpu}, {"bytes", resources->bytes}, {"is_lost", resources->is_lost}};
@@ -86,6 +96,7 @@ json object_record(const RegistryState& state, const Object& object) {
                                id_or_zero(state.channels.buffer_of(*opening)), flags});
   }
   if (object.parts) record["parts"] = parts_record(*object.parts);
+  if (object.queue) record["queue"] = queue_record(*object.queue);
   if (const auto* use = state.channels.use_of(object))
     record["ring"] = {{"channel", use->channel}, {"spoiled", use->may_be_written}};
   if (object.quarantined) record["late_writers"] = state.quarantine.late_writers_of(object);
@@ -116,6 +127,7 @@ Object read_object(const json& record, const AttachMemory& attach_memory) {
   record.at("ending").get_to(object.ending);
   object.named = record.at("named").get<bool>();
   object.keep = record.at("keep").get<bool>();
+  object.is_part = record.at("is_part").get<bool>();
   if (has_value(record, "backing")) {
     ObjectResources resources;
     record.at("backing").at("gpu").get_to(resources.gpu);
@@ -127,8 +139,21 @@ Object read_object(const json& record, const AttachMemory& attach_memory) {
   return object;
 }
 
+auto finding_in(ObjectStore& objects) {
+  return [&objects](std::uint64_t id) { return id != 0 ? &objects.all().at(id) : nullptr; };
+}
+
+QueueParts read_queue(ObjectStore& objects, const json& record) {
+  const auto object_with = finding_in(objects);
+  QueueParts parts{.items = object_with(record.at("items")), .room = object_with(record.at("room"))};
+  for (const json& ids : record.at("segments"))
+    parts.segments.push_back({object_with(ids.at(0)), object_with(ids.at(1)), object_with(ids.at(2))});
+  record.at("newcomers").get_to(parts.newcomers);
+  return parts;
+}
+
 ChannelParts read_parts(ObjectStore& objects, const json& record) {
-  const auto object_with = [&](std::uint64_t id) { return id != 0 ? &objects.all().at(id) : nullptr; };
+  const auto object_with = finding_in(objects);
   ChannelParts parts{.shape = record.at("shape"),
                      .ready = object_with(record.at("ready")),
                      .buffer = object_with(record.at("buffer")),
@@ -153,6 +178,10 @@ void restore_links(RegistryState& state, Object& object, const json& record) {
   }
   if (has_value(record, "parts"))
     object.parts = std::make_unique<ChannelParts>(read_parts(state.objects, record.at("parts")));
+  if (has_value(record, "queue")) {
+    object.queue = std::make_unique<QueueParts>(read_queue(state.objects, record.at("queue")));
+    state.queues.restore(object);
+  }
   if (has_value(record, "ring"))
     state.channels.restore_use(object, record.at("ring").at("channel"), record.at("ring").at("spoiled"));
   if (has_value(record, "late_writers"))

@@ -34,13 +34,23 @@ Snapshot::Object row_of(const ObjectStore& objects, const Object& object) {
                        .name = object.name,
                        .kind = object.kind,
                        .named = object.named,
-                       .keep = object.keep};
+                       .keep = object.keep,
+                       .is_part = object.is_part};
   if (object.resources) row.gpu = object.resources->gpu;
   if (object.kind == Kind::buffer) row.bytes = object.resources->bytes;
   if (object.parts) {
     row.slots = object.parts->shape.slots;
     row.latest = object.parts->shape.latest;
     row.bytes = object.parts->shape.slot_bytes;
+  }
+  if (object.queue) {
+    const proto::QueueState queue = object.queue->state();
+    row.slots = queue.header().max_items;
+    row.bytes = object.queue->bytes_on(&QueueSegment::host);
+    row.gpu_bytes = object.queue->bytes_on(&QueueSegment::gpu);
+    row.issued = queue.put_count();
+    row.completed = std::min(queue.taken_count(), row.issued);
+    row.health = objects.state_of(*object.queue->items).health();
   }
   if (object.is_event()) {
     const proto::EventState event = objects.state_of(object);
@@ -49,7 +59,6 @@ Snapshot::Object row_of(const ObjectStore& objects, const Object& object) {
     row.completed = progress.completed;
     row.health = progress.health;
     if (row.health == proto::Health::broken) row.reason = event.culprit().reason;
-    row.is_part = objects.is_in_channel(object);
     row.issued = std::max(event.issued(), progress.completed);
   }
   return row;
@@ -75,6 +84,10 @@ void SnapshotBuilder::copy(const RegistryState& state, const Object& object) {
     row.inside_record = state.objects.state_of(object).is_owned_by(opening->holder);
   }
   snapshot_.objects.push_back(row_of(state.objects, object));
+  if (object.queue) {
+    queue_events_[object.queue->items->id()] = {object.id(), true};
+    queue_events_[object.queue->room->id()] = {object.id(), false};
+  }
   if (!object.parts) return;
   for (const Object* event : object.parts->events())
     parts_[event->id()] = {object.id(), event == object.parts->ready};
@@ -106,14 +119,18 @@ Snapshot SnapshotBuilder::finish(std::uint64_t ipc_limit) && {
   std::unordered_set<std::uint64_t> whole_channels;
   for (const Snapshot::Object& row : snapshot_.objects) {
     const auto part = parts_.find(row.id);
-    if (part != parts_.end() && part->second.is_ready) whole_channels.insert(part->second.channel);
+    if (part != parts_.end() && part->second.is_ready) whole_channels.insert(part->second.owner);
   }
   std::unordered_set<std::uint64_t> left_out;
   for (Snapshot::Object& row : snapshot_.objects) {
     if (row.kind == Kind::channel && !whole_channels.contains(row.id)) left_out.insert(row.id);
     if (const auto part = parts_.find(row.id);
-        part != parts_.end() && whole_channels.contains(part->second.channel)) {
-      row.channel = part->second.channel;
+        part != parts_.end() && whole_channels.contains(part->second.owner)) {
+      row.channel = part->second.owner;
+      row.is_ready = part->second.is_ready;
+    }
+    if (const auto part = queue_events_.find(row.id); part != queue_events_.end()) {
+      row.queue = part->second.owner;
       row.is_ready = part->second.is_ready;
     }
     if (row.gpu.empty()) continue;

@@ -23,7 +23,7 @@ class SnapshotBuilder {
 
  private:
   struct Part {
-    std::uint64_t channel;
+    std::uint64_t owner;
     bool is_ready;
   };
 
@@ -31,8 +31,9 @@ class SnapshotBuilder {
 
   proto::Snapshot snapshot_;
   std::map<std::uint64_t, proto::Snapshot::Client> clients_;
-  std::unordered_map<std::uint64_t, Part> parts_;  // by object
-  std::size_t buckets_ = 0;                        // of the registry's objects
+  std::unordered_map<std::uint64_t, Part> parts_;  // of channels, by object
+  std::unordered_map<std::uint64_t, Part> queue_events_;
+  std::size_t buckets_ = 0;  // of the registry's objects
   std::size_t next_bucket_ = 0;
 };
 

@@ -9,7 +9,7 @@ using proto::Health;
 bool UnrecordedEvents::awaits_first_recorder(const Object& object) const {
   if (object.parts)
     return !object.parts->had_producer && objects_.state_of(*object.parts->ready).health() == Health::open;
-  if (!object.is_event() || objects_.is_in_channel(object)) return false;
+  if (!object.is_event() || object.is_part) return false;
   return object.ending == Health::open && objects_.state_of(object).health() == Health::open &&
          !objects_.has_recorder(object);
 }

@@ -59,6 +59,11 @@ void RequestHandler::dispatch(ClientId client, const Request& request, support::
       [&](const proto::Create& /*create*/) { create(client, request, std::move(attached)); },
       [&](const proto::JoinAsConsumer& /*join*/) { create(client, request, std::move(attached)); },
       [&](const proto::CreateChannel& channel) { create_channel(from, channel); },
+      [&](const proto::CreateQueue& queue) { create_queue(from, queue); },
+      [&](const proto::AttachSegment& attach) {
+        send_(client, {{request.id, proto::SegmentAttached{registry_.attach_segment(client, attach)}}});
+      },
+      [&](const proto::TakeRole& role) { registry_.take_role(client, role); },
       [&](const proto::OpenByName& open) { open_by_name(client, request, open); },
       [&](const proto::OpenById& open) { open_by_id(from, open); },
       [&](const proto::JoinAsProducer& join) { join_as_producer(from, join); },
@@ -94,7 +99,7 @@ void RequestHandler::dispatch(ClientId client, const Request& request, support::
 
 void RequestHandler::create(ClientId client, const Request& request, support::UniqueFd attached) {
   const proto::Create& wanted = *create_in(request);
-  if (wanted.kind == Kind::unknown) {
+  if (wanted.kind == Kind::unknown || wanted.kind == Kind::queue) {
     throw InvalidArgument("cuevd " CUEV_VERSION " does not know that kind; upgrade it, and restart it");
   }
   if (wanted.kind == Kind::channel) throw InvalidArgument("only an event can join a channel");
@@ -158,6 +163,15 @@ void RequestHandler::create_channel(const Requester& from, const proto::CreateCh
   create.shape.check();
   ResourcesPtr ring = quota_.charge(freed_in_background(allocate_host_buffer(create.shape.control_bytes())));
   send_(from.client, registry_.create_channel(from, create, std::move(ring)));
+  if (create.name) answer_opens_of(*create.name);
+}
+
+void RequestHandler::create_queue(const Requester& from, const proto::CreateQueue& create) {
+  if (auto existing = registry_.open_existing_queue(from, create))
+    return send_(from.client, std::move(*existing));
+  quota_.require_room();
+  ResourcesPtr control = quota_.charge(allocate_host_buffer(sizeof(proto::QueueMemory)));
+  send_(from.client, registry_.create_queue(from, create, std::move(control)));
   if (create.name) answer_opens_of(*create.name);
 }
 

@@ -49,6 +49,7 @@ class RequestHandler {
 
   void create(ClientId client, const proto::Request& request, support::UniqueFd attached);
   void create_channel(const Requester& from, const proto::CreateChannel& create);
+  void create_queue(const Requester& from, const proto::CreateQueue& create);
   void create_on_gpu(ClientId client, const proto::Request& request);
   void finish_create(ClientId client, const proto::Request& request, ResourcesPtr resources);
   void fail_creates_on(const std::string& gpu, const std::exception& error);

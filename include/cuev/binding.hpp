@@ -73,6 +73,9 @@ CUEV_API Channel open_channel_at_once(const Client& client, std::string_view nam
 /// Undoes the receive of a message that the program has not seen. False if that is too late.
 CUEV_API bool put_back(Message& message);
 
+/// Makes the item the next that its `Queue` gives. It is lost if that closes first.
+CUEV_API void put_back(QueueItem& item);
+
 /// Whether an end holds every slot, and no other thread has ever had one of them.
 CUEV_API bool is_blocked_by_itself(const Producer& producer);
 CUEV_API bool is_blocked_by_itself(const Consumer& consumer);

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include <cuev/channel.hpp>
+#include <cuev/queue.hpp>
 #include <cuev/shared_buffer.hpp>
 #include <cuev/shared_event.hpp>
 
@@ -49,6 +50,13 @@ struct ChannelOptions {
       EventKind::counter;  ///< `ipc` events are on the buffer's GPU, else on `Device::current()`.
   ChannelMode mode = ChannelMode::queue;
   bool keep = false;  ///< It stays, with its messages, when nobody holds it, until `remove`.
+};
+
+/// Options of `create_queue`. A limit that is 0 here is left as others who have the queue state it.
+struct QueueOptions {
+  std::size_t max_items = 0;            ///< With none stated, any number.
+  std::size_t max_bytes = 0;            ///< Of shared memory. With neither limit stated, 8 GiB.
+  EventKind kind = EventKind::counter;  ///< Of the events that say when an item's GPU data is there.
 };
 
 /// Options of `open_event`.
@@ -117,6 +125,16 @@ class CUEV_API Client {
 
   /// Opens the channel behind a token. Throws `NotFound` at once if it has gone.
   [[nodiscard]] Channel open_channel(const Token& token) const;
+
+  /// Creates a queue, or opens the one that has the name. A named queue stays while it has a holder or an
+  /// item.
+  [[nodiscard]] Queue create_queue(OptionalName name = {}, QueueOptions options = {}) const;
+
+  /// Opens a queue, waiting for its name to appear. Throws `NotFound` if it does not.
+  [[nodiscard]] Queue open_queue(std::string_view name, Timeout timeout = default_timeout) const;
+
+  /// Opens the queue behind a token. Throws `NotFound` at once if it has gone.
+  [[nodiscard]] Queue open_queue(const Token& token) const;
 
   /// Frees a name, and ends `keep`. Processes that hold the object carry on with it.
   void remove(std::string_view name) const;

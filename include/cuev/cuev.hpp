@@ -9,6 +9,7 @@
 #include <cuev/exit.hpp>
 #include <cuev/interrupt.hpp>
 #include <cuev/pinned_allocator.hpp>
+#include <cuev/queue.hpp>
 #include <cuev/shared_buffer.hpp>
 #include <cuev/shared_event.hpp>
 #include <cuev/trace.hpp>

@@ -23,7 +23,7 @@ class CUEV_API TimeoutError : public Error {
   [[nodiscard]] const char* type_name() const noexcept override { return "TimeoutError"; }
 };
 
-/// A recorder died before the ticket completed, or a channel lost its producer or its last consumer.
+/// A recorder died before the ticket completed, or a channel or a queue lost its other side.
 class CUEV_API PeerLost : public Error {
  public:
   using Error::Error;

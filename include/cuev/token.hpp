@@ -5,7 +5,8 @@
 
 namespace cuev {
 
-/// Stands for one event, buffer or channel, whatever becomes of its name. Send `text()` to another process.
+/// Stands for one event, buffer, channel or queue, whatever becomes of its name. Send `text()` to another
+/// process.
 class Token {
  public:
   explicit Token(std::string text) : text_(std::move(text)) {}

@@ -8,6 +8,7 @@
 #include <span>
 
 #include <cuev/channel.hpp>
+#include <cuev/queue.hpp>
 
 namespace cuev {
 
@@ -31,10 +32,15 @@ class CUEV_API Waitable {
   /// a consumer has joined, or a slot was dropped on a stream.
   Waitable(const Producer& producer, StreamOrHost stream = host);
 
+  /// Stands for that call. Follow it with the same call and no time to wait, since another process may come
+  /// first.
+  Waitable(const Queue& queue, QueueCall call = QueueCall::get);
+
   Waitable(const Waitable&) = default;
   Waitable& operator=(const Waitable&) = default;
 
-  /// Whether it is ready. For a ticket that can no longer complete, throws what a wait would.
+  /// Whether it is ready. For a ticket that can no longer complete, or a queue whose other side is lost,
+  /// throws what a wait would.
   [[nodiscard]] bool query() const;
 
   /// Calls `callback` once when it is ready: now if it is, else on the one thread that serves all such waits.

@@ -27,6 +27,7 @@ from ._errors import (
 )
 from ._event import Event
 from ._memory import Memory
+from ._queue import Queue
 from ._shared_buffer import SharedBuffer, create_buffer, open_buffer
 from ._shared_event import SharedEvent, create_counter, create_event, open_event
 from ._slots import Message, Slot
@@ -57,6 +58,7 @@ __all__ = [
     "PeerLost",
     "Pollable",
     "Producer",
+    "Queue",
     "SharedBuffer",
     "SharedEvent",
     "Slot",

@@ -15,7 +15,7 @@ class TimeoutError(Error, builtins.TimeoutError):
 
 
 class PeerLost(Error, RuntimeError):
-    """A recorder died before the ticket completed, or a channel lost its producer or its last consumer."""
+    """A recorder died before the ticket completed, or a channel or a queue lost its other side."""
 
 
 class Closed(Error, RuntimeError):

@@ -11,7 +11,6 @@ from ._errors import InvalidArgument
 _CPU = 1
 _CUDA = 2
 _NO_ORDERING = -1
-_LEGACY_STREAM = 1
 
 _Subclass = TypeVar("_Subclass", bound="Memory")
 
@@ -78,7 +77,7 @@ class Memory(_native.Exporter):
             capsule = self._buffer.dlpack(*device, max_version is not None and max_version[0] >= 1)
             producer = _streams.current(device[1]) if device[0] == _CUDA and stream != _NO_ORDERING else None
         if producer is not None and stream != _NO_ORDERING:
-            _order_after(producer, _streams.raw_of(stream or _LEGACY_STREAM)[0], device[1])
+            _streams.order_after(producer, _streams.raw_of(stream or _streams.LEGACY_STREAM)[0], device[1])
         return capsule
 
     def _host_copy(self, max_version: tuple[int, int] | None) -> Any:
@@ -112,11 +111,3 @@ class Memory(_native.Exporter):
 
         array = numpy.asarray(memoryview(self), dtype=dtype)
         return array.copy() if copy else array
-
-
-def _order_after(producer: _streams.RawStream, consumer: int, gpu: int) -> None:
-    if (producer[0] or _LEGACY_STREAM) == consumer:
-        return
-    event = _native.make_event(False, False, False, False, None)
-    event.record(*producer)
-    event.block(consumer, gpu)

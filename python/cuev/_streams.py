@@ -42,6 +42,7 @@ RawStream: TypeAlias = tuple[int, int]
 THREADS_GPU: Final = -1
 DEFAULT_STREAM: Final = (0, THREADS_GPU)
 
+LEGACY_STREAM: Final = 1
 _LAST_DEFAULT_HANDLE = 2
 FIRST_ADDRESS: Final = 1 << 22
 
@@ -52,7 +53,7 @@ def started_torch() -> Any:
     return sys.modules["torch"] if is_initialized is not None and is_initialized() else None
 
 
-def _torch_current(gpu: int) -> RawStream | None:
+def torch_current(gpu: int) -> RawStream | None:
     # The public calls would build a Stream object for every record and wait.
     private = sys.modules.get("torch._C")
     get_gpu = getattr(private, "_cuda_getDevice", None)
@@ -71,7 +72,7 @@ def _torch_current(gpu: int) -> RawStream | None:
     return handle, gpu if handle <= _LAST_DEFAULT_HANDLE else THREADS_GPU
 
 
-def _cupy_current(gpu: int) -> RawStream | None:
+def cupy_current(gpu: int) -> RawStream | None:
     get_stream = getattr(sys.modules.get("cupy.cuda"), "get_current_stream", None)
     if get_stream is None or not _native.process_has_context():
         return None
@@ -84,10 +85,10 @@ def current(gpu: int = THREADS_GPU) -> RawStream | None:
 
     With both frameworks in use, a stream that was chosen in either goes before the other's default one.
     """
-    from_torch = _torch_current(gpu)
+    from_torch = torch_current(gpu)
     if from_torch is not None and from_torch[0] != 0:
         return from_torch
-    from_cupy = _cupy_current(gpu)
+    from_cupy = cupy_current(gpu)
     if from_cupy is not None and from_cupy[0] != 0:
         return from_cupy
     return from_torch or from_cupy or (None if _native.threads_gpu() is None else (0, gpu))
@@ -150,6 +151,15 @@ def raw_or_host(stream: StreamLike | Host | None) -> RawStream | None:
     if stream is None:
         return current()
     return None if stream is HOST else raw_of(stream)
+
+
+def order_after(earlier: RawStream, later: int, gpu: int) -> None:
+    """Makes the work that the stream `later` gets from now on wait for what `earlier` has now."""
+    if (earlier[0] or LEGACY_STREAM) == (later or LEGACY_STREAM):
+        return
+    event = _native.make_event(False, False, False, False, None)
+    event.record(*earlier)
+    event.block(later, gpu)
 
 
 def owner_of_current(handle: int | None, gpu: int) -> object:

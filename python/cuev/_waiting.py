@@ -3,35 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from . import _native
 from ._arguments import optional_ticket, seconds, wrong_type
 from ._channel_ends import Consumer, Producer
 from ._errors import Closed, InvalidArgument
+from ._queue import Queue
 from ._shared_event import SharedEvent
 
-Target: TypeAlias = SharedEvent | Consumer | Producer
+Target: TypeAlias = SharedEvent | Consumer | Producer | Queue[Any]
 
 
 def _waitable(target: object, ticket: int | None = None) -> _native.Waitable:
     if isinstance(target, SharedEvent):
         return target._event.waitable(optional_ticket(ticket))
-    if not isinstance(target, Consumer | Producer):
-        raise wrong_type("what is waited for", "a SharedEvent, a Consumer or a Producer", target)
+    if not isinstance(target, Consumer | Producer | Queue):
+        raise wrong_type("what is waited for", "a SharedEvent, a Consumer, a Producer or a Queue", target)
     if ticket is not None:
-        raise InvalidArgument("only an event takes a ticket; pass the consumer or the producer alone")
+        raise InvalidArgument("only an event takes a ticket; pass the consumer, the producer or the queue alone")
     return target._waitable()
 
 
 def wait_any(targets: Iterable[Target | tuple[SharedEvent, int | None]], *, timeout: float | None = None) -> int:
     """Waits until one of `targets` is ready, and returns the index of the first that is.
 
-    Each is an `(event, ticket)`, an event for its latest record, a consumer or a producer. If the first that is
-    ready is a ticket that can no longer complete, this raises what its wait would. For an end of a channel,
-    follow with `try_receive` or `try_acquire`, which give the message, the slot or the error.
+    Each is an `(event, ticket)`, an event for its latest record, a consumer, a producer or a queue. If the first that
+    is ready is a ticket that can no longer complete, or a queue whose producers have died, this raises what its wait
+    would. For an end of a channel, follow with `try_receive` or `try_acquire`, which give the message, the slot or
+    the error. For a queue, follow with `get_nowait`.
     """
-    if isinstance(targets, Consumer):  # iterating it would take its messages
+    if isinstance(targets, Consumer | Queue):  # iterating it would take its messages
         raise wrong_type("targets", "a list", targets)
     targets = list(targets)  # or a generator's events would close
     waitables = [

@@ -24,6 +24,7 @@ void bind_channel(nb::module_& module);
 void bind_client(nb::module_& module);
 void bind_events(nb::module_& module);
 void bind_host_memory(nb::module_& module);
+void bind_queue(nb::module_& module);
 void bind_waits(nb::module_& module);
 void bind_buffer(nb::module_& module);
 

@@ -74,6 +74,16 @@ Channel open_channel(const Client& client, const nb::bytes& key, bool is_token, 
   });
 }
 
+Queue create_queue(const Client& client, const Name& name, std::size_t max_items, std::size_t max_bytes,
+                   bool ipc) {
+  const QueueOptions options{max_items, max_bytes, ipc ? EventKind::ipc : EventKind::counter};
+  return without_gil([&, text = copy_of(name)] { return client.create_queue(text, options); });
+}
+
+Queue open_queue(const Client& client, const nb::bytes& token) {
+  return without_gil([&, text = text_of(token)] { return client.open_queue(Token(text)); });
+}
+
 }  // namespace
 
 void bind_client(nb::module_& module) {
@@ -88,6 +98,8 @@ void bind_client(nb::module_& module) {
       .def("create_channel", create_channel, name, "slot_bytes"_a, gpu, "buffer"_a.none(), "slots"_a,
            "metadata_bytes"_a, "ipc_gpu"_a, "ipc"_a, "latest"_a, "keep"_a = false)
       .def("open_channel", open_channel, "key"_a, "is_token"_a, "timeout"_a)
+      .def("create_queue", create_queue, name, "max_items"_a, "max_bytes"_a, "ipc"_a)
+      .def("open_queue", open_queue, "token"_a)
       .def(
           "remove",
           [](const Client& self, const nb::bytes& key) {

@@ -65,6 +65,7 @@ NB_MODULE(_native, module) {
   bind_events(module);
   bind_buffer(module);
   bind_channel(module);
+  bind_queue(module);
   bind_client(module);
   bind_host_memory(module);
   bind_devices(module);

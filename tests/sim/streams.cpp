@@ -285,6 +285,10 @@ CUresult download(void* to, CUdeviceptr from, std::size_t bytes, CUstream stream
   return enqueue(stream, {Kind::copy, to, reinterpret_cast<const void*>(from), bytes});
 }
 
+CUresult copy(CUdeviceptr to, CUdeviceptr from, std::size_t bytes, CUstream stream) {
+  return download(reinterpret_cast<void*>(to), from, bytes, stream);
+}
+
 // A kernel whose name starts with "trap" faults, and cuev's own stores the time. Every other is an empty one.
 CUresult module_load(CUmodule* /*module*/, const void* /*image*/) {
   SIM_REQUIRE_CONTEXT();

@@ -40,6 +40,9 @@ std::string names_of(const Processes& processes) {
 std::string awaited_by(const SnapshotIndex& index, const Wait& wait) {
   if (wait.open != nullptr)
     return support::format("{} {} to appear", noun(wait.open->kind), quote(wait.open->name));
+  if (wait.event->queue != 0)
+    return (wait.event->is_ready ? "an item of queue " : "room in queue ") +
+           quote(index.owner_of(*wait.event).name);
   const Object* channel = index.channel_of(*wait.event);
   const std::string what =
       channel != nullptr ? "channel " + quote(channel->name) : "event " + quote(wait.event->name);
@@ -57,6 +60,7 @@ class WaitDiagnoser {
 
   Diagnosis run() {
     if (wait_.open != nullptr) return conclude("no_such_name", "nobody has created it");
+    if (event().queue != 0) return blame_the_other_side();
     if (wait_.subject == Subject::consumers) return conclude("no_consumer", "it has not joined");
     if (wait_.subject == Subject::own_slot)
       return conclude("own_slot",
@@ -87,6 +91,33 @@ class WaitDiagnoser {
     return std::move(result_);
   }
 
+  // Of a queue. Any process may still come to it, so no deadlock is certain.
+  Diagnosis blame_the_other_side() {
+    const Object& queue = index_.owner_of(event());
+    const bool gets = event().is_ready;
+    result_.blockers = index_.side_of(queue, gets);
+    result_.blame = Blame::holder;
+    if (gets && queue.issued > queue.completed) {
+      result_.blame = Blame::stream;
+      return conclude("gpu_pending", "the GPU has not finished copying its items in");
+    }
+    const char* state = gets ? "it is empty" : "it is full";
+    const char* role = gets ? "producer" : "consumer";
+    if (result_.blockers.empty()) {
+      return conclude(gets ? "no_producer" : "no_consumer",
+                      support::format("{}, and has no {}{}", state, role, blame_the_other_holders()));
+    }
+    const Processes stopped = stopped_blockers();
+    const bool several = result_.blockers.size() > 1;
+    const std::string who = support::format("{}, and its {}{}, {}, ", state, role, several ? "s" : "",
+                                            names_of(result_.blockers));
+    if (stopped == result_.blockers)
+      return conclude("stopped", who + (several ? "are stopped" : "is stopped"));
+    return conclude(
+        gets ? "queue_empty" : "queue_full",
+        support::format("{}{} {} no more", who, several ? "have" : "has", gets ? "put" : "taken"));
+  }
+
   Diagnosis blame_the_owner() {
     result_.blockers =
         holders_who(index_, event(), [](const Opening& opening) { return opening.inside_record; });
@@ -106,15 +137,19 @@ class WaitDiagnoser {
                                                    names_of(result_.blockers)));
   }
 
-  // Any holder could record, but one that waits for the same event is hardly about to.
-  Diagnosis blame_nobody() {
-    if (event().channel != 0) return conclude("no_producer", "the channel has no producer yet");
+  // Any holder could record, but one that waits for the same event is hardly about to. Returns the end of a
+  // sentence.
+  std::string blame_the_other_holders() {
     result_.blockers = holders_who(index_, event(), [&](const Opening& opening) {
       return opening.waiting_for == 0 && &index_.process_of(opening) != wait_.process;
     });
     result_.blame = Blame::holder;
-    const std::string others =
-        result_.blockers.empty() ? "" : ", though it is open in " + names_of(result_.blockers);
+    return result_.blockers.empty() ? "" : ", though it is open in " + names_of(result_.blockers);
+  }
+
+  Diagnosis blame_nobody() {
+    if (event().channel != 0) return conclude("no_producer", "the channel has no producer yet");
+    const std::string others = blame_the_other_holders();
     if (event().issued == 0) return conclude("never_recorded", "nobody has ever recorded it" + others);
     return conclude("no_recorder", "its recorders have left" + others);
   }

@@ -37,7 +37,7 @@ Json common_fields(const SnapshotIndex& index, const Object& object) {
     Json& waiter = row["waiters"].emplace_back(process_fields(*wait->process));
     waiter["by"] = name_of(wait->by);
     waiter["seconds"] = wait->seconds;
-    if (object.kind != Kind::channel) waiter["ticket"] = wait->ticket;
+    if (noun(object.kind) == "event") waiter["ticket"] = wait->ticket;
   }
   return row;
 }
@@ -71,9 +71,26 @@ void add_parts(Json& row, const SnapshotIndex& index, const Object& channel) {
   }
 }
 
-// A channel's events are shown only as the channel.
+void add_queue(Json& row, const SnapshotIndex& index, const Object& queue) {
+  row["put"] = queue.issued;
+  row["taken"] = queue.completed;
+  row["items"] = queue.issued - queue.completed;
+  row["max_items"] = queue.slots != 0 ? Json(queue.slots) : Json();
+  row["host_bytes"] = queue.bytes;
+  row["gpu_bytes"] = queue.gpu_bytes;
+  row["state"] = name_of(queue.health);
+  for (const bool producers : {true, false}) {
+    Json& side = row[producers ? "producers" : "consumers"] = Json::array();
+    for (const Process* process : index.side_of(queue, producers)) side.push_back(process_fields(*process));
+  }
+}
+
+// A channel's events are shown only as the channel, and a queue's parts as the queue.
 Json listing_of(const std::vector<SnapshotIndex>& indexes) {
-  Json listing{{"events", Json::array()}, {"buffers", Json::array()}, {"channels", Json::array()}};
+  Json listing{{"events", Json::array()},
+               {"buffers", Json::array()},
+               {"channels", Json::array()},
+               {"queues", Json::array()}};
   for (const SnapshotIndex& index : indexes) {
     for (const Object& object : index.snapshot().objects) {
       if (object.kind == Kind::unknown || object.is_part) continue;
@@ -81,6 +98,8 @@ Json listing_of(const std::vector<SnapshotIndex>& indexes) {
           listing[support::format("{}s", noun(object.kind))].emplace_back(common_fields(index, object));
       if (object.kind == Kind::channel) {
         add_parts(row, index, object);
+      } else if (object.kind == Kind::queue) {
+        add_queue(row, index, object);
       } else if (object.kind == Kind::buffer) {
         row["bytes"] = object.bytes;
       } else {
@@ -147,6 +166,9 @@ std::string tables(const Json& listing, bool with_rates, bool with_sockets) {
       {"channel",
        {"kind", "gpu", "issued", "completed", "rate", "state", "mode", "slots", "producer", "consumers",
         "holders", "waiters"}},
+      {"queue",
+       {"items", "max_items", "taken", "rate", "state", "host_bytes", "gpu_bytes", "producers", "consumers",
+        "holders", "waiters"}},
       {"buffer", {"gpu", "bytes", "holders"}}};
   std::string text;
   const auto add = [&](const std::string& section) {
@@ -167,10 +189,10 @@ std::string tables(const Json& listing, bool with_rates, bool with_sockets) {
     if (with_rates && noun == "channel") add(consumers_table(listing));
   }
   add(roles_table(listing));
-  return text.empty() ? "There are no events, channels or buffers.\n" : text;
+  return text.empty() ? "There are no events, channels, queues or buffers.\n" : text;
 }
 
-// Tickets completed and messages released a second, since the last frame.
+// Tickets completed, messages released and items taken a second, since the last frame.
 class Rates {
  public:
   void add_to(Json& listing) {
@@ -182,10 +204,11 @@ class Rates {
       const std::uint64_t earlier = before.contains(key) ? std::min(before.at(key), completed) : 0;
       return static_cast<double>(completed - earlier) / seconds;
     };
-    for (const char* list : {"events", "channels"}) {
+    for (const auto& [list, count] :
+         {std::pair("events", "completed"), {"channels", "completed"}, {"queues", "taken"}}) {
       for (Json& row : listing[list]) {
-        row["rate"] = rate_of(Key(row["socket"], row["id"]), row["completed"]);
-        if (!row.contains("consumers")) continue;
+        row["rate"] = rate_of(Key(row["socket"], row["id"]), row[count]);
+        if (!row.contains("slots")) continue;
         for (Json& consumer : row["consumers"])
           consumer["rate"] = rate_of(Key(row["socket"], consumer["id"]), consumer["released"]);
       }

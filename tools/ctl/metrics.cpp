@@ -61,6 +61,17 @@ void add_consumers(Metrics& metrics, const SnapshotIndex& index, const Object& c
   }
 }
 
+void add_queue_gauges(Metrics& metrics, const SnapshotIndex& index, const Object& queue, const Json& labels) {
+  metrics.add("queue_items", "The items that are in a queue.", labels, queue.issued - queue.completed);
+  metrics.add("queue_max_items", "How many it may hold, or 0 for any number.", labels, queue.slots);
+  metrics.add("queue_host_bytes", "Its shared memory on the host.", labels, queue.bytes);
+  metrics.add("queue_gpu_bytes", "Its shared memory on GPUs.", labels, queue.gpu_bytes);
+  metrics.add("queue_producers", "The processes that put into it.", labels,
+              index.side_of(queue, true).size());
+  metrics.add("queue_consumers", "The processes that get from it.", labels,
+              index.side_of(queue, false).size());
+}
+
 // `event` has the tickets: the object itself, or a channel's `ready` event. Two objects can have had one
 // name.
 void add_object(Metrics& metrics, const SnapshotIndex& index, const Object& object, const Object* event) {
@@ -68,25 +79,24 @@ void add_object(Metrics& metrics, const SnapshotIndex& index, const Object& obje
   metrics.add("holders", "How many times an object is open.", labels, index.openings_of(object).size());
   if (event == nullptr) return metrics.add("buffer_bytes", "A buffer's size.", labels, object.bytes);
   const auto waits = index.waits_on(object);
-  metrics.add("issued_total", "Tickets or messages issued.", labels, event->issued);
-  metrics.add("completed_total", "Tickets or messages completed.", labels, event->completed);
-  metrics.add("broken", "Whether an event or a channel is broken.", labels,
+  metrics.add("issued_total", "Tickets or messages issued, or items put.", labels, event->issued);
+  metrics.add("completed_total", "Tickets or messages completed, or items taken.", labels, event->completed);
+  metrics.add("broken", "Whether an event, a channel or a queue is broken.", labels,
               event->health == proto::Health::broken ? 1 : 0);
   metrics.add("waiters", "The waits that are pending on it.", labels, waits.size());
   metrics.add("longest_wait_seconds", "How long the oldest of them has lasted.", labels,
               waits.empty() ? 0.0 : waits.front()->seconds);
   if (object.kind == proto::Kind::channel) add_consumers(metrics, index, object, labels);
+  if (object.kind == proto::Kind::queue) add_queue_gauges(metrics, index, object, labels);
 }
 
 void add_snapshot(Metrics& metrics, const SnapshotIndex& index) {
   add_daemon(metrics, index.snapshot());
   for (const Object& object : index.snapshot().objects) {
-    if (object.kind == proto::Kind::buffer) {
-      add_object(metrics, index, object, nullptr);
-    } else if (object.is_ready) {
+    if (object.is_ready && object.channel != 0) {
       add_object(metrics, index, *index.channel_of(object), &object);
     } else if (!object.is_part && object.kind != proto::Kind::channel) {
-      add_object(metrics, index, object, &object);
+      add_object(metrics, index, object, object.kind == proto::Kind::buffer ? nullptr : &object);
     }
   }
 }

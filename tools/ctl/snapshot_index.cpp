@@ -54,6 +54,7 @@ SnapshotIndex::SnapshotIndex(DaemonSnapshot daemon) : daemon_(std::move(daemon))
   for (const Object& object : rows.objects) {
     objects_[object.id] = &object;
     if (object.channel != 0) parts_.emplace(object.channel, &object);
+    if (object.queue != 0) parts_.emplace(object.queue, &object);
   }
   find_roles();
   find_waits();
@@ -81,7 +82,8 @@ std::string_view SnapshotIndex::awaited_by(const Opening& opening) const {
 void SnapshotIndex::find_waits() {
   for (const Opening& opening : snapshot().openings) {
     const Object& event = *objects_.at(opening.object);
-    const bool open = event.health == Health::open;
+    // A queue's wait goes on when the other side has closed.
+    const bool open = event.health == Health::open || event.queue != 0;
     const bool for_a_ticket = opening.subject == proto::Subject::ticket;
     if (opening.waiting_for != 0 && (!for_a_ticket || (open && opening.waiting_for > event.completed))) {
       waits_.push_back({&process_of(opening), opening.in_loop ? Wait::By::loop : Wait::By::thread,
@@ -104,8 +106,7 @@ void SnapshotIndex::find_waits() {
   }
   std::ranges::sort(waits_, std::greater(), &Wait::seconds);
   for (const Wait& wait : waits_) {
-    if (wait.event != nullptr)
-      waits_by_object_.emplace(wait.event->channel != 0 ? wait.event->channel : wait.event->id, &wait);
+    if (wait.event != nullptr) waits_by_object_.emplace(owner_of(*wait.event).id, &wait);
   }
 }
 
@@ -116,6 +117,23 @@ std::span<const Opening> SnapshotIndex::openings_of(const Object& object) const 
 
 const Object* SnapshotIndex::channel_of(const Object& part) const {
   return part.channel != 0 ? objects_.at(part.channel) : nullptr;
+}
+
+const Object& SnapshotIndex::owner_of(const Object& event) const {
+  const std::uint64_t owner = std::max(event.channel, event.queue);
+  return owner != 0 ? *objects_.at(owner) : event;
+}
+
+std::vector<const Process*> SnapshotIndex::side_of(const Object& queue, bool producers) const {
+  std::vector<const Process*> processes;
+  for (const Object* event : parts_of(queue)) {
+    for (const Opening& opening : openings_of(*event)) {
+      const Process* process = &process_of(opening);
+      if (event->is_ready == producers && opening.recorder && std::ranges::count(processes, process) == 0)
+        processes.push_back(process);
+    }
+  }
+  return processes;
 }
 
 std::vector<const Object*> SnapshotIndex::parts_of(const Object& channel) const {

@@ -59,6 +59,10 @@ class SnapshotIndex {
   }
   [[nodiscard]] std::span<const Opening> openings_of(const Object& object) const;
   [[nodiscard]] const Object* channel_of(const Object& part) const;
+  // Its channel or its queue, or else itself.
+  [[nodiscard]] const Object& owner_of(const Object& event) const;
+  // A queue's producers, or its consumers.
+  [[nodiscard]] std::vector<const Process*> side_of(const Object& queue, bool producers) const;
   [[nodiscard]] std::vector<const Object*> parts_of(const Object& channel) const;
   [[nodiscard]] std::vector<Consumer> consumers_of(const Object& channel) const;
 

@@ -79,10 +79,9 @@ class WaitChains {
  private:
   void add(const Diagnosis& diagnosis, std::size_t depth) {
     const Wait& wait = *diagnosis.wait;
-    const Object* channel = wait.event != nullptr ? index_.channel_of(*wait.event) : nullptr;
-    const Object* object = channel != nullptr ? channel : wait.event;
+    const Object* object = wait.event != nullptr ? &index_.owner_of(*wait.event) : nullptr;
     const bool has_ticket = object != nullptr && wait.subject == proto::Subject::ticket &&
-                            (channel == nullptr || wait.event->is_ready);
+                            wait.event->queue == 0 && (object == wait.event || wait.event->is_ready);
     report_["waits"].push_back({{"pid", wait.process->pid},
                                 {"program", wait.process->program},
                                 {"by", name_of(wait.by)},

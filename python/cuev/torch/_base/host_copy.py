@@ -23,14 +23,18 @@ def copy_bytes(target: torch.Tensor, source: torch.Tensor) -> None:
         _native.gather(target.data_ptr(), [source.data_ptr()], source.numel())
 
 
+def prefer_huge_pages(new: torch.Tensor) -> None:
+    """Faulting a large tensor in by small pages costs more than the copy that fills it."""
+    if new.nbytes >= _LARGE:
+        _native.prefer_huge_pages(new.data_ptr(), new.nbytes)
+
+
 def clone_bytes(source: torch.Tensor, start: int, count: int) -> torch.Tensor:
     if count < _LARGE and start + count <= source.numel():
         target = source.new_empty(count)
         ctypes.memmove(target.data_ptr(), source.data_ptr() + start, count)  # not worth waking PyTorch's threads
         return target
-    # It is new memory, and faulting it in by small pages costs more than the copy.
-    target = source.new_empty(count)
-    _native.prefer_huge_pages(target.data_ptr(), count)
+    prefer_huge_pages(target := source.new_empty(count))
     return target.copy_(source[start : start + count])
 
 
@@ -41,20 +45,25 @@ def tune_malloc_for_samples(batch_bytes: int) -> None:
         _native.keep_freed_memory(2 * batch_bytes)
 
 
-def _is_plain_memory(sample: Any) -> bool:
-    if type(sample) is not torch.Tensor or not sample.is_cpu or sample.layout != torch.strided:
+def is_plain_memory(sample: Any) -> bool:
+    """Whether it is a tensor that is no more than its dtype, its shape and a run of bytes."""
+    if type(sample) is not torch.Tensor or not (sample.is_cpu or sample.is_cuda) or sample.layout != torch.strided:
         return False
     special = sample.requires_grad or sample.is_nested or sample.is_quantized or sample.is_conj() or sample.is_neg()
     return not special and bool(sample.is_contiguous())
 
 
+def _is_plain_host_memory(sample: Any) -> bool:
+    return is_plain_memory(sample) and sample.is_cpu
+
+
 def stack(samples: Sequence[Any], allocate: Callable[[int], torch.Tensor]) -> torch.Tensor | None:
     """None unless the batch is large, and stacking it is no more than copying bytes."""
     first = samples[0]
-    if not _is_plain_memory(first) or first.nbytes < max(_SMALLEST_SAMPLE, _LARGE // len(samples)):
+    if not _is_plain_host_memory(first) or first.nbytes < max(_SMALLEST_SAMPLE, _LARGE // len(samples)):
         return None
     dtype, shape = first.dtype, first.shape
-    if not all(_is_plain_memory(sample) and sample.dtype == dtype and sample.shape == shape for sample in samples):
+    if not all(_is_plain_host_memory(sample) and sample.dtype == dtype and sample.shape == shape for sample in samples):
         return None
     memory = allocate(len(samples) * first.nbytes)
     _native.gather(memory.data_ptr(), [sample.data_ptr() for sample in samples], first.nbytes)

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <sys/mman.h>
+
+#include "client/buffer/open_buffer.hpp"
+
+namespace cuev::detail {
+
+// One of a segment's buffers, which closes at the end of its scope. A forked child does not inherit it, and
+// so cannot keep its pages.
+class SegmentBuffer {
+ public:
+  explicit SegmentBuffer(OpenResult opened) : buffer_(opened) {}
+  SegmentBuffer(const SegmentBuffer&) = delete;
+  SegmentBuffer& operator=(const SegmentBuffer&) = delete;
+  ~SegmentBuffer() { buffer_.close(); }
+
+  const OpenBuffer* operator->() const { return &buffer_; }
+
+  // On a GPU this starts CUDA.
+  std::byte* map() {
+    auto* data = static_cast<std::byte*>(buffer_.data());
+    if (buffer_.gpu().empty()) ::madvise(data, buffer_.size(), MADV_DONTFORK);
+    return data;
+  }
+
+  void pin() {
+    buffer_.pin();
+    if (!was_pinned_.exchange(true)) map();  // pinning undoes the advice
+  }
+
+ private:
+  OpenBuffer buffer_;
+  std::atomic<bool> was_pinned_{false};
+};
+
+}  // namespace cuev::detail

@@ -1,0 +1,67 @@
+#include "client/queue/segment_size.hpp"
+
+#include <array>
+
+#include "proto/queue.hpp"
+#include "support/format.hpp"
+
+namespace cuev::detail {
+namespace {
+
+// The GPU's figure is the driver's unit of allocation.
+constexpr SegmentSize kSmallestSegment{.nodes = 512, .host = 128 << 10, .gpu = 2 << 20};
+constexpr std::array kSegmentAmounts{&SegmentSize::nodes, &SegmentSize::host, &SegmentSize::gpu};
+
+}  // namespace
+
+std::uint64_t SegmentSize::ring_offset() const {
+  return sizeof(proto::SegmentHeader) + nodes * sizeof(proto::Node);
+}
+
+// An empty part on a GPU takes some room there, so that its item has that GPU.
+SegmentSize size_of_item(std::span<const QueuePart> parts) {
+  SegmentSize size{.nodes = 1,
+                   .host = round_up(parts.size() * sizeof(proto::PartRecord), SegmentSize::kHostAlignment)};
+  for (const QueuePart& part : parts) {
+    if ((part.data == nullptr && part.size != 0) || part.size > PTRDIFF_MAX)
+      throw InvalidArgument(support::format("a part of {} bytes cannot lie at {}", part.size, part.data));
+    if (part.on_gpu) {
+      size.gpu += round_up(std::max<std::size_t>(part.size, 1), SegmentSize::kGpuAlignment);
+    } else {
+      size.host += round_up(part.size, SegmentSize::kHostAlignment);
+    }
+  }
+  return size;
+}
+
+// A ring that is at most half full always has an unbroken run for the next item. A lone item gets a little to
+// spare, so that the next need not be as small.
+std::optional<SegmentSize> next_segment_size(SegmentSize old, SegmentSize used, SegmentSize item,
+                                             std::uint64_t most) {
+  SegmentSize least;
+  SegmentSize size;
+  for (const auto amount : kSegmentAmounts) {
+    const std::uint64_t unit = kSmallestSegment.*amount;
+    const std::uint64_t needed = item.*amount;
+    if (needed == 0 && amount == &SegmentSize::gpu) continue;
+    least.*amount = round_up(std::max<std::uint64_t>(needed, 1), unit);
+    const std::uint64_t wanted = used.nodes == 0 ? needed + needed / 8 : 2 * (used.*amount + needed);
+    size.*amount = std::max({round_up(wanted, unit), least.*amount, old.*amount});
+  }
+  if (least.bytes() > most) return std::nullopt;
+  while (size.bytes() > most) {
+    for (const auto amount : kSegmentAmounts) {
+      const std::uint64_t unit = kSmallestSegment.*amount;
+      size.*amount = std::max(size.*amount / 4 * 3 / unit * unit, least.*amount);
+    }
+  }
+  return size;
+}
+
+bool is_oversized(SegmentSize size, SegmentSize peak) {
+  return std::ranges::any_of(kSegmentAmounts, [&](const auto amount) {
+    return size.*amount > kSmallestSegment.*amount && size.*amount / 8 > peak.*amount;
+  });
+}
+
+}  // namespace cuev::detail

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <unordered_set>
+
+#include "daemon/registry/client_store.hpp"
+#include "daemon/registry/token_store.hpp"
+
+namespace cuev::daemon {
+
+// Which objects make up each queue, who is still expected to use it, and when its memory can go. Items never
+// pass through here.
+class QueueStore {
+ public:
+  QueueStore(ObjectStore& objects, const ClientStore& clients, const TokenStore& tokens)
+      : objects_(objects), clients_(clients), tokens_(tokens) {}
+
+  // Gives a new queue its two events. Throws `LimitExceeded`, having freed the queue, if there is no room.
+  void add(Object& queue);
+
+  // Either side may come first, so a limit holds from when anybody states it. Throws `AlreadyExists` if
+  // another has been stated.
+  static void set_limits(const Object& queue, proto::QueueLimits limits);
+
+  // Keeps the parts until the opening that created `segment.host` has ended and all of the items are taken.
+  // Returns the index of its entry.
+  std::uint32_t attach(Object& queue, QueueSegment segment);
+
+  // These do nothing for other objects. A holder is a newcomer from its token or its opening until it takes a
+  // role. `note_leaving` comes before the event's own rules are applied.
+  void note_shared(const Opening& opening, std::uint64_t token);
+  void note_opened(const Opening& opening, std::uint64_t token);
+  void note_role(Opening& opening, bool consumes);
+  void note_leaving(const Opening& opening, Leaving how);
+
+  // Whether it is an event of a queue that has lost a recorder, which no later close hides.
+  [[nodiscard]] bool remembers_loss(const Object& event) const;
+
+  // A named queue is kept for as long as it has items or a holder.
+  void keep_only_if_needed(Object& object);
+
+  void tick();
+
+  void forget(const Object& object);
+  // For a successor.
+  void restore(Object& queue);
+
+ private:
+  void end_if_no_producer_can_come(Object& queue);
+  void drop_drained_segments(Object& queue);
+  [[nodiscard]] std::uint32_t forgive_losses(QueueParts& parts);
+  void write_header(const Object& queue);
+
+  ObjectStore& objects_;
+  const ClientStore& clients_;
+  const TokenStore& tokens_;
+  std::unordered_set<Object*> queues_;
+  std::unordered_map<const Object*, Object*> queue_of_event_;
+};
+
+}  // namespace cuev::daemon
