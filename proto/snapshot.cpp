@@ -58,6 +58,7 @@ void each_field(Snapshot::Object& row, Visit visit) {
   visit("is_part", row.is_part);
   visit("is_ready", row.is_ready);
   visit("queue", row.queue);
+  visit("is_items", row.is_items);
   visit("gpu_bytes", row.gpu_bytes);
   visit("timing", row.timing);
   visit("issued", row.issued);

@@ -52,9 +52,9 @@ struct Snapshot {
     bool is_part = false;       // it is, or was, a channel's event or any part of a queue
     bool is_ready = false;      // the channel's `ready` event; its other events are consumers'
 
-    // A queue's events are its producers' `items`, which has `is_ready`, and its consumers' `room`. Its own
-    // `issued` and `completed` count its puts and its gets, and `slots` is its limit of items.
-    std::uint64_t queue = 0;  // that it is a part of
+    // A queue's own `issued` and `completed` count its puts and its gets, and `slots` is its limit of items.
+    std::uint64_t queue = 0;  // that it is an event of
+    bool is_items = false;    // the one that the producers record; the other is the consumers'
     std::uint64_t gpu_bytes = 0;
 
     bool timing = false;

@@ -119,7 +119,7 @@ Snapshot SnapshotBuilder::finish(std::uint64_t ipc_limit) && {
   std::unordered_set<std::uint64_t> whole_channels;
   for (const Snapshot::Object& row : snapshot_.objects) {
     const auto part = parts_.find(row.id);
-    if (part != parts_.end() && part->second.is_ready) whole_channels.insert(part->second.owner);
+    if (part != parts_.end() && part->second.is_the_producers) whole_channels.insert(part->second.owner);
   }
   std::unordered_set<std::uint64_t> left_out;
   for (Snapshot::Object& row : snapshot_.objects) {
@@ -127,11 +127,11 @@ Snapshot SnapshotBuilder::finish(std::uint64_t ipc_limit) && {
     if (const auto part = parts_.find(row.id);
         part != parts_.end() && whole_channels.contains(part->second.owner)) {
       row.channel = part->second.owner;
-      row.is_ready = part->second.is_ready;
+      row.is_ready = part->second.is_the_producers;
     }
     if (const auto part = queue_events_.find(row.id); part != queue_events_.end()) {
       row.queue = part->second.owner;
-      row.is_ready = part->second.is_ready;
+      row.is_items = part->second.is_the_producers;
     }
     if (row.gpu.empty()) continue;
     // Its worker or helper may have gone.

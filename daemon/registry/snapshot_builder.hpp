@@ -24,7 +24,7 @@ class SnapshotBuilder {
  private:
   struct Part {
     std::uint64_t owner;
-    bool is_ready;
+    bool is_the_producers;
   };
 
   void copy(const RegistryState& state, const Object& object);

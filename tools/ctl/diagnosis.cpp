@@ -41,7 +41,7 @@ std::string awaited_by(const SnapshotIndex& index, const Wait& wait) {
   if (wait.open != nullptr)
     return support::format("{} {} to appear", noun(wait.open->kind), quote(wait.open->name));
   if (wait.event->queue != 0)
-    return (wait.event->is_ready ? "an item of queue " : "room in queue ") +
+    return (wait.event->is_items ? "an item of queue " : "room in queue ") +
            quote(index.owner_of(*wait.event).name);
   const Object* channel = index.channel_of(*wait.event);
   const std::string what =
@@ -94,7 +94,7 @@ class WaitDiagnoser {
   // Of a queue. Any process may still come to it, so no deadlock is certain.
   Diagnosis blame_the_other_side() {
     const Object& queue = index_.owner_of(event());
-    const bool gets = event().is_ready;
+    const bool gets = event().is_items;
     result_.blockers = index_.side_of(queue, gets);
     result_.blame = Blame::holder;
     if (gets && queue.issued > queue.completed) {

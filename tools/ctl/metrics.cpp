@@ -93,7 +93,7 @@ void add_object(Metrics& metrics, const SnapshotIndex& index, const Object& obje
 void add_snapshot(Metrics& metrics, const SnapshotIndex& index) {
   add_daemon(metrics, index.snapshot());
   for (const Object& object : index.snapshot().objects) {
-    if (object.is_ready && object.channel != 0) {
+    if (object.is_ready) {
       add_object(metrics, index, *index.channel_of(object), &object);
     } else if (!object.is_part && object.kind != proto::Kind::channel) {
       add_object(metrics, index, object, object.kind == proto::Kind::buffer ? nullptr : &object);

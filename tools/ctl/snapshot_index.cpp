@@ -129,7 +129,7 @@ std::vector<const Process*> SnapshotIndex::side_of(const Object& queue, bool pro
   for (const Object* event : parts_of(queue)) {
     for (const Opening& opening : openings_of(*event)) {
       const Process* process = &process_of(opening);
-      if (event->is_ready == producers && opening.recorder && std::ranges::count(processes, process) == 0)
+      if (event->is_items == producers && opening.recorder && std::ranges::count(processes, process) == 0)
         processes.push_back(process);
     }
   }

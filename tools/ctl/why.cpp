@@ -81,7 +81,7 @@ class WaitChains {
     const Wait& wait = *diagnosis.wait;
     const Object* object = wait.event != nullptr ? &index_.owner_of(*wait.event) : nullptr;
     const bool has_ticket = object != nullptr && wait.subject == proto::Subject::ticket &&
-                            wait.event->queue == 0 && (object == wait.event || wait.event->is_ready);
+                            (object == wait.event || wait.event->is_ready);
     report_["waits"].push_back({{"pid", wait.process->pid},
                                 {"program", wait.process->program},
                                 {"by", name_of(wait.by)},
