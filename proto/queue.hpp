@@ -28,8 +28,7 @@ inline constexpr std::uint32_t kMaxSegments = 4096;
 // Who has been given the queue, and has yet to show whether it will put or get.
 enum Newcomers : std::uint32_t {
   kAnyNewcomer = 1,
-  kMayReplaceProducers = 2,  // it was given the queue after the last producer had gone
-  kMayReplaceConsumers = 4,
+  kStartingNewcomer = 2,  // it got a token so lately that it may still be starting
 };
 
 struct QueueHeader {

@@ -13,7 +13,7 @@ class SelfBlock {
  public:
   // A pipeline's other thread needs time to show itself, and a caller with a timeout has said how much.
   static bool has_waited_too_long(const Backoff& backoff) {
-    return backoff.waited() >= std::chrono::seconds(10) && backoff.timeout() == Timeout{}.duration();
+    return backoff.waited() >= std::chrono::seconds(10) && backoff.is_endless();
   }
 
   void note_taken() { taker_.store(&thread_tag, std::memory_order_relaxed); }

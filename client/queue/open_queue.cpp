@@ -7,10 +7,6 @@ namespace {
 
 using Side = QueueCore::Side;
 
-// A thread that waits for the end cannot put, so it stops counting as a producer. Coming back costs a
-// request.
-constexpr std::chrono::milliseconds kFinishAfter{20};
-
 Side side_of(QueueCall call) { return call == QueueCall::put ? Side::producer : Side::consumer; }
 
 bool ends_a_wait(QueueCall call, proto::Health fate) {
@@ -51,9 +47,8 @@ bool OpenQueue::get(QueueCall call, Backoff backoff, QueueConsumer::Item& item) 
     const Attempt outcome = consumer_.try_take(item);
     if (outcome != Attempt::must_sleep) return outcome;
     if (QueueCore::is_failure(fate)) core_.throw_peers_lost(Side::consumer, fate);
-    if (call == QueueCall::next && backoff.waited() >= kFinishAfter &&
-        producer_.is_used_by_this_thread_alone())
-      core_.leave(Side::producer);
+    if (call == QueueCall::next || backoff.is_endless())
+      core_.leave_if_waiting_alone(Side::producer, backoff);
     return ends_a_wait(call, fate) ? Attempt::over : outcome;
   };
   return core_.retry(Side::consumer, backoff, std::ref(attempt));
@@ -61,8 +56,8 @@ bool OpenQueue::get(QueueCall call, Backoff backoff, QueueConsumer::Item& item) 
 
 void OpenQueue::finish() {
   require_open();
+  core_.join(Side::producer);  // or consumers would still wait for a first producer
   core_.leave(Side::producer);
-  session().post(proto::TakeRole{id()});
 }
 
 OpenQueue::Outlook OpenQueue::foresee(QueueCall call, bool may_wait) {
@@ -91,11 +86,10 @@ void OpenQueue::check_peers(QueueCall call) {
 
 void OpenQueue::close(std::optional<std::string_view> cause) noexcept {
   if (!mark_closed()) return;
-  core_.close(cause);
   try {
+    core_.close(cause);
     producer_.close();
     consumer_.close();
-    session().send_close(id(), false);
   } catch (const std::exception&) {
     return;  // out of memory: everything goes back when this process ends
   }

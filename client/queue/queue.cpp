@@ -112,6 +112,10 @@ std::vector<QueueItem> Queue::get_many(std::size_t most, Timeout timeout) const 
       items.push_back(std::move(*item));
   } catch (const Error&) {
     if (items.empty()) throw;  // otherwise the next call meets it again, and these are not lost
+  } catch (...) {              // from an interrupt check
+    for (; !items.empty(); items.pop_back())
+      items.back().queue_->consumer().put_back(std::move(items.back().item_));
+    throw;
   }
   return items;
 }

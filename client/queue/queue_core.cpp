@@ -23,6 +23,7 @@ constexpr std::chrono::nanoseconds kLongestQueueSleep = 100ms;
 constexpr std::uint64_t kLongQueue = 32;
 constexpr auto kNapsForRoom = 2ms;
 constexpr auto kNapForRoom = 50us;
+constexpr auto kLeaveAfter = 20ms;
 
 }  // namespace
 
@@ -33,6 +34,15 @@ QueueCore::QueueCore(const OpenObject& queue, const OpenResult& opened)
       wording_(std::make_shared<QueueWording>(queue.describe(), opened.details<proto::QueueDetails>())),
       items_(OpenEvent::open(opened.connection, opened.details<proto::QueueDetails>().items, {}, wording_)),
       room_(OpenEvent::open(opened.connection, opened.details<proto::QueueDetails>().room, {}, wording_)) {}
+
+void QueueCore::join(Side side) {
+  Role& role = role_of(side);
+  const void* only = role.only_thread.load(std::memory_order_relaxed);
+  if (only != &thread_tag && only != this &&
+      (only != nullptr || !role.only_thread.compare_exchange_strong(only, &thread_tag)))
+    role.only_thread = this;
+  if (!role.is_joined.load(std::memory_order_acquire)) join_now(side);
+}
 
 // The daemon has the recorder before it hears of the role, so a newcomer never seems to have left.
 void QueueCore::join_now(Side side) {
@@ -56,12 +66,17 @@ void QueueCore::leave(Side side) {
   if (const auto event = std::exchange(role.as_recorder, nullptr)) event->close();
 }
 
+// Coming back costs a request, so a short wait does not count.
+void QueueCore::leave_if_waiting_alone(Side side, const Backoff& backoff) {
+  if (backoff.waited() >= kLeaveAfter && role_of(side).only_thread == &thread_tag) leave(side);
+}
+
+// The daemon may add a newcomer just before the last peer leaves, and drop one just after it has joined.
 Health QueueCore::fate_of_peers(Side side, bool awaits_newcomers) const {
-  const std::uint32_t awaited = awaits_newcomers         ? proto::kAnyNewcomer
-                                : side == Side::consumer ? proto::kMayReplaceProducers
-                                                         : proto::kMayReplaceConsumers;
-  const bool may_come = (state_.header().newcomers.load() & awaited) != 0;
+  const std::uint32_t awaited = awaits_newcomers ? proto::kAnyNewcomer : proto::kStartingNewcomer;
+  const std::uint32_t newcomers = state_.header().newcomers.load();
   const Health health = event_of(side).health();
+  const bool may_come = ((newcomers | state_.header().newcomers.load()) & awaited) != 0;
   queue_.require_open();
   if (health == Health::broken) return health;
   // With no daemon, nobody can come.
@@ -117,11 +132,15 @@ WaitDependency QueueCore::dependency(Side side, Attempt attempt) const {
   return {event_of(side).shared_from_this(), kQueueWait, attempt == Attempt::must_sleep};
 }
 
-void QueueCore::close(std::optional<std::string_view> cause) noexcept {
+void QueueCore::close(std::optional<std::string_view> cause) {
   const std::lock_guard lock(roles_mutex_);
-  for (OpenEvent* event : {roles_[0].as_recorder.get(), roles_[1].as_recorder.get(), &*items_, &*room_}) {
-    if (event != nullptr) cause ? event->abandon(*cause) : event->close();
+  std::vector<OpenEvent*> events{roles_[0].as_recorder.get(), roles_[1].as_recorder.get(), &*items_, &*room_};
+  std::erase(events, nullptr);
+  for (const OpenEvent* event : events) {
+    if (cause) event->mark_failed(*cause);
   }
+  queue_.session().send_close(queue_.id(), false);
+  for (OpenEvent* event : events) event->close();
 }
 
 }  // namespace cuev::detail

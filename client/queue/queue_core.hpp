@@ -37,10 +37,11 @@ class QueueCore {
   }
 
   // From `join` until `leave`, the other side counts on this holder.
-  void join(Side side) {
-    if (!role_of(side).is_joined.load(std::memory_order_acquire)) join_now(side);
-  }
+  void join(Side side);
   void leave(Side side);
+  // For a thread that is waiting on the other side, for as long as it takes. If no other thread has been on
+  // `side`, nothing will come from there meanwhile.
+  void leave_if_waiting_alone(Side side, const Backoff& backoff);
 
   // How the other side has left, or `open` if any of it is there or may come. With `awaits_newcomers`, every
   // newcomer may. Call it before the attempt whose failure it is to explain.
@@ -55,14 +56,17 @@ class QueueCore {
   bool retry(Side side, Backoff& backoff, const std::function<Attempt()>& attempt) const;
   [[nodiscard]] WaitDependency dependency(Side side, Attempt attempt) const;
 
-  // With a cause, it counts as a death.
-  void close(std::optional<std::string_view> cause) noexcept;
+  // Ends the opening of the queue, and then those of its events. With a cause, it counts as a death.
+  void close(std::optional<std::string_view> cause);
 
  private:
   struct Role {
     std::atomic<bool> is_joined{false};
+    std::atomic<const void*> only_thread{nullptr};  // the core itself once there have been several
     std::shared_ptr<OpenEvent> as_recorder;
   };
+
+  [[gnu::tls_model("initial-exec")]] static inline thread_local char thread_tag = 0;
 
   Role& role_of(Side side) { return roles_.at(static_cast<std::size_t>(side)); }
   void join_now(Side side);

@@ -12,6 +12,8 @@ using support::Clock;
 constexpr std::uint64_t kDefaultMaxBytes = std::uint64_t{8} << 30;
 // After the limit, or the GPU, has had no room for another segment.
 constexpr auto kPauseInGrowth = 20ms;
+// For a consumer that is copying an item out, which is quicker than making a segment.
+constexpr auto kTimeToRelease = 100ms;
 
 }  // namespace
 
@@ -40,19 +42,12 @@ class QueueProducer::Loan {
   QueueProducer& producer_;
 };
 
-void QueueProducer::note_thread() {
-  const void* only = only_thread_.load(std::memory_order_relaxed);
-  if (only == &thread_tag || only == this) return;
-  if (only != nullptr || !only_thread_.compare_exchange_strong(only, &thread_tag)) only_thread_ = this;
-}
-
 bool QueueProducer::put(std::span<const QueuePart> parts, CUstream stream, Backoff backoff,
                         bool reports_loss) {
   constexpr auto side = QueueCore::Side::producer;
   const SegmentSize item = size_of_item(parts);
   core_.queue().require_open();
   const std::string gpu = item.gpu != 0 ? StreamScope(core_.event_of(side), stream).mapping().gpu() : "";
-  note_thread();
   core_.join(side);
   Loan loan(*this, gpu);
   bool is_written = false;
@@ -61,7 +56,7 @@ bool QueueProducer::put(std::span<const QueuePart> parts, CUstream stream, Backo
   const auto try_put = [&] {
     if (!is_written) {
       if (core_.state().is_full(known_taken)) return Attempt::must_sleep;
-      if (!make_room(loan.segment, item, gpu)) return Attempt::must_poll;
+      if (!make_room(loan.segment, item, gpu, backoff)) return Attempt::must_poll;
       loan.segment->write(parts, item, stream);
       is_written = true;
     }
@@ -72,6 +67,8 @@ bool QueueProducer::put(std::span<const QueuePart> parts, CUstream stream, Backo
     const Attempt outcome = try_put();
     if (outcome != Attempt::over && reports_loss && QueueCore::is_failure(fate))
       core_.throw_peers_lost(side, fate);
+    if (outcome != Attempt::over && backoff.is_endless())
+      core_.leave_if_waiting_alone(QueueCore::Side::consumer, backoff);
     return outcome;
   };
   if (!core_.retry(side, backoff, std::ref(attempt))) return false;
@@ -88,9 +85,10 @@ bool QueueProducer::put(std::span<const QueuePart> parts, CUstream stream, Backo
   return true;
 }
 
-// A producer that has nothing in flight may always put one item, so no limit is too small for an item, and no
-// other producer can shut this one out.
-bool QueueProducer::make_room(Segment& segment, SegmentSize item, const std::string& gpu) {
+// A producer whose items have all been taken may always put one more. So no limit is too small for an item,
+// and neither another producer nor a stopped consumer can shut this one out.
+bool QueueProducer::make_room(Segment& segment, SegmentSize item, const std::string& gpu,
+                              const Backoff& backoff) {
   if (segment && segment->is_spoiled()) segment.reset();
   for (const bool thorough : {false, true}) {
     if (!segment) break;
@@ -98,7 +96,8 @@ bool QueueProducer::make_room(Segment& segment, SegmentSize item, const std::str
     if (segment->has_room_for(item)) return true;
   }
   const SegmentSize used = segment ? segment->used() : SegmentSize{};
-  const bool may_wait = used.nodes != 0;
+  const bool is_patient = backoff.waited() < kTimeToRelease && backoff.timeout() > kTimeToRelease;
+  const bool may_wait = used.nodes != 0 && (is_patient || segment->has_untaken_items());
   if (may_wait && Clock::now() < next_try_to_grow_.load()) return false;
 
   const proto::QueueHeader& header = core_.state().header();
@@ -106,8 +105,8 @@ bool QueueProducer::make_room(Segment& segment, SegmentSize item, const std::str
                               : header.max_items != 0 ? UINT64_MAX
                                                       : kDefaultMaxBytes;
   const std::uint64_t left = limit - std::min(header.segment_bytes.load(), limit);
-  const auto size =
-      next_segment_size(segment ? segment->size() : SegmentSize{}, used, item, may_wait ? left : UINT64_MAX);
+  auto size = next_segment_size(segment ? segment->size() : SegmentSize{}, used, item, left);
+  if (!size && !may_wait) size = next_segment_size({}, {}, item, UINT64_MAX);
   try {
     if (size) {
       segment = std::make_unique<SegmentWriter>(

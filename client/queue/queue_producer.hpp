@@ -15,9 +15,6 @@ class QueueProducer {
   [[nodiscard]] Attempt foresee_put();
   void flush(Backoff backoff);
 
-  // Whether this thread has put, and no other has.
-  [[nodiscard]] bool is_used_by_this_thread_alone() const { return only_thread_ == &thread_tag; }
-
   // Call it every few seconds, to give up the segments that have been too large since the last call.
   void trim();
   void close() noexcept;
@@ -26,15 +23,12 @@ class QueueProducer {
   using Segment = std::unique_ptr<SegmentWriter>;
   class Loan;
 
-  [[nodiscard]] bool make_room(Segment& segment, SegmentSize item, const std::string& gpu);
-  void note_thread();
-
-  [[gnu::tls_model("initial-exec")]] static inline thread_local char thread_tag = 0;
+  [[nodiscard]] bool make_room(Segment& segment, SegmentSize item, const std::string& gpu,
+                               const Backoff& backoff);
 
   QueueCore& core_;
   std::atomic<std::uint64_t> known_taken_{0};
   std::atomic<support::Clock::time_point> next_try_to_grow_{};
-  std::atomic<const void*> only_thread_{nullptr};  // `this` once there have been several
 
   std::mutex mutex_;
   std::vector<Segment> idle_;

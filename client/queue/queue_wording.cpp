@@ -22,9 +22,11 @@ EventEnded QueueWording::peer_lost(const EventCore& event, std::uint64_t /*ticke
   } else {
     const bool is_full = event.object() == events_.room;
     const char* role = is_full ? "consumer" : "producer";
-    message =
-        support::format("{} is {}, and has no {} left: {} {}; a new {} can carry on", queue_,
-                        is_full ? "full" : "empty", role, last_recorder(event), how_it_died(event), role);
+    const std::string why = event.state().culprit().program.empty()
+                                ? "a process that was given it never opened it"
+                                : last_recorder(event) + " " + how_it_died(event);
+    message = support::format("{} is {}, and has no {} left: {}; a new {} can carry on", queue_,
+                              is_full ? "full" : "empty", role, why, role);
   }
   return {message, event.event_id(), event.state().culprit()};
 }

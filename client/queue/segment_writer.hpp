@@ -20,6 +20,7 @@ class SegmentWriter {
   [[nodiscard]] SegmentSize used() const {
     return {published_ - reclaimed_, host_ring_.used(), gpu_ring_.used()};
   }
+  [[nodiscard]] bool has_untaken_items() const { return core_.state().entry(index_).taken < published_; }
   // The most that has been used since the last call.
   SegmentSize take_peak() {
     reclaim(true);

@@ -20,6 +20,7 @@ class Backoff {
   }
 
   [[nodiscard]] std::chrono::nanoseconds timeout() const { return timeout_; }
+  [[nodiscard]] bool is_endless() const { return timeout_ == Timeout{}.duration(); }
   [[nodiscard]] support::Clock::time_point started() const { return start_.value_or(now_); }
   [[nodiscard]] std::chrono::nanoseconds waited() const { return now_ - started(); }
 

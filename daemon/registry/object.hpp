@@ -24,7 +24,7 @@ struct Opening {
   bool holds_name : 1 = true;
   bool set_keep : 1 = false;
   bool used_token : 1 = false;
-  bool produces : 1 = false;
+  bool produces : 1 = false;  // of a channel's `ready` event, or of a queue
   bool created : 1 = false;
   bool consumes : 1 = false;  // of a channel or a queue: its process has joined as a consumer
 };
@@ -72,10 +72,15 @@ struct QueueSegment {
 struct QueueParts {
   using NewcomerKey = std::pair<ClientId, std::uint64_t>;  // a client and its opening, or 0 and a token
 
+  struct Newcomer {
+    bool has_token = false;  // so somebody meant it to use the queue
+    Clock::time_point starts_until = {};
+  };
+
   Object* items = nullptr;
   Object* room = nullptr;
   std::vector<QueueSegment> segments = {};  // by entry
-  std::map<NewcomerKey, std::uint32_t> newcomers = {};
+  std::map<NewcomerKey, Newcomer> newcomers = {};
   support::Mapping control = {};
 
   [[nodiscard]] proto::QueueState state() const {

@@ -11,9 +11,6 @@ namespace {
 QueueParts::NewcomerKey key_of(const Opening& opening) { return {opening.client, opening.id}; }
 QueueParts::NewcomerKey key_of_token(std::uint64_t token) { return {0, token}; }
 
-// The daemon's own mark on a newcomer: somebody meant it to use the queue.
-constexpr std::uint32_t kHasToken = 1U << 31;
-
 }  // namespace
 
 void QueueStore::add(Object& queue) {
@@ -50,14 +47,14 @@ void QueueStore::restore(Object& queue) {
   else
     queue.queue->control = support::map_anonymous(sizeof(proto::QueueMemory));  // it stayed with its holders
   queues_.insert(&queue);
-  for (const Object* event : {queue.queue->items, queue.queue->room}) queue_of_event_[event] = &queue;
+  events_.insert({queue.queue->items, queue.queue->room});
   write_header(queue);
 }
 
 void QueueStore::forget(const Object& object) {
   if (!object.queue) return;
   queues_.erase(const_cast<Object*>(&object));
-  for (const Object* event : {object.queue->items, object.queue->room}) queue_of_event_.erase(event);
+  for (const Object* event : {object.queue->items, object.queue->room}) events_.erase(event);
 }
 
 std::uint32_t QueueStore::attach(Object& queue, QueueSegment segment) {
@@ -78,31 +75,26 @@ std::uint32_t QueueStore::attach(Object& queue, QueueSegment segment) {
   return index;
 }
 
-// Whoever comes when all have gone may replace them, and so starts afresh. Returns that for each side.
-std::uint32_t QueueStore::forgive_losses(QueueParts& parts) {
-  std::uint32_t replaces = 0;
-  for (const auto& [event, bit] :
-       {std::pair(parts.items, proto::kMayReplaceProducers), {parts.room, proto::kMayReplaceConsumers}}) {
-    bool had_some = objects_.state_of(*event).health() != proto::Health::open;
-    bool has_some = false;
-    for (const Opening* opening : event->openings) {
-      if (objects_.holder_of(*opening).recorder != 0)
-        (clients_.has_left(*opening) ? had_some : has_some) = true;
-    }
-    if (!had_some || has_some) continue;
-    replaces |= bit;
+// Whoever comes when all of a side have gone may replace them, and so starts afresh.
+void QueueStore::forgive_losses(const QueueParts& parts) {
+  const auto is_at_work = [&](const Opening* opening) {
+    return objects_.holder_of(*opening).recorder != 0 && !clients_.has_left(*opening);
+  };
+  for (Object* event : {parts.items, parts.room}) {
+    if (objects_.state_of(*event).health() == proto::Health::open ||
+        std::ranges::any_of(event->openings, is_at_work))
+      continue;
     event->ending = proto::Health::open;
     objects_.mark_changed(*event);
   }
-  return replaces;
 }
 
-// A process that hands the queue out is not itself waited for.
-void QueueStore::note_shared(const Opening& opening, std::uint64_t token) {
+void QueueStore::note_shared(const Opening& opening, std::uint64_t token, Clock::time_point now) {
   QueueParts* parts = opening.object->queue.get();
   if (parts == nullptr) return;
+  forgive_losses(*parts);
   parts->newcomers.erase(key_of(opening));
-  parts->newcomers[key_of_token(token)] = proto::kAnyNewcomer | kHasToken | forgive_losses(*parts);
+  parts->newcomers[key_of_token(token)] = newcomer_at(now, true);
   write_header(*opening.object);
 }
 
@@ -110,38 +102,48 @@ void QueueStore::note_opened(const Opening& opening, std::uint64_t token) {
   QueueParts* parts = opening.object->queue.get();
   if (parts == nullptr) return;
   const auto given = parts->newcomers.extract(key_of_token(token));
-  if (!given) static_cast<void>(forgive_losses(*parts));
-  parts->newcomers[key_of(opening)] = given ? given.mapped() : proto::kAnyNewcomer;
+  if (!given && opening.object->keep) forgive_losses(*parts);
+  parts->newcomers[key_of(opening)] = given ? given.mapped() : QueueParts::Newcomer{};
   write_header(*opening.object);
 }
 
 void QueueStore::note_role(Opening& opening, bool consumes) {
   if (!opening.object->queue) return;
   opening.consumes = opening.consumes || consumes;
+  opening.produces = opening.produces || !consumes;
   opening.object->queue->newcomers.erase(key_of(opening));
   write_header(*opening.object);
 }
 
-// Only an event's opening tells a death from an exit, so each holder closes `items` before the queue.
+// One that leaves with no role might have taken either. Only an event's opening tells a death from an exit,
+// so a holder's queue closes before its events. Anybody may look at a named queue, so there it takes a token.
 void QueueStore::note_leaving(const Opening& opening, Leaving how) {
-  Object& object = *opening.object;
-  if (object.queue) {
-    object.queue->newcomers.erase(key_of(opening));
-    return write_header(object);
+  Object& queue = *opening.object;
+  if (!queue.queue) return;
+  const auto newcomer = queue.queue->newcomers.extract(key_of(opening));
+  const bool was_expected =
+      newcomer ? newcomer.mapped().has_token : !queue.keep && !opening.produces && !opening.consumes;
+  if (was_expected && how != Leaving::cancelled) {
+    const bool died = std::ranges::any_of(queue.queue->items->openings, [&](const Opening* of_items) {
+      return of_items->client == opening.client && clients_.ending_of(*of_items, how) == proto::Health::lost;
+    });
+    for (Object* event : {queue.queue->items, queue.queue->room}) {
+      if (newcomer || !objects_.has_recorder(*event))
+        note_no_show(*event, died ? proto::Health::lost : proto::Health::closed,
+                     clients_.who(opening.client));
+    }
   }
-  const auto found = queue_of_event_.find(&object);
-  if (found == queue_of_event_.end() || &object != found->second->queue->items || remembers_loss(object))
-    return;
-  const bool was_expected = std::ranges::any_of(found->second->queue->newcomers, [&](const auto& newcomer) {
-    return newcomer.first.first == opening.client && (newcomer.second & kHasToken) != 0;
-  });
-  if (!was_expected || how == Leaving::cancelled) return;
-  object.ending = clients_.ending_of(opening, how);
-  objects_.state_of(object).blame(clients_.who(opening.client));
+  write_header(queue);
 }
 
-bool QueueStore::remembers_loss(const Object& event) const {
-  return event.ending == proto::Health::lost && queue_of_event_.contains(&event);
+// A close never hides a loss.
+void QueueStore::note_no_show(Object& event, proto::Health ending, const proto::ProcessInfo& who) {
+  if (event.ending == proto::Health::lost ||
+      (ending == proto::Health::closed && objects_.state_of(event).health() != proto::Health::open))
+    return;
+  event.ending = ending;
+  objects_.state_of(event).blame(who);
+  objects_.mark_changed(event);
 }
 
 void QueueStore::keep_only_if_needed(Object& object) {
@@ -156,28 +158,47 @@ void QueueStore::keep_only_if_needed(Object& object) {
   objects_.drop_name(object);
 }
 
-void QueueStore::tick() {
+void QueueStore::tick(Clock::time_point now) {
   for (Object* queue : std::vector(queues_.begin(), queues_.end())) {
-    const auto has_expired = [&](const auto& newcomer) {
-      return newcomer.first.first == 0 && !tokens_.all().contains(newcomer.first.second);
-    };
-    if (std::erase_if(queue->queue->newcomers, has_expired) != 0) write_header(*queue);
+    expire_newcomers(*queue, now);
     drop_drained_segments(*queue);
-    end_if_no_producer_can_come(*queue);
+    end_sides_that_nobody_will_join(*queue);
     if (!queue->keep || !queue->openings.empty()) continue;
     keep_only_if_needed(*queue);
     if (!queue->keep) objects_.free_if_unused(*queue);
   }
 }
 
-// All who were given the queue have left without a put, or are consumers.
-void QueueStore::end_if_no_producer_can_come(Object& queue) {
-  const Object& items = *queue.queue->items;
-  if (items.ending == proto::Health::open || objects_.state_of(items).health() == items.ending) return;
-  const auto consumes = [](const Opening* opening) { return opening->consumes; };
-  if (queue.queue->newcomers.empty() && std::ranges::all_of(queue.openings, consumes) &&
-      !objects_.has_recorder(items) && !objects_.state_of(items).broken())
-    objects_.update_health(items);
+// A token that nobody opened counts as a loss only to a side that nobody else has joined.
+void QueueStore::expire_newcomers(Object& queue, Clock::time_point now) {
+  QueueParts& parts = *queue.queue;
+  bool has_changed = false;
+  for (auto& [key, newcomer] : parts.newcomers) {
+    if (newcomer.starts_until == Clock::time_point() || now < newcomer.starts_until) continue;
+    newcomer.starts_until = {};
+    has_changed = true;
+  }
+  const auto has_expired = [&](const auto& newcomer) {
+    return newcomer.first.first == 0 && !tokens_.all().contains(newcomer.first.second);
+  };
+  if (std::erase_if(parts.newcomers, has_expired) != 0) {
+    has_changed = true;
+    for (Object* event : {parts.items, parts.room}) {
+      if (objects_.state_of(*event).health() == proto::Health::open && !objects_.has_recorder(*event))
+        note_no_show(*event, proto::Health::lost, {});
+    }
+  }
+  if (has_changed) write_header(queue);
+}
+
+void QueueStore::end_sides_that_nobody_will_join(const Object& queue) {
+  if (!queue.queue->newcomers.empty()) return;
+  for (const Object* event : {queue.queue->items, queue.queue->room}) {
+    const proto::Health health = objects_.state_of(*event).health();
+    if (event->ending != proto::Health::open && health != event->ending && health != proto::Health::broken &&
+        !objects_.has_recorder(*event))
+      objects_.update_health(*event);
+  }
 }
 
 // A consumer opens a segment before it claims an item, and so keeps the memory for as long as it reads.
@@ -200,7 +221,10 @@ void QueueStore::write_header(const Object& queue) {
   objects_.mark_changed(queue);
   const QueueParts& parts = *queue.queue;
   std::uint32_t newcomers = 0;
-  for (const auto& [key, marks] : parts.newcomers) newcomers |= marks & ~kHasToken;
+  for (const auto& [key, newcomer] : parts.newcomers) {
+    newcomers |= proto::kAnyNewcomer;
+    if (newcomer.starts_until != Clock::time_point()) newcomers |= proto::kStartingNewcomer;
+  }
   proto::QueueHeader& header = parts.state().header();
   header.entries_used = static_cast<std::uint32_t>(parts.segments.size());
   header.segment_bytes = parts.bytes_on(&QueueSegment::host) + parts.bytes_on(&QueueSegment::gpu);

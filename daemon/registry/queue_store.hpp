@@ -11,6 +11,12 @@ namespace cuev::daemon {
 // pass through here.
 class QueueStore {
  public:
+  // For this long after its token, the other side waits for a newcomer and does not report a loss.
+  static constexpr std::chrono::seconds kTimeToStart{30};
+  static QueueParts::Newcomer newcomer_at(Clock::time_point now, bool has_token) {
+    return {has_token, has_token ? now + kTimeToStart : Clock::time_point()};
+  }
+
   QueueStore(ObjectStore& objects, const ClientStore& clients, const TokenStore& tokens)
       : objects_(objects), clients_(clients), tokens_(tokens) {}
 
@@ -26,35 +32,40 @@ class QueueStore {
   std::uint32_t attach(Object& queue, QueueSegment segment);
 
   // These do nothing for other objects. A holder is a newcomer from its token or its opening until it takes a
-  // role. `note_leaving` comes before the event's own rules are applied.
-  void note_shared(const Opening& opening, std::uint64_t token);
+  // role or hands the queue on.
+  void note_shared(const Opening& opening, std::uint64_t token, Clock::time_point now);
   void note_opened(const Opening& opening, std::uint64_t token);
   void note_role(Opening& opening, bool consumes);
   void note_leaving(const Opening& opening, Leaving how);
 
+  [[nodiscard]] bool owns(const Object& event) const { return events_.contains(&event); }
   // Whether it is an event of a queue that has lost a recorder, which no later close hides.
-  [[nodiscard]] bool remembers_loss(const Object& event) const;
+  [[nodiscard]] bool remembers_loss(const Object& event) const {
+    return event.ending == proto::Health::lost && owns(event);
+  }
 
   // A named queue is kept for as long as it has items or a holder.
   void keep_only_if_needed(Object& object);
 
-  void tick();
+  void tick(Clock::time_point now);
 
   void forget(const Object& object);
   // For a successor.
   void restore(Object& queue);
 
  private:
-  void end_if_no_producer_can_come(Object& queue);
+  void note_no_show(Object& event, proto::Health ending, const proto::ProcessInfo& who);
+  void expire_newcomers(Object& queue, Clock::time_point now);
+  void end_sides_that_nobody_will_join(const Object& queue);
   void drop_drained_segments(Object& queue);
-  [[nodiscard]] std::uint32_t forgive_losses(QueueParts& parts);
+  void forgive_losses(const QueueParts& parts);
   void write_header(const Object& queue);
 
   ObjectStore& objects_;
   const ClientStore& clients_;
   const TokenStore& tokens_;
   std::unordered_set<Object*> queues_;
-  std::unordered_map<const Object*, Object*> queue_of_event_;
+  std::unordered_set<const Object*> events_;
 };
 
 }  // namespace cuev::daemon

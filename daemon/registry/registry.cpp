@@ -233,13 +233,13 @@ void Registry::cancel(ClientId client, std::uint64_t opening, std::uint64_t toke
 void Registry::remove_client(ClientId client) {
   if (!state_.clients.contains(client)) return;
   // One death ends all its openings, so the ones that closed go first and cannot decide how an event ended.
-  // Queues go last, as they do in a close.
+  // Queues go before those, as they do in a close.
   std::vector<Opening*> openings;
   for (auto& [id, opening] : state_.clients.at(client).openings) openings.push_back(&opening);
-  const auto rest = std::partition(openings.begin(), openings.end(), [&](const Opening* opening) {
-    return state_.clients.is_closing(*opening);
-  });
-  std::partition(rest, openings.end(), [](const Opening* opening) { return !opening->object->queue; });
+  const auto rest = std::partition(openings.begin(), openings.end(),
+                                   [](const Opening* opening) { return opening->object->queue != nullptr; });
+  std::partition(rest, openings.end(),
+                 [&](const Opening* opening) { return state_.clients.is_closing(*opening); });
   for (Opening* opening : openings) release(*opening, Leaving::gone);
   state_.clients.remove(client);
 }
@@ -279,7 +279,7 @@ std::uint64_t Registry::share(ClientId client, std::uint64_t opening, Clock::tim
   const Opening* found = state_.clients.find_opening(client, opening);
   if (found == nullptr) throw Closed("it is closed");
   const std::uint64_t token = state_.tokens.issue(*found->object, now);
-  state_.queues.note_shared(*found, token);
+  state_.queues.note_shared(*found, token, now);
   return token;
 }
 
@@ -292,7 +292,7 @@ void Registry::remove(std::string_view name) {
 void Registry::tick(Clock::time_point now) {
   state_.tokens.expire(now);
   state_.unrecorded.tick();
-  state_.queues.tick();
+  state_.queues.tick(now);
   state_.quarantine.tick(now);
 }
 

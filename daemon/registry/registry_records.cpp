@@ -72,10 +72,13 @@ json queue_record(const QueueParts& parts) {
   json segments = json::array();
   for (const QueueSegment& segment : parts.segments)
     segments.push_back({id_or_zero(segment.host), id_or_zero(segment.gpu), id_or_zero(segment.filled)});
+  json newcomers = json::array();
+  for (const auto& [key, newcomer] : parts.newcomers)
+    newcomers.push_back({key.first, key.second, newcomer.has_token});
   return {{"items", id_or_zero(parts.items)},
           {"room", id_or_zero(parts.room)},
           {"segments", segments},
-          {"newcomers", parts.newcomers}};
+          {"newcomers", newcomers}};
 }
 
 json object_record(const RegistryState& state, const Object& object) {
@@ -148,7 +151,8 @@ QueueParts read_queue(ObjectStore& objects, const json& record) {
   QueueParts parts{.items = object_with(record.at("items")), .room = object_with(record.at("room"))};
   for (const json& ids : record.at("segments"))
     parts.segments.push_back({object_with(ids.at(0)), object_with(ids.at(1)), object_with(ids.at(2))});
-  record.at("newcomers").get_to(parts.newcomers);
+  for (const json& entry : record.at("newcomers"))
+    parts.newcomers[{entry.at(0), entry.at(1)}] = QueueStore::newcomer_at(Clock::now(), entry.at(2));
   return parts;
 }
 
@@ -197,7 +201,7 @@ void repair_event(RegistryState& state, Object& event, const proto::ProcessInfo&
   if (state.objects.state_of(event).broken())
     state.quarantine.add(event, state.objects.state_of(event).culprit(), "broke it");
   state.table.table().issue(event.ref.slot).keep = event.keep ? 1 : 0;
-  if (event.ending != proto::Health::open) state.objects.update_health(event);
+  if (event.ending != proto::Health::open && !state.queues.owns(event)) state.objects.update_health(event);
 }
 
 }  // namespace

@@ -95,7 +95,8 @@ class CUEV_API Queue {
   [[nodiscard]] bool try_put(std::span<const QueuePart> parts, Stream stream = {}) const;
 
   /// Takes the next item. Throws `PeerLost`, in place of waiting, if no producer is left and one of them
-  /// died. An item with parts on a GPU starts CUDA, and stays in the queue if that fails.
+  /// died. A token puts that off for 30 s, or until its holder gets. An item with parts on a GPU starts CUDA,
+  /// and stays in the queue if that fails.
   [[nodiscard]] QueueItem get(Timeout timeout = {}) const;
 
   /// The same, but none where that would wait or throw `PeerLost`.

@@ -36,6 +36,31 @@ class BufferViews {
   std::list<Py_buffer> views_;
 };
 
+// Unless it is released, it goes back to its queue: a signal's handler may raise before the program has it.
+class TakenItem {
+ public:
+  explicit TakenItem(QueueItem item) : item_(std::move(item)) {}
+  TakenItem(TakenItem&& other) noexcept : item_(std::exchange(other.item_, std::nullopt)) {}
+  ~TakenItem() {
+    try {
+      put_back();
+    } catch (const std::exception&) {
+      return;  // it came through a fork
+    }
+  }
+
+  QueueItem* operator->() { return &item_.value(); }
+
+  void put_back() {
+    if (item_) binding::put_back(*item_);
+    release();
+  }
+  void release() { item_.reset(); }
+
+ private:
+  std::optional<QueueItem> item_;
+};
+
 // With no timeout, this is `try_put`. Returns whether the item went in.
 bool put(const Queue& queue, const nb::list& memories, std::uintptr_t handle, int gpu,
          std::optional<double> timeout) {
@@ -51,17 +76,17 @@ bool put(const Queue& queue, const nb::list& memories, std::uintptr_t handle, in
 }
 
 // The parts from `first` up to `end`, joined.
-nb::bytes read_parts(const QueueItem& item, std::size_t first, std::size_t end) {
+nb::bytes read_parts(TakenItem& item, std::size_t first, std::size_t end) {
   std::size_t size = 0;
   for (std::size_t index = first; index < end; ++index) {
-    if (item.part(index).on_gpu) throw nb::value_error("the item was not put by cuev.Queue in Python");
-    size += item.part(index).size;
+    if (item->part(index).on_gpu) throw nb::value_error("the item was not put by cuev.Queue in Python");
+    size += item->part(index).size;
   }
   auto joined = nb::steal<nb::bytes>(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size)));
   if (!joined.is_valid()) throw nb::python_error();
   char* to = PyBytes_AS_STRING(joined.ptr());
   for (std::size_t index = first; index < end; ++index) {
-    const QueuePart part = item.part(index);
+    const QueuePart part = item->part(index);
     std::memcpy(to, part.data, part.size);
     to += part.size;
   }
@@ -69,25 +94,30 @@ nb::bytes read_parts(const QueueItem& item, std::size_t first, std::size_t end) 
 }
 
 // Each target is a part's index and where it goes.
-void copy_parts(QueueItem& item, const nb::list& wanted, std::uintptr_t handle, int gpu) {
+void copy_parts(TakenItem& item, const nb::list& wanted, std::uintptr_t handle, int gpu) {
   BufferViews views;
   std::vector<QueueTarget> targets;
   targets.reserve(wanted.size());
   for (const nb::handle target : wanted) {
     const auto index = nb::cast<std::size_t>(target[0]);
     const QueuePart memory = views.add(nb::object(target[1]), PyBUF_WRITABLE);
-    if (memory.size != item.part(index).size)
+    if (memory.size != item->part(index).size)
       throw nb::value_error("an array of the item has the wrong size");
     targets.push_back({index, const_cast<void*>(memory.data), memory.on_gpu});
   }
-  on_stream(handle, gpu, [&](Stream stream) { item.copy(targets, stream); });
+  on_stream(handle, gpu, [&](Stream stream) { item->copy(targets, stream); });
 }
 
-template <class Result>
-auto waiting_for(Result (Queue::*call)(Timeout) const) {
-  return [call](const Queue& self, double timeout) {
-    return without_gil([&] { return (self.*call)(seconds(timeout)); });
-  };
+std::optional<TakenItem> taken(std::optional<QueueItem> item) {
+  return item ? std::optional(TakenItem(std::move(*item))) : std::nullopt;
+}
+
+std::vector<TakenItem> get_many(const Queue& queue, std::size_t most, double timeout) {
+  auto items = without_gil([&] { return queue.get_many(most, seconds(timeout)); });
+  std::vector<TakenItem> all;
+  all.reserve(items.size());
+  for (QueueItem& item : items) all.emplace_back(std::move(item));
+  return all;
 }
 
 template <class Result>
@@ -98,29 +128,37 @@ auto released_for(Result (Queue::*call)() const) {
 }  // namespace
 
 void bind_queue(nb::module_& module) {
-  nb::class_<QueueItem>(module, "QueueItem")
-      .def("parts", &QueueItem::parts)
-      .def("gpu", [](const QueueItem& self) { return uuid_of(self.device()); })
+  nb::class_<TakenItem>(module, "QueueItem")
+      .def("parts", [](TakenItem& self) { return self->parts(); })
+      .def("gpu", [](TakenItem& self) { return uuid_of(self->device()); })
       .def("read", read_parts, "first"_a, "end"_a)
       .def("copy", copy_parts, "targets"_a, "handle"_a, "gpu"_a)
-      .def("put_back", [](QueueItem& self) { binding::put_back(self); })
-      .def("release", [](QueueItem& self) { self.release(host); });
+      .def("put_back", &TakenItem::put_back)
+      .def("release", &TakenItem::release);
   nb::enum_<QueueCall>(module, "QueueCall")
       .value("GET", QueueCall::get)
       .value("NEXT", QueueCall::next)
       .value("PUT", QueueCall::put);
   nb::class_<Queue>(module, "Queue")
       .def("put", put, "parts"_a, "handle"_a, "gpu"_a, "timeout"_a.none())
-      .def("get", waiting_for(&Queue::get), "timeout"_a)
-      .def("next", waiting_for(&Queue::next), "timeout"_a)
-      .def("try_get", released_for(&Queue::try_get))
       .def(
-          "get_many",
-          [](const Queue& self, std::size_t most, double timeout) {
-            return without_gil([&] { return self.get_many(most, seconds(timeout)); });
+          "get",
+          [](const Queue& self, double timeout) {
+            return TakenItem(without_gil([&] { return self.get(seconds(timeout)); }));
           },
-          "most"_a, "timeout"_a)
-      .def("flush", waiting_for(&Queue::flush), "timeout"_a)
+          "timeout"_a)
+      .def(
+          "next",
+          [](const Queue& self, double timeout) {
+            return taken(without_gil([&] { return self.next(seconds(timeout)); }));
+          },
+          "timeout"_a)
+      .def("try_get", [](const Queue& self) { return taken(without_gil([&] { return self.try_get(); })); })
+      .def("get_many", get_many, "most"_a, "timeout"_a)
+      .def(
+          "flush",
+          [](const Queue& self, double timeout) { without_gil([&] { self.flush(seconds(timeout)); }); },
+          "timeout"_a)
       .def("finish", released_for(&Queue::finish))
       .def("size", released_for(&Queue::size))
       .def("max_items", released_for(&Queue::max_items))

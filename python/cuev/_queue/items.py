@@ -17,6 +17,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from cuev import _native
+from cuev._errors import PeerLost
 
 from . import arrays
 from .transfer import Destination, Incoming, Outgoing
@@ -50,7 +51,7 @@ def _kind_of(kind: type) -> _Kind:
     if any(str(base.__module__).partition(".")[0] == "torch" for base in kind.__mro__):
         if issubclass(kind, _tensors().TYPES):
             return _Kind.TORCH
-        if issubclass(kind, _tensors().STORAGES):
+        if kind is sys.modules["torch"].UntypedStorage:
             return _Kind.TORCH_STORAGE
     return _Kind.OTHER
 
@@ -81,9 +82,11 @@ class _Pickler(pickle.Pickler):
         if kind is _Kind.CUPY or (kind is _Kind.NUMPY and not value.dtype.hasobject):
             self.arrays.append((value, kind is _Kind.CUPY))
             return _array, (len(self.arrays) - 1,)
+        if kind is _Kind.TORCH_STORAGE:
+            return _tensors().reduce_storage(value)
         # Such as that of a connection. Modules go on adding to them.
         reducers: dict[type, Callable[[Any], Any]] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
-        reduce = reducers.get(type(value)) if kind is _Kind.OTHER else None
+        reduce = reducers.get(type(value))
         return NotImplemented if reduce is None else reduce(value)
 
 
@@ -114,18 +117,59 @@ def pack(value: object) -> bytes | Outgoing:
     return packed
 
 
-def unpack(item: _native.QueueItem, destination: Destination) -> Any:
-    """It leaves the item as it is."""
-    first = pickle.loads(item.read(0, 1))
-    if item.parts() == 1:
-        return first
-    pieces, of_arrays, of_tensors = first
-    incoming = Incoming(item, 1 + pieces, destination)
-    getters = [arrays.receive(description, incoming) for description in of_arrays]
-    get_tensors = list if of_tensors is None else _tensors().receive(of_tensors, incoming)
-    incoming.copy()
-    outer, _loading.values = getattr(_loading, "values", None), ([get() for get in getters], get_tensors())
+def _unpack(item: _native.QueueItem, destination: Destination, may_drop: bool) -> Any:
+    """Only an error in unpickling is the item's own fault, which no other try would cure."""
+    is_unpickling = True
     try:
-        return pickle.loads(item.read(1, 1 + pieces))
+        first = pickle.loads(item.read(0, 1))
+        if item.parts() == 1:
+            return first
+        pieces, of_arrays, of_tensors = first
+        is_unpickling = False
+        incoming = Incoming(item, 1 + pieces, destination)
+        getters = [arrays.receive(description, incoming) for description in of_arrays]
+        get_tensors = list if of_tensors is None else _tensors().receive(of_tensors, incoming)
+        incoming.copy()
+        is_unpickling = True
+        return _load_with(item.read(1, 1 + pieces), [get() for get in getters], get_tensors())
+    except Exception as error:
+        is_passing = isinstance(error, MemoryError | PeerLost) or type(error).__name__ == "OutOfMemoryError"
+        if may_drop and is_unpickling and not is_passing:
+            item.release()
+        raise
+
+
+def _load_with(body: bytes, *values: list[Any]) -> Any:
+    outer, _loading.values = getattr(_loading, "values", None), values
+    try:
+        return pickle.loads(body)
     finally:
         _loading.values = outer
+
+
+def unpack(item: _native.QueueItem, destination: Destination) -> Any:
+    """An item that fails goes back to the queue, unless the fault is its own."""
+    try:
+        value = _unpack(item, destination, True)
+    except BaseException:
+        item.put_back()
+        raise
+    item.release()
+    return value
+
+
+def unpack_all(taken: list[_native.QueueItem], destination: Destination) -> list[Any]:
+    """One that fails after the first ends the list, and the next call meets it again."""
+    values: list[Any] = []
+    try:
+        for item in taken:
+            values.append(_unpack(item, destination, not values))  # noqa: PERF401
+    except BaseException as error:
+        keeps_values = values and isinstance(error, Exception) and not isinstance(error, PeerLost)
+        for item in reversed(taken[len(values) if keeps_values else 0 :]):
+            item.put_back()
+        if not keeps_values:
+            raise
+    for item in taken:
+        item.release()
+    return values

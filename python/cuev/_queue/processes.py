@@ -12,14 +12,16 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, Protocol
 
 from cuev import _native
 from cuev._errors import Error, TimeoutError
 
-_DEEPEST_SEARCH = 6
+# A child that the search misses can still use the queue, but nobody waits for its first put.
+_DEEPEST_SEARCH = 8
 _WIDEST_SEARCH = 1000
+_LARGEST_LEVEL = 20_000
 # That of `multiprocessing.Queue`'s own wait.
 _EXIT_PRIORITY = -5
 
@@ -34,17 +36,24 @@ _forking = threading.local()
 _filling: set[_native.Queue] = set()
 
 
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
 def _referents(value: object) -> list[object]:
+    """A function leads only to the globals that it names."""
     if isinstance(value, FunctionType):
-        return [value.__closure__, value.__defaults__]
+        return [value.__closure__, value.__defaults__, *map(value.__globals__.get, _names_in(value.__code__))]
     return [] if isinstance(value, ModuleType | type) else gc.get_referents(value)[:_WIDEST_SEARCH]
 
 
 def _holders_given_to(process: Any) -> Iterator[Holder]:
-    """Those among its arguments and attributes, or the globals of what it runs."""
+    """Those that its arguments, its attributes and its code lead to."""
     wanted = {id(holder): holder for holder in list(_holders)}
-    runs = getattr(process, "_target", None) or process.run
-    level: list[object] = [*vars(process).values(), *getattr(runs, "__globals__", {}).values()]
+    level: list[object] = [*vars(process).values(), type(process).run]
     seen: set[int] = set()
     for _ in range(_DEEPEST_SEARCH):
         fresh = {id(value): value for value in level if id(value) not in seen}
@@ -52,9 +61,7 @@ def _holders_given_to(process: Any) -> Iterator[Holder]:
         yield from (wanted.pop(key) for key in wanted.keys() & fresh.keys())
         if not wanted:
             return
-        level = list(
-            itertools.islice(itertools.chain.from_iterable(map(_referents, fresh.values())), _WIDEST_SEARCH**2 // 10)
-        )
+        level = list(itertools.islice(itertools.chain.from_iterable(map(_referents, fresh.values())), _LARGEST_LEVEL))
 
 
 def _reopen_in_child() -> None:

@@ -12,7 +12,7 @@ from cuev import _async, _devices, _native
 from cuev._arguments import optional_name, seconds, utf8, whole_number, wrong_type
 from cuev._client import Token, connect
 from cuev._devices import DeviceLike
-from cuev._errors import Closed, CudaError, DaemonLost, InvalidArgument, PeerLost, TimeoutError
+from cuev._errors import Closed, InvalidArgument, TimeoutError
 from cuev._failure import cause_of
 from cuev._native import QueueCall
 from cuev._streams import DEFAULT_STREAM, HOST, Host
@@ -34,35 +34,6 @@ def _destination_of(device: _Device) -> Destination:
         return None
     uuid = _devices.gpu_or_host(device)
     return HOST if uuid is None else gpu_with(uuid)
-
-
-def _is_the_items_fault(error: BaseException) -> bool:
-    """Whether unpacking it again could only fail again, here or anywhere."""
-    is_passing = isinstance(error, MemoryError | PeerLost | DaemonLost | CudaError | InvalidArgument)
-    return isinstance(error, Exception) and not is_passing and type(error).__name__ != "OutOfMemoryError"
-
-
-def _unpack_all(taken: list[_native.QueueItem], destination: Destination) -> list[Any]:
-    """One that fails ends the list, and is the first of the next call's. Only there, and only if the fault is its
-    own, is it dropped."""
-    values: list[Any] = []
-    done = 0
-    try:
-        for item in taken:
-            values.append(items.unpack(item, destination))  # noqa: PERF401
-        done = len(taken)
-    except BaseException as error:
-        if values and isinstance(error, Exception) and not isinstance(error, PeerLost):
-            done = len(values)
-        else:
-            done = 1 if not values and _is_the_items_fault(error) else 0
-            raise
-    finally:
-        for item in reversed(taken[done:]):
-            item.put_back()
-        for item in taken[:done]:
-            item.release()
-    return values
 
 
 class Queue(Generic[_Item]):
@@ -148,7 +119,7 @@ class Queue(Generic[_Item]):
             raise Empty(*error.args) from None
         if item is None:
             raise Empty
-        value: _Item = _unpack_all([item], destination)[0]
+        value: _Item = items.unpack(item, destination)
         return value
 
     def get_nowait(self, *, device: _Device = None) -> _Item:
@@ -157,14 +128,14 @@ class Queue(Generic[_Item]):
     def get_many(self, count: int, timeout: float | None = None, *, device: _Device = None) -> list[_Item]:
         """Waits for one item, and gives up to `count` of those that are there. After the timeout the list is empty."""
         destination = _destination_of(device)
-        return _unpack_all(self._open().get_many(whole_number("count", count), seconds(timeout)), destination)
+        return items.unpack_all(self._open().get_many(whole_number("count", count), seconds(timeout)), destination)
 
     def iterate(self, *, device: _Device = None) -> Iterator[_Item]:
         """Gives items until the queue is empty and every producer has closed it or exited. A process that has been
         given the queue counts as a producer until it gets from it, or hands it on. `for item in queue` is the same."""
         destination = _destination_of(device)
         while (item := self._open().next(math.inf)) is not None:
-            yield _unpack_all([item], destination)[0]
+            yield items.unpack(item, destination)
 
     def __iter__(self) -> Iterator[_Item]:
         return self.iterate()
@@ -203,7 +174,7 @@ class Queue(Generic[_Item]):
         """`iterate`, for an asyncio task. `async for item in queue` is the same."""
         destination = _destination_of(device)
         while (item := (await self._retry(QueueCall.NEXT, lambda: [self._open().next(0)], None))[0]) is not None:
-            yield _unpack_all([item], destination)[0]
+            yield items.unpack(item, destination)
 
     def __aiter__(self) -> AsyncIterator[_Item]:
         return self.iterate_async()

@@ -8,6 +8,7 @@
 #include "support/text.hpp"
 #include "tests/harness/detached.hpp"
 #include "tests/harness/fixtures.hpp"
+#include "tests/suite/queue/queue_test.hpp"
 
 namespace cuev::test {
 namespace {
@@ -113,6 +114,20 @@ TEST_P(StepEndTest, NamesTokensChannelsAndWaitsAllCarryOn) {
   });
   over.raise();
   server.expect_success();
+}
+
+TEST_P(StepEndTest, AQueueKeepsItsItemsAndWhoIsStillToCome) {
+  in_process([&] { put_number(connect_in_step(1).create_queue("jobs"), 1); });
+  const auto client = look_in();
+  const auto queue = client.open_queue("jobs");
+  const Token token = queue.share();
+  end_step(0, GetParam());
+  EXPECT_EQ(get_number(queue), 1);
+  wait_until("the segment to go", [&] { return queue.memory_bytes() == 0; });
+  EXPECT_THROW(static_cast<void>(queue.next(1ms)), TimeoutError);
+  put_number(client.open_queue(token), 2);
+  EXPECT_EQ(get_number(queue), 2);
+  EXPECT_FALSE(queue.next(kLongTimeout));
 }
 
 TEST_F(StandbyTest, WhoeverClosedOrDiedAsTheDaemonWentIsToldApart) {

@@ -6,6 +6,7 @@ Plain ones that share no memory are each one part. Anything else goes as the loa
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -18,9 +19,8 @@ from cuev.torch._base import host_copy
 
 from .packing import Skeleton, pack, unpack
 
-# What `send` takes, and what PyTorch would otherwise pass as a descriptor that dies with the sender.
+# What `send` takes.
 TYPES = torch.Tensor, PackedSequence, torch.Generator
-STORAGES = torch.UntypedStorage, torch.TypedStorage
 
 # A dtype's name, a shape and a home.
 _Plain: TypeAlias = tuple[str, tuple[int, ...], Home]
@@ -37,6 +37,12 @@ def _name_of(dtype: torch.dtype) -> str:
 @functools.cache
 def _device(gpu: int | None) -> torch.device:
     return torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
+
+
+def reduce_storage(storage: torch.UntypedStorage) -> Any:
+    """PyTorch would pass a descriptor, which dies with the sender."""
+    whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+    return operator.methodcaller("untyped_storage"), (whole,)
 
 
 def _are_plain(values: list[Any]) -> bool:
