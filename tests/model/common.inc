@@ -5,6 +5,8 @@ hidden byte no_false_success = 1, tickets_stay_good = 2, close_breaks_nothing = 
 hidden byte no_overwritten_read = 5, first_gets_all = 6;
 hidden byte producer_never_waits = 7, newest_stays = 8, no_false_limit = 9;
 hidden byte no_untold_work = 10, only_untold_ends = 11, successor_gets_rest = 12;
+hidden byte taken_once = 13, no_torn_item = 14, producer_order = 15, put_order = 16, within_limit = 17;
+hidden byte no_stranded_item = 18, no_held_place = 19;
 #ifdef ONLY
 #define CHECK(property, condition) assert(property != ONLY || (condition))
 #else
