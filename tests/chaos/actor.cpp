@@ -1,15 +1,13 @@
 #include "tests/chaos/actor.hpp"
 
-#include <filesystem>
-#include <fstream>
 #include <random>
-#include <set>
 #include <thread>
 
 #include "support/deadline.hpp"
 #include "support/format.hpp"
 #include "support/text.hpp"
 #include "tests/chaos/actor_stream.hpp"
+#include "tests/chaos/checks.hpp"
 
 namespace cuev::chaos {
 namespace {
@@ -22,29 +20,7 @@ constexpr std::uint64_t kRecordsAhead = 4;
 // Channels are slow on a busy machine, and after the daemon's death a new consumer waits for the next round.
 constexpr auto kLongestRound = 1s;
 
-template <class... Values>
-void require(bool condition, fmt::format_string<Values...> otherwise, Values&&... values) {
-  if (!condition) throw std::logic_error(support::format(otherwise, std::forward<Values>(values)...));
-}
-
 std::uint64_t payload(std::uint64_t round, Ticket ticket) { return round << 32 | ticket.value(); }
-
-// The files of tables and buffers that this process has open or mapped.
-std::set<std::string> shared_files() {
-  std::set<std::string> files;
-  std::error_code closed;
-  for (const auto& fd : std::filesystem::directory_iterator("/proc/self/fd")) {
-    const std::string target = std::filesystem::read_symlink(fd, closed);
-    if (target.starts_with("/memfd:cuev-"))
-      files.insert(support::format("descriptor {}{}", fd.path().filename().native(), target));
-  }
-  std::ifstream maps("/proc/self/maps");
-  for (std::string range, mode, offset, device, rest;
-       std::getline(maps >> range >> mode >> offset >> device, rest);) {
-    if (rest.find("memfd:") != std::string::npos) files.insert("mapping" + rest);
-  }
-  return files;
-}
 
 class Actor {
  public:
@@ -68,7 +44,6 @@ class Actor {
                                        Ticket previous) const;
   void consume_latest();
   void finish_work(const std::function<void()>& ask_for_news);
-  void expect_no_leak() const;
 
   [[nodiscard]] bool on_gpu() const { return stage_.mode != Mode::host; }
   [[nodiscard]] bool asks() const { return !kCast.at(part_).never_asks; }
@@ -299,16 +274,6 @@ void Actor::consume_latest() {
     Message message = receive_latest(channel, consumer, previous);
     previous = message.ticket();
     check_and_release(channel, round, std::move(message));
-  }
-}
-
-// All that may stay is the current daemon's table: one descriptor, and mappings of one file.
-void Actor::expect_no_leak() const {
-  for (const support::Deadline patience(20s); shared_files().size() > 2; std::this_thread::sleep_for(10ms)) {
-    if (!patience.passed()) continue;
-    std::string list;
-    for (const auto& file : shared_files()) list += "\n  " + file;
-    require(false, "this process still has:{}", list);
   }
 }
 

@@ -27,6 +27,9 @@ class ActorStream {
   // The result is there once the work has finished.
   const std::atomic<std::uint64_t>& load(const void* word);
 
+  // Only with a GPU.
+  [[nodiscard]] const driver::WorkStream& on_gpu() const { return *stream_; }
+
   // Waits for the queued work, for good unless `give_up` says so.
   bool finish(const std::function<bool()>& give_up) const;
 
