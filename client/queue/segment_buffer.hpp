@@ -25,8 +25,10 @@ class SegmentBuffer {
   }
 
   void pin() {
+    if (was_pinned_) return;  // after a device reset, copies are only slower
     buffer_.pin();
-    if (!was_pinned_.exchange(true)) map();  // pinning undoes the advice
+    map();  // pinning undoes the advice
+    was_pinned_ = true;
   }
 
  private:

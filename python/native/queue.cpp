@@ -36,34 +36,39 @@ class BufferViews {
   std::list<Py_buffer> views_;
 };
 
-// Unless it is released, it goes back to its queue: a signal's handler may raise before the program has it.
-class TakenItem {
+// What one call has taken. Whatever is not settled goes back to the queue: a signal's handler may raise
+// before the program has it.
+class TakenItems {
  public:
-  explicit TakenItem(QueueItem item) : item_(std::move(item)) {}
-  TakenItem(TakenItem&& other) noexcept : item_(std::exchange(other.item_, std::nullopt)) {}
-  ~TakenItem() {
+  explicit TakenItems(std::vector<QueueItem> items) : items_(std::move(items)) {}
+  explicit TakenItems(std::optional<QueueItem> item) {
+    if (item) items_.push_back(std::move(*item));
+  }
+  TakenItems(TakenItems&&) noexcept = default;
+  ~TakenItems() {
     try {
-      put_back();
+      settle(0);
     } catch (const std::exception&) {
-      return;  // it came through a fork
+      return;  // they came through a fork
     }
   }
 
-  QueueItem* operator->() { return &item_.value(); }
+  [[nodiscard]] std::size_t size() const { return items_.size(); }
+  QueueItem& at(std::size_t index) { return items_.at(index); }
 
-  void put_back() {
-    if (item_) binding::put_back(*item_);
-    release();
+  // Releases the first `count`, and puts the others back.
+  void settle(std::size_t count) {
+    for (; items_.size() > count; items_.pop_back()) binding::put_back(items_.back());
+    items_.clear();
   }
-  void release() { item_.reset(); }
 
  private:
-  std::optional<QueueItem> item_;
+  std::vector<QueueItem> items_;
 };
 
 // With no timeout, this is `try_put`. Returns whether the item went in.
-bool put(const Queue& queue, const nb::list& memories, std::uintptr_t handle, int gpu,
-         std::optional<double> timeout) {
+bool put(const Queue& queue, const nb::list& memories, std::optional<double> timeout, std::uintptr_t handle,
+         int gpu) {
   BufferViews views;
   std::vector<QueuePart> parts;
   parts.reserve(memories.size());
@@ -76,48 +81,53 @@ bool put(const Queue& queue, const nb::list& memories, std::uintptr_t handle, in
 }
 
 // The parts from `first` up to `end`, joined.
-nb::bytes read_parts(TakenItem& item, std::size_t first, std::size_t end) {
+nb::bytes read_parts(const QueueItem& item, std::size_t first, std::size_t end) {
   std::size_t size = 0;
   for (std::size_t index = first; index < end; ++index) {
-    if (item->part(index).on_gpu) throw nb::value_error("the item was not put by cuev.Queue in Python");
-    size += item->part(index).size;
+    if (item.part(index).on_gpu) throw nb::value_error("the item was not put by cuev.Queue in Python");
+    size += item.part(index).size;
   }
   auto joined = nb::steal<nb::bytes>(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size)));
   if (!joined.is_valid()) throw nb::python_error();
   char* to = PyBytes_AS_STRING(joined.ptr());
   for (std::size_t index = first; index < end; ++index) {
-    const QueuePart part = item->part(index);
+    const QueuePart part = item.part(index);
     std::memcpy(to, part.data, part.size);
     to += part.size;
   }
   return joined;
 }
 
+// None unless each item is one part.
+nb::object sole_parts(TakenItems& taken) {
+  nb::list parts;
+  for (std::size_t which = 0; which < taken.size(); ++which) {
+    if (taken.at(which).parts() != 1) return nb::none();
+    parts.append(read_parts(taken.at(which), 0, 1));
+  }
+  return parts;
+}
+
 // Each target is a part's index and where it goes.
-void copy_parts(TakenItem& item, const nb::list& wanted, std::uintptr_t handle, int gpu) {
+void copy_parts(TakenItems& taken, std::size_t which, const nb::list& wanted, std::uintptr_t handle,
+                int gpu) {
+  QueueItem& item = taken.at(which);
   BufferViews views;
   std::vector<QueueTarget> targets;
   targets.reserve(wanted.size());
   for (const nb::handle target : wanted) {
     const auto index = nb::cast<std::size_t>(target[0]);
     const QueuePart memory = views.add(nb::object(target[1]), PyBUF_WRITABLE);
-    if (memory.size != item->part(index).size)
+    if (memory.size != item.part(index).size)
       throw nb::value_error("an array of the item has the wrong size");
     targets.push_back({index, const_cast<void*>(memory.data), memory.on_gpu});
   }
-  on_stream(handle, gpu, [&](Stream stream) { item->copy(targets, stream); });
+  on_stream(handle, gpu, [&](Stream stream) { item.copy(targets, stream); });
 }
 
-std::optional<TakenItem> taken(std::optional<QueueItem> item) {
-  return item ? std::optional(TakenItem(std::move(*item))) : std::nullopt;
-}
-
-std::vector<TakenItem> get_many(const Queue& queue, std::size_t most, double timeout) {
-  auto items = without_gil([&] { return queue.get_many(most, seconds(timeout)); });
-  std::vector<TakenItem> all;
-  all.reserve(items.size());
-  for (QueueItem& item : items) all.emplace_back(std::move(item));
-  return all;
+template <class Take>
+TakenItems taking(const Take& take) {
+  return TakenItems(without_gil(take));
 }
 
 template <class Result>
@@ -128,33 +138,47 @@ auto released_for(Result (Queue::*call)() const) {
 }  // namespace
 
 void bind_queue(nb::module_& module) {
-  nb::class_<TakenItem>(module, "QueueItem")
-      .def("parts", [](TakenItem& self) { return self->parts(); })
-      .def("gpu", [](TakenItem& self) { return uuid_of(self->device()); })
-      .def("read", read_parts, "first"_a, "end"_a)
-      .def("copy", copy_parts, "targets"_a, "handle"_a, "gpu"_a)
-      .def("put_back", &TakenItem::put_back)
-      .def("release", &TakenItem::release);
+  nb::class_<TakenItems>(module, "TakenItems")
+      .def("__len__", &TakenItems::size)
+      .def("sole_parts", sole_parts, nb::sig("def sole_parts(self) -> list[bytes] | None"))
+      .def(
+          "parts", [](TakenItems& self, std::size_t which) { return self.at(which).parts(); }, "which"_a)
+      .def(
+          "gpu", [](TakenItems& self, std::size_t which) { return uuid_of(self.at(which).device()); },
+          "which"_a)
+      .def(
+          "read",
+          [](TakenItems& self, std::size_t which, std::size_t first, std::size_t end) {
+            return read_parts(self.at(which), first, end);
+          },
+          "which"_a, "first"_a, "end"_a)
+      .def("copy", copy_parts, "which"_a, "targets"_a, "handle"_a, "gpu"_a)
+      .def("settle", &TakenItems::settle, "count"_a);
   nb::enum_<QueueCall>(module, "QueueCall")
       .value("GET", QueueCall::get)
       .value("NEXT", QueueCall::next)
       .value("PUT", QueueCall::put);
   nb::class_<Queue>(module, "Queue")
-      .def("put", put, "parts"_a, "handle"_a, "gpu"_a, "timeout"_a.none())
+      .def("put", put, "parts"_a, "timeout"_a.none(), "handle"_a = 0, "gpu"_a = -1)
       .def(
           "get",
           [](const Queue& self, double timeout) {
-            return TakenItem(without_gil([&] { return self.get(seconds(timeout)); }));
+            return taking([&] { return std::optional(self.get(seconds(timeout))); });
           },
           "timeout"_a)
       .def(
           "next",
           [](const Queue& self, double timeout) {
-            return taken(without_gil([&] { return self.next(seconds(timeout)); }));
+            return taking([&] { return self.next(seconds(timeout)); });
           },
           "timeout"_a)
-      .def("try_get", [](const Queue& self) { return taken(without_gil([&] { return self.try_get(); })); })
-      .def("get_many", get_many, "most"_a, "timeout"_a)
+      .def("try_get", [](const Queue& self) { return taking([&] { return self.try_get(); }); })
+      .def(
+          "get_many",
+          [](const Queue& self, std::size_t most, double timeout) {
+            return taking([&] { return self.get_many(most, seconds(timeout)); });
+          },
+          "most"_a, "timeout"_a)
       .def(
           "flush",
           [](const Queue& self, double timeout) { without_gil([&] { self.flush(seconds(timeout)); }); },

@@ -20,7 +20,7 @@ def send(array: Any, is_cupy: bool, outgoing: Outgoing) -> Description:
     is_dense = order == "F" or array.flags.c_contiguous
     if not is_cupy:
         dense = array if is_dense else array.copy()
-        outgoing.add(dense, dense)
+        outgoing.add(dense, [dense])
         return dtype, array.shape, order, None
 
     gpu = outgoing.route_through(home := array.device.id)
@@ -29,7 +29,7 @@ def send(array: Any, is_cupy: bool, outgoing: Outgoing) -> Description:
             array = array.copy()
     if home != gpu:
         array = _moved(array, gpu)
-    outgoing.add(array, (array.data.ptr, array.nbytes, True), _streams.cupy_current(gpu))
+    outgoing.add(array, [(array.data.ptr, array.nbytes, True)], _streams.cupy_current(gpu))
     return dtype, array.shape, order, home_of(home)
 
 
@@ -48,17 +48,17 @@ def _moved(array: Any, gpu: int) -> Any:
 def receive(description: Description, incoming: Incoming) -> Callable[[], Any]:
     """Returns what gives the array once it has been copied. NumPy's arrays stay on the host."""
     dtype, shape, order, home = description
-    goal = None if home is None else incoming.goal_of(home)
+    goal = None if home is None else incoming.route.goal_of(home)
     if goal is None:
         import numpy
 
         array = numpy.empty(shape, dtype, order)  # type: ignore[call-overload]
-        incoming.add(array)
+        incoming.add([array])
         return lambda: array
 
     import cupy
 
-    with cupy.cuda.Device(gpu := incoming.landing_of(True, goal)):
+    with cupy.cuda.Device(gpu := incoming.route.landing_of(True, goal)):
         array = cupy.empty(shape, dtype, order)
-    incoming.add((array.data.ptr, array.nbytes, True), _streams.cupy_current(array.device.id))
+    incoming.add([(array.data.ptr, array.nbytes, True)], _streams.cupy_current(array.device.id))
     return lambda: array if gpu == goal else _moved(array, goal)

@@ -56,15 +56,21 @@ def _kind_of(kind: type) -> _Kind:
     return _Kind.OTHER
 
 
-_loading = threading.local()
+class _Loading(threading.local):
+    """The arrays of the pickle that this thread is loading, and then the list of its tensors."""
+
+    values: Any = None
+
+
+_loading = _Loading()
 
 
 def _array(index: int) -> Any:
-    return _loading.values[0][index]
+    return _loading.values[index]
 
 
 def _tensor(index: int) -> Any:
-    return _loading.values[1][index]
+    return _loading.values[-1][index]
 
 
 class _Pickler(pickle.Pickler):
@@ -93,8 +99,8 @@ class _Pickler(pickle.Pickler):
 _idle_picklers: list[_Pickler] = []
 
 
-def pack(value: object) -> bytes | Outgoing:
-    """Arrays are not yet copied."""
+def pack(value: object) -> list[bytes] | Outgoing:
+    """The item's one part, or all of them. Arrays are not yet copied."""
     try:
         pickler = _idle_picklers.pop()
     except IndexError:
@@ -102,7 +108,7 @@ def pack(value: object) -> bytes | Outgoing:
     pickler.dump(value)
     pieces = pickler.pieces
     if len(pieces) == 1 and not pickler.arrays and not pickler.tensors:
-        packed: bytes | Outgoing = pieces[0]
+        packed: list[bytes] | Outgoing = pieces.copy()
     else:
         packed = outgoing = Outgoing()
         outgoing.parts = [b"", *pieces]
@@ -117,59 +123,51 @@ def pack(value: object) -> bytes | Outgoing:
     return packed
 
 
-def _unpack(item: _native.QueueItem, destination: Destination, may_drop: bool) -> Any:
-    """Only an error in unpickling is the item's own fault, which no other try would cure."""
-    is_unpickling = True
-    try:
-        first = pickle.loads(item.read(0, 1))
-        if item.parts() == 1:
-            return first
-        pieces, of_arrays, of_tensors = first
-        is_unpickling = False
-        incoming = Incoming(item, 1 + pieces, destination)
-        getters = [arrays.receive(description, incoming) for description in of_arrays]
-        get_tensors = list if of_tensors is None else _tensors().receive(of_tensors, incoming)
-        incoming.copy()
-        is_unpickling = True
-        return _load_with(item.read(1, 1 + pieces), [get() for get in getters], get_tensors())
-    except Exception as error:
-        is_passing = isinstance(error, MemoryError | PeerLost) or type(error).__name__ == "OutOfMemoryError"
-        if may_drop and is_unpickling and not is_passing:
-            item.release()
-        raise
+# Most programs send the same few shapes again and again.
+_load_description = functools.lru_cache(maxsize=64)(pickle.loads)
 
 
-def _load_with(body: bytes, *values: list[Any]) -> Any:
-    outer, _loading.values = getattr(_loading, "values", None), values
+def _copy_out(incoming: Incoming, of_arrays: Any, of_tensors: Any) -> list[Callable[[], Any]]:
+    """Returns what gives each array, and then what gives the tensors."""
+    getters = [arrays.receive(description, incoming) for description in of_arrays]
+    getters.append(list if of_tensors is None else _tensors().receive(of_tensors, incoming))
+    incoming.copy()
+    return getters
+
+
+def _load_with(body: bytes, getters: list[Callable[[], Any]]) -> Any:
+    outer, _loading.values = _loading.values, [get() for get in getters]
     try:
         return pickle.loads(body)
     finally:
         _loading.values = outer
 
 
-def unpack(item: _native.QueueItem, destination: Destination) -> Any:
-    """An item that fails goes back to the queue, unless the fault is its own."""
-    try:
-        value = _unpack(item, destination, True)
-    except BaseException:
-        item.put_back()
-        raise
-    item.release()
-    return value
-
-
-def unpack_all(taken: list[_native.QueueItem], destination: Destination) -> list[Any]:
-    """One that fails after the first ends the list, and the next call meets it again."""
+def unpack(taken: _native.TakenItems, destination: Destination) -> list[Any]:
+    """An item that fails after the first ends the list, and the next call meets it again. There it is dropped, if the
+    fault is its own. Any other error leaves every item in the queue."""
     values: list[Any] = []
+    is_copying = False
     try:
-        for item in taken:
-            values.append(_unpack(item, destination, not values))  # noqa: PERF401
+        if (pickles := taken.sole_parts()) is not None:
+            for whole in pickles:
+                values.append(pickle.loads(whole))  # noqa: PERF401
+        else:
+            for which in range(len(taken)):
+                first = taken.read(which, 0, 1)
+                if taken.parts(which) == 1:
+                    values.append(pickle.loads(first))
+                    continue
+                pieces, *described = (_load_description if len(first) <= _LARGEST_FOR_REUSE else pickle.loads)(first)
+                is_copying = True
+                getters = _copy_out(Incoming(taken, which, 1 + pieces, destination), *described)
+                is_copying = False
+                values.append(_load_with(taken.read(which, 1, 1 + pieces), getters))
     except BaseException as error:
-        keeps_values = values and isinstance(error, Exception) and not isinstance(error, PeerLost)
-        for item in reversed(taken[len(values) if keeps_values else 0 :]):
-            item.put_back()
-        if not keeps_values:
+        is_interrupt = not isinstance(error, Exception) or isinstance(error, PeerLost)
+        if is_interrupt or not values:
+            lacks_memory = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+            taken.settle(0 if is_interrupt or is_copying or lacks_memory else 1)
             raise
-    for item in taken:
-        item.release()
+    taken.settle(len(values))
     return values

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import AsyncIterator, Callable, Iterator
 from queue import Empty, Full
@@ -15,7 +16,7 @@ from cuev._devices import DeviceLike
 from cuev._errors import Closed, InvalidArgument, TimeoutError
 from cuev._failure import cause_of
 from cuev._native import QueueCall
-from cuev._streams import DEFAULT_STREAM, HOST, Host
+from cuev._streams import HOST, Host, started_torch
 
 from . import items, processes
 from .transfer import Destination, Outgoing, gpu_with
@@ -29,11 +30,24 @@ class QueueClosed(Closed, ValueError):
     """`multiprocessing` raises a `ValueError` for a closed queue."""
 
 
-def _destination_of(device: _Device) -> Destination:
-    if device is None:
-        return None
+@functools.lru_cache(maxsize=64)
+def _destination_named(device: str) -> Destination:
+    return _destination_found(device)
+
+
+def _destination_found(device: _Device) -> Destination:
     uuid = _devices.gpu_or_host(device)
     return HOST if uuid is None else gpu_with(uuid)
+
+
+def _destination_of(device: _Device) -> Destination:
+    """The usual forms are quick."""
+    if type(device) is str or type(device).__module__ == "torch":
+        if (name := str(device)) != "cuda":
+            return _destination_named(name)
+        if (torch := started_torch()) is not None:
+            return int(torch.cuda.current_device())
+    return _destination_found(device)
 
 
 class Queue(Generic[_Item]):
@@ -87,10 +101,10 @@ class Queue(Generic[_Item]):
             raise QueueClosed(f"queue {self.name!r} is closed in this process")
         return self._queue
 
-    def _send(self, packed: bytes | Outgoing, timeout: float | None) -> bool:
+    def _send(self, packed: list[bytes] | Outgoing, timeout: float | None) -> bool:
         queue = self._open()
-        if isinstance(packed, bytes):
-            return queue.put([packed], *DEFAULT_STREAM, timeout)
+        if not isinstance(packed, Outgoing):
+            return queue.put(packed, timeout)
         if packed.gpu is not None and self._flushes_at_exit:
             processes.flush_at_exit(self, queue)
         return packed.put(queue, timeout)
@@ -98,8 +112,9 @@ class Queue(Generic[_Item]):
     def put(self, obj: _Item, block: bool = True, timeout: float | None = None) -> None:
         """Copies `obj` in, so the caller may change it at once. GPU data is copied on the current stream, which this
         does not wait for. Raises `queue.Full`, or `PeerLost` if it would wait for consumers that have died."""
+        packed = items.pack(obj)
         try:
-            if self._send(items.pack(obj), seconds(timeout) if block else None):
+            if self._send(packed, None if not block else math.inf if timeout is None else seconds(timeout)):
                 return
         except TimeoutError as error:
             raise Full(*error.args) from None
@@ -112,14 +127,15 @@ class Queue(Generic[_Item]):
         """The next item. Its tensors are the caller's own, and on the device that they were sent from, or on `device`.
         Those on a GPU are ready for its current stream. Raises `queue.Empty`, or `PeerLost` if it would wait for
         producers that have died."""
-        destination = _destination_of(device)
+        destination = None if device is None else _destination_of(device)
         try:
-            item = self._open().get(seconds(timeout)) if block else self._open().try_get()
+            queue = self._open()
+            taken = queue.get(math.inf if timeout is None else seconds(timeout)) if block else queue.try_get()
         except TimeoutError as error:
             raise Empty(*error.args) from None
-        if item is None:
+        if not taken:
             raise Empty
-        value: _Item = items.unpack(item, destination)
+        value: _Item = items.unpack(taken, destination)[0]
         return value
 
     def get_nowait(self, *, device: _Device = None) -> _Item:
@@ -127,15 +143,15 @@ class Queue(Generic[_Item]):
 
     def get_many(self, count: int, timeout: float | None = None, *, device: _Device = None) -> list[_Item]:
         """Waits for one item, and gives up to `count` of those that are there. After the timeout the list is empty."""
-        destination = _destination_of(device)
-        return items.unpack_all(self._open().get_many(whole_number("count", count), seconds(timeout)), destination)
+        destination = None if device is None else _destination_of(device)
+        return items.unpack(self._open().get_many(whole_number("count", count), seconds(timeout)), destination)
 
     def iterate(self, *, device: _Device = None) -> Iterator[_Item]:
         """Gives items until the queue is empty and every producer has closed it or exited. A process that has been
         given the queue counts as a producer until it gets from it, or hands it on. `for item in queue` is the same."""
-        destination = _destination_of(device)
-        while (item := self._open().next(math.inf)) is not None:
-            yield items.unpack(item, destination)
+        destination = None if device is None else _destination_of(device)
+        while taken := self._open().next(math.inf):
+            yield items.unpack(taken, destination)[0]
 
     def __iter__(self) -> Iterator[_Item]:
         return self.iterate()
@@ -172,9 +188,9 @@ class Queue(Generic[_Item]):
 
     async def iterate_async(self, *, device: _Device = None) -> AsyncIterator[_Item]:
         """`iterate`, for an asyncio task. `async for item in queue` is the same."""
-        destination = _destination_of(device)
-        while (item := (await self._retry(QueueCall.NEXT, lambda: [self._open().next(0)], None))[0]) is not None:
-            yield items.unpack(item, destination)
+        destination = None if device is None else _destination_of(device)
+        while taken := await self._retry(QueueCall.NEXT, lambda: self._open().next(0), None):
+            yield items.unpack(taken, destination)[0]
 
     def __aiter__(self) -> AsyncIterator[_Item]:
         return self.iterate_async()

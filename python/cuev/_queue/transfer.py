@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from cuev import _native
 from cuev._errors import InvalidArgument
@@ -41,8 +41,9 @@ class Outgoing:
             self.gpu = gpu
         return self.gpu
 
-    def add(self, owner: object, memory: Memory, stream: RawStream | None = None) -> None:
-        self.parts.append(memory)
+    def add(self, owner: object, memories: list[Memory], stream: RawStream | None = None) -> None:
+        """`owner` keeps the memories, and those on a GPU come with the stream that has written them."""
+        self.parts += memories
         self._owners.append(owner)
         if stream is not None and stream not in self._streams:
             self._streams.append(stream)
@@ -53,36 +54,43 @@ class Outgoing:
         for other in others:
             order_after(other, stream[0], self.route_through(0))
         try:
-            return queue.put(self.parts, *stream, timeout)
+            return queue.put(self.parts, timeout, *stream)
         finally:
             for other in others:
                 order_after(stream, other[0], self.route_through(0))
 
 
-class Incoming:
-    def __init__(self, item: _native.QueueItem, first_part: int, destination: Destination) -> None:
-        self._item = item
-        self._next_part = first_part
-        self._destination = destination
-        self._targets: dict[RawStream | None, list[tuple[int, Memory]]] = {}
-        uuid = item.gpu()
-        self._gpu = None if uuid is None else gpu_with(uuid)
+class Route(NamedTuple):
+    """Where an incoming item's arrays go. None stands for the host."""
+
+    gpu: int | None  # that its GPU data comes through
+    destination: Destination
 
     def goal_of(self, home: Home) -> int | None:
-        """The GPU on which an array is to end up; None for the host."""
-        if self._destination is None:
+        """Where an array is to end up."""
+        if self.destination is None:
             return None if home is None else gpu_with(home)
-        return None if self._destination is HOST else self._destination
+        return None if self.destination is HOST else self.destination
 
     def landing_of(self, is_on_gpu: bool, goal: int | None) -> int | None:
         """Where it is first copied. From one GPU to another it is the framework that moves it."""
-        return self._gpu if is_on_gpu and goal is not None else goal
+        return self.gpu if is_on_gpu and goal is not None else goal
 
-    def add(self, memory: Memory, stream: RawStream | None = None) -> None:
-        """The target of the next part. One on a GPU comes with the stream that may use it."""
-        self._targets.setdefault(stream, []).append((self._next_part, memory))
-        self._next_part += 1
+
+class Incoming:
+    def __init__(self, taken: _native.TakenItems, which: int, first_part: int, destination: Destination) -> None:
+        self._taken, self._which = taken, which
+        self._next_part = first_part
+        self._targets: dict[RawStream | None, list[tuple[int, Memory]]] = {}
+        uuid = taken.gpu(which)
+        self.route = Route(None if uuid is None else gpu_with(uuid), destination)
+
+    def add(self, memories: list[Memory], stream: RawStream | None = None) -> None:
+        """The targets of the next parts. Those on a GPU come with the stream that may use them."""
+        self._targets.setdefault(stream, []).extend(enumerate(memories, self._next_part))
+        self._next_part += len(memories)
 
     def copy(self) -> None:
+        for_downloads = DEFAULT_STREAM if self.route.gpu is None else (0, self.route.gpu)
         for stream, targets in self._targets.items():
-            self._item.copy(targets, *(stream or (DEFAULT_STREAM if self._gpu is None else (0, self._gpu))))
+            self._taken.copy(self._which, targets, *(stream or for_downloads))

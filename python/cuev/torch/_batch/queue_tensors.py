@@ -8,13 +8,13 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
 from cuev import _streams
-from cuev._queue.transfer import Home, Incoming, Outgoing, home_of
+from cuev._queue.transfer import Home, Incoming, Outgoing, Route, home_of
 from cuev.torch._base import host_copy
 
 from .packing import Skeleton, pack, unpack
@@ -22,11 +22,11 @@ from .packing import Skeleton, pack, unpack
 # What `send` takes.
 TYPES = torch.Tensor, PackedSequence, torch.Generator
 
-# A dtype's name, a shape and a home.
-_Plain: TypeAlias = tuple[str, tuple[int, ...], Home]
-# The values of one device: their places, the skeleton, and each range's size, side and whether it stays on the CPU.
-_Batch: TypeAlias = tuple[list[int], Skeleton, list[tuple[int, bool, bool]], Home]
-Description: TypeAlias = tuple[list[_Plain], list[_Batch]]
+# Each tensor's dtype by name, its shape, and whether it travels on a GPU.
+_Forms: TypeAlias = tuple[tuple[str, tuple[int, ...], bool], ...]
+# The values that come from one device: their places among all, their tensors' forms, and that device. Unless the
+# values are those tensors, there is also a skeleton, and which of the tensors stay on the CPU.
+_Group: TypeAlias = tuple[list[int], _Forms, Home, tuple[Skeleton, tuple[bool, ...]] | None]
 
 
 @functools.cache
@@ -49,81 +49,91 @@ def _are_plain(values: list[Any]) -> bool:
     if not all(map(host_copy.is_plain_memory, values)):
         return False
     end = 0
-    for start, size in sorted((tensor.data_ptr(), tensor.nbytes) for tensor in values):
+    for start, size in sorted([(tensor.data_ptr(), tensor.nbytes) for tensor in values]):
         if start < end:
             return False
         end = start + size
     return True
 
 
-def _add(tensor: torch.Tensor, outgoing: Outgoing) -> Home:
-    if not tensor.is_cuda:
-        outgoing.add(tensor, (tensor.data_ptr(), tensor.nbytes, False))
-        return None
-    gpu = outgoing.route_through(home := tensor.get_device())
-    tensor = tensor if gpu == home else tensor.to(_device(gpu))
-    outgoing.add(tensor, (tensor.data_ptr(), tensor.nbytes, True), _streams.torch_current(gpu))
-    return home_of(home)
+def _add(tensors: list[torch.Tensor], home: int, outgoing: Outgoing) -> _Forms:
+    stream = None
+    if home >= 0:
+        if (gpu := outgoing.route_through(home)) != home:
+            tensors = [tensor.to(_device(gpu)) if tensor.is_cuda else tensor for tensor in tensors]
+        stream = _streams.torch_current(gpu)
+    outgoing.add(tensors, [(tensor.data_ptr(), tensor.nbytes, tensor.is_cuda) for tensor in tensors], stream)
+    return tuple([(_name_of(tensor.dtype), tuple(tensor.shape), tensor.is_cuda) for tensor in tensors])
 
 
-def send(values: list[Any], outgoing: Outgoing) -> Description:
-    if _are_plain(values):
-        return [(_name_of(tensor.dtype), tuple(tensor.shape), _add(tensor, outgoing)) for tensor in values], []
-    places: dict[Home, list[int]] = {}
+def _gpu_of(value: Any) -> int:
+    tensor = value.data if type(value) is PackedSequence else value
+    return tensor.get_device() if getattr(tensor, "is_cuda", False) else -1
+
+
+def send(values: list[Any], outgoing: Outgoing) -> list[_Group]:
+    places_by_gpu: dict[int, list[int]] = {}
     for place, value in enumerate(values):
-        tensor = value.data if isinstance(value, PackedSequence) else value
-        is_on_gpu = isinstance(tensor, torch.Tensor) and tensor.is_cuda
-        places.setdefault(home_of(tensor.get_device()) if is_on_gpu else None, []).append(place)
-    batches = []
-    for home, group in places.items():
-        packed = pack([values[place] for place in group], also_on_gpu=True)
-        ranges = [(data.nbytes, _add(data, outgoing) is not None, stays) for data, stays in packed.ranges]
-        batches.append((group, packed.skeleton, ranges, home))
-    return [], batches
+        places_by_gpu.setdefault(_gpu_of(value), []).append(place)
+    groups: list[_Group] = []
+    for gpu, places in places_by_gpu.items():
+        tensors, as_batch = [values[place] for place in places], None
+        if not _are_plain(tensors):
+            packed = pack(tensors, also_on_gpu=True)
+            tensors = [each.data for each in packed.ranges]
+            as_batch = packed.skeleton, tuple(each.stays_on_cpu for each in packed.ranges)
+        groups.append((places, _add(tensors, gpu, outgoing), home_of(gpu) if gpu >= 0 else None, as_batch))
+    return groups
 
 
-def _allocate(shape: tuple[int, ...], dtype: torch.dtype, gpu: int | None, incoming: Incoming) -> torch.Tensor:
-    tensor = torch.empty(shape, dtype=dtype, device=_device(gpu))
-    memory = tensor.data_ptr(), tensor.nbytes, gpu is not None
-    if gpu is None:
-        host_copy.prefer_huge_pages(tensor)
-    incoming.add(memory, None if gpu is None else _streams.torch_current(gpu))
-    return tensor
+class _Run(NamedTuple):
+    """Neighbours among a group's tensors that land on one device."""
+
+    makers: list[Callable[[], torch.Tensor]]
+    gpu: int | None
+    goal: int | None
 
 
-# A tensor, the GPU that it lands on, and the one that it is to end up on.
-_Landed: TypeAlias = tuple[torch.Tensor, int | None, int | None]
+@functools.lru_cache(maxsize=64)
+def _runs_of(forms: _Forms, stays: tuple[bool, ...] | None, goal: int | None, route: Route) -> list[_Run]:
+    runs: list[_Run] = []
+    for index, (dtype, shape, is_on_gpu) in enumerate(forms):
+        own_goal = None if stays is not None and stays[index] else goal
+        gpu = route.landing_of(is_on_gpu, own_goal)
+        if not runs or (runs[-1].gpu, runs[-1].goal) != (gpu, own_goal):
+            runs.append(_Run([], gpu, own_goal))
+        like = torch.empty(0, dtype=getattr(torch, dtype), device=_device(gpu))
+        runs[-1].makers.append(functools.partial(like.new_empty, shape))
+    return runs
 
 
-def _land(shape: tuple[int, ...], dtype: torch.dtype, is_on_gpu: bool, goal: int | None, incoming: Incoming) -> _Landed:
-    gpu = incoming.landing_of(is_on_gpu, goal)
-    return _allocate(shape, dtype, gpu, incoming), gpu, goal
+def _allocate(run: _Run, incoming: Incoming) -> list[torch.Tensor]:
+    tensors = [make() for make in run.makers]
+    if run.gpu is None:
+        for tensor in tensors:
+            host_copy.prefer_huge_pages(tensor)
+    memories = [(tensor.data_ptr(), tensor.nbytes, run.gpu is not None) for tensor in tensors]
+    incoming.add(memories, None if run.gpu is None else _streams.torch_current(run.gpu))
+    return tensors
 
 
-def _moved_on(landed: list[_Landed]) -> list[torch.Tensor]:
-    return [tensor if gpu == goal else tensor.to(_device(goal)) for tensor, gpu, goal in landed]
-
-
-def receive(description: Description, incoming: Incoming) -> Callable[[], list[Any]]:
-    """Returns what gives the values once they have been copied."""
-    plain, batches = description
-    if plain:
-        tensors = [
-            _land(shape, getattr(torch, dtype), home is not None, incoming.goal_of(home), incoming)
-            for dtype, shape, home in plain
-        ]
-        return lambda: _moved_on(tensors)
-
+def receive(groups: list[_Group], incoming: Incoming) -> Callable[[], dict[int, Any]]:
+    """Returns what gives the values, by their places, once they have been copied."""
     landed = []
-    for places, skeleton, ranges, home in batches:
-        goal = incoming.goal_of(home)
-        own = [_land((size,), torch.uint8, side, None if stays else goal, incoming) for size, side, stays in ranges]
-        landed.append((places, skeleton, own, goal))
+    for places, forms, home, as_batch in groups:
+        goal = incoming.route.goal_of(home)
+        runs = _runs_of(forms, as_batch and as_batch[1], goal, incoming.route)
+        landed.append((places, as_batch, goal, [(run, _allocate(run, incoming)) for run in runs]))
 
-    def build() -> list[Any]:
-        values = {}
-        for places, skeleton, own, goal in landed:
-            values.update(zip(places, unpack(_moved_on(own), skeleton, _device(goal)), strict=True))
-        return [values[place] for place in range(len(values))]
+    def build() -> dict[int, Any]:
+        values: dict[int, Any] = {}
+        for places, as_batch, goal, runs in landed:
+            tensors: list[Any] = []
+            for run, own in runs:
+                tensors += own if run.gpu == run.goal else [tensor.to(_device(run.goal)) for tensor in own]
+            values.update(
+                zip(places, unpack(tensors, as_batch[0], _device(goal)) if as_batch else tensors, strict=True)
+            )
+        return values
 
     return build
