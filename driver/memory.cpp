@@ -143,7 +143,7 @@ GpuMapping::~GpuMapping() {
   const Api& api = loaded_cuda();
   const RelaxedCaptureScope relaxed;
   // Unlike cudaFree, cuMemUnmap does not wait for work that still uses the memory.
-  if (CUcontext context = context_.get(); api.ctx_push.unchecked(context) == CUDA_SUCCESS) {
+  if (CUcontext context = context_.get(); !is_unused_ && api.ctx_push.unchecked(context) == CUDA_SUCCESS) {
     await_queued_work();
     api.ctx_pop.unchecked(&context);
   }

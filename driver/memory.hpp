@@ -24,10 +24,14 @@ class GpuMapping {
   [[nodiscard]] CUdeviceptr address() const { return address_; }
   [[nodiscard]] std::uint64_t context_id() const { return id_of(context_.get()); }
 
+  // The owner knows that no queued work uses it, so the destructor need not wait.
+  void mark_unused() { is_unused_ = true; }
+
  private:
   PrimaryContext context_;
   std::size_t bytes_;
   CUdeviceptr address_ = 0;
+  bool is_unused_ = false;
 };
 
 // Waits for the queued work of a GPU's primary context, and spoils no graph capture.

@@ -111,7 +111,10 @@ void OpenBuffer::close() noexcept {
     data_ = nullptr;
     fd_.reset();
     host_memory_ = {};
-    if (cuda_memory_) {
+    if (cuda_memory_ && is_unused_) {
+      static_cast<driver::GpuMapping*>(cuda_memory_.get())->mark_unused();
+      DeferredDeleter::get().dispose(std::move(cuda_memory_), context_id_);
+    } else if (cuda_memory_) {
       DeferredDeleter::get().dispose(
           std::make_shared<UsedByAnyGpu>(std::move(cuda_memory_), home_.value_or(0)), context_id_);
     }

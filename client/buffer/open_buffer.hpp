@@ -22,6 +22,10 @@ class OpenBuffer : public OpenObject {
   // in a forked child. It keeps neither the name nor the daemon's opening. Null for a buffer on a GPU.
   [[nodiscard]] std::shared_ptr<const void> keep_mapped();
 
+  // No queued work uses this GPU buffer, and none will. Closing then does not wait for the context's other
+  // work, which can hold up the program's own driver calls.
+  void mark_unused() { is_unused_ = !gpu().empty(); }
+
   void close() noexcept;
   void close_inherited() noexcept;
 
@@ -35,6 +39,7 @@ class OpenBuffer : public OpenObject {
   support::UniqueFd fd_;  // until mapped
   std::shared_ptr<support::Mapping> host_memory_;
   std::shared_ptr<void> cuda_memory_;  // pinned or on a GPU, and so slow to free
+  bool is_unused_ = false;
   std::uint64_t context_id_ = 0;
   std::optional<CUdevice> home_;  // the GPU that it is mapped or pinned on
 };

@@ -95,6 +95,7 @@ bool QueueProducer::make_room(Segment& segment, SegmentSize item, const std::str
     segment->reclaim(thorough);
     if (segment->has_room_for(item)) return true;
   }
+  retire(nullptr);
   const SegmentSize used = segment ? segment->used() : SegmentSize{};
   const bool is_patient = backoff.waited() < kTimeToRelease && backoff.timeout() > kTimeToRelease;
   const bool may_wait = used.nodes != 0 && (is_patient || segment->has_untaken_items());
@@ -109,8 +110,9 @@ bool QueueProducer::make_room(Segment& segment, SegmentSize item, const std::str
   if (!size && !may_wait) size = next_segment_size({}, {}, item, UINT64_MAX);
   try {
     if (size) {
-      segment = std::make_unique<SegmentWriter>(
-          core_, *size, gpu, header.uses_ipc_events != 0 ? EventKind::ipc : EventKind::counter);
+      retire(std::exchange(segment, std::make_unique<SegmentWriter>(
+                                        core_, *size, gpu,
+                                        header.uses_ipc_events != 0 ? EventKind::ipc : EventKind::counter)));
       return true;
     }
   } catch (const LimitExceeded&) {
@@ -118,6 +120,17 @@ bool QueueProducer::make_room(Segment& segment, SegmentSize item, const std::str
   }
   next_try_to_grow_ = Clock::now() + kPauseInGrowth;
   return false;
+}
+
+// Also lets go of the earlier ones that are ready for that.
+void QueueProducer::retire(Segment segment) {
+  std::vector<Segment> ready;
+  const std::lock_guard lock(mutex_);
+  if (segment) retired_.push_back(std::move(segment));
+  for (Segment& each : retired_) {
+    if (!each->has_pending_copy() || core_.queue().closed()) ready.push_back(std::move(each));
+  }
+  std::erase(retired_, nullptr);
 }
 
 // Only a put can tell whether its item fits the memory, so after one that found none, this pauses.
@@ -142,19 +155,21 @@ void QueueProducer::flush(Backoff backoff) {
 
 // One small segment stays, so that a quiet producer's next put is quick.
 void QueueProducer::trim() {
-  std::vector<Segment> unwanted;
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   for (Segment& segment : idle_) {
     const SegmentSize peak = segment->take_peak();
     const bool is_spare = peak.nodes == 0 && &segment != &idle_.back();
-    if (is_spare || is_oversized(segment->size(), peak)) unwanted.push_back(std::move(segment));
+    if (is_spare || is_oversized(segment->size(), peak)) retired_.push_back(std::move(segment));
   }
   std::erase(idle_, nullptr);
+  lock.unlock();
+  retire(nullptr);
 }
 
 void QueueProducer::close() noexcept {
   const std::lock_guard lock(mutex_);
   idle_.clear();
+  retired_.clear();
 }
 
 }  // namespace cuev::detail

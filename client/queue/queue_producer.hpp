@@ -25,6 +25,7 @@ class QueueProducer {
 
   [[nodiscard]] bool make_room(Segment& segment, SegmentSize item, const std::string& gpu,
                                const Backoff& backoff);
+  void retire(Segment segment);
 
   QueueCore& core_;
   std::atomic<std::uint64_t> known_taken_{0};
@@ -32,6 +33,7 @@ class QueueProducer {
 
   std::mutex mutex_;
   std::vector<Segment> idle_;
+  std::vector<Segment> retired_;  // until their last copies have run, after which they are quick to unmap
   std::vector<CompletionMark> copies_;  // the last into each GPU segment, while it may be pending
 };
 

@@ -24,6 +24,8 @@ class SegmentBuffer {
     return data;
   }
 
+  void mark_unused() { buffer_.mark_unused(); }
+
   void pin() {
     if (was_pinned_) return;  // after a device reset, copies are only slower
     buffer_.pin();

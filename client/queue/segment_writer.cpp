@@ -71,7 +71,7 @@ void SegmentWriter::reclaim(bool thorough) {
   if (reclaimed_ != published_) return;
   host_ring_.free_all();
   // The copy for a put that then failed may still be queued.
-  if (filled_ && !(*filled_)->has_pending_record()) gpu_ring_.free_all();
+  if (!has_pending_copy()) gpu_ring_.free_all();
 }
 
 bool SegmentWriter::has_room_for(SegmentSize item) const {

@@ -14,6 +14,11 @@ class SegmentWriter {
  public:
   // `gpu` is empty for items that are wholly on the host.
   SegmentWriter(QueueCore& core, SegmentSize size, std::string gpu, EventKind kind);
+  SegmentWriter(const SegmentWriter&) = delete;
+  SegmentWriter& operator=(const SegmentWriter&) = delete;
+  ~SegmentWriter() {
+    if (gpu_ && !has_pending_copy() && !is_spoiled()) gpu_->mark_unused();
+  }
 
   [[nodiscard]] const std::string& gpu() const { return gpu_uuid_; }
   [[nodiscard]] SegmentSize size() const { return size_; }
@@ -31,6 +36,7 @@ class SegmentWriter {
   [[nodiscard]] CompletionMark end_of_copies() const {
     return CompletionMark::of(**filled_, (*filled_)->state().issued());
   }
+  [[nodiscard]] bool has_pending_copy() const { return filled_ && (*filled_)->has_pending_record(); }
   // Whether its GPU memory can no longer be trusted.
   [[nodiscard]] bool is_spoiled() const { return is_spoiled_ || (filled_ && (*filled_)->state().broken()); }
 

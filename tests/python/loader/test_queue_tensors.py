@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from forked import run_benchmark
 from torch.nn.utils.rnn import pack_sequence
 
 import cuev
+import driver
 from helpers import TIMEOUT, finish, start, wait_until
 
 on_a_gpu = pytest.mark.frameworks
@@ -81,13 +83,15 @@ def test_put_follows_the_current_stream_and_does_not_wait_for_it(kind):
     def send():
         tensor = torch.zeros(1 << 20, device="cuda")
         queue.put(tensor.add_(0))  # the first of each makes a segment, or loads a kernel
-        torch.cuda._sleep(1)
         torch.cuda.synchronize()
         with torch.cuda.stream(stream := torch.cuda.Stream()):
-            torch.cuda._sleep(10 * SLOW_KERNEL)
+            gate = driver.Stream(stream.cuda_stream).hold()
+            (gives_up := threading.Timer(TIMEOUT / 4, gate.open)).start()
             for _ in range(20):
                 queue.put(tensor.add_(1))
+            gives_up.cancel()
             assert not stream.query()
+            gate.open()
 
     queue = cuev.Queue(kind=kind)
     sender = start(send)

@@ -89,6 +89,30 @@ TEST_P(QueueStreamTest, AnItemWhoseProducerDiedWithTheCopyPendingIsNeverGiven) {
   });
 }
 
+TEST_P(QueueStreamTest, PutMakesLargerSegmentsWithoutWaitingForItsStream) {
+  constexpr std::size_t bytes = 1 << 20;
+  constexpr std::uint64_t items = 12;
+  in_process([&] {
+    const Signal gate;
+    auto stream = make_stream();
+    const auto source = create_memory(bytes);
+    const std::array parts{QueuePart{source.data(), bytes, true}};
+    stream.hold_until(gate);
+    for (std::uint64_t number = 0; number < items; ++number) {
+      stream.store(source.data(), number);
+      queue.put(parts, stream.get(), kLongTimeout);
+    }
+    EXPECT_THROW(queue.flush(1ms), TimeoutError);
+    gate.raise();
+    for (std::uint64_t number = 0; number < items; ++number) {
+      const auto item = queue.get(kLongTimeout);
+      const std::uint64_t& value = stream.load(item.part().data);
+      stream.finish();
+      EXPECT_EQ(value, number);
+    }
+  });
+}
+
 TEST_P(QueueStreamTest, ItemsOutliveASenderThatExitsAtOnce) {
   in_process([&] {
     const GpuWord word(lasting_stream());
