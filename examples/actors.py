@@ -42,7 +42,6 @@ def make_policy() -> nn.Module:
     )
 
 
-@torch.inference_mode()
 def serve(policy: nn.Module, device: str, requests: Any, replies: list[Any], seconds: float) -> float:
     """Returns the steps a second."""
     steps, started = 0, time.perf_counter()
@@ -70,8 +69,8 @@ def run(queue_class: Callable[[], Any], seconds: float, as_numpy: bool = False) 
     with torch.inference_mode():
         for size in range(1, ACTORS + 1):  # each size's first batch is slow
             policy(torch.zeros(size, *FRAMES, device=device))
-    serve(policy, device, requests, replies, seconds / 4)
-    rate = serve(policy, device, requests, replies, seconds)
+        serve(policy, device, requests, replies, seconds / 4)
+        rate = serve(policy, device, requests, replies, seconds)
     for _ in actors:
         replies[requests.get()[0]].put(None)
     for actor in actors:

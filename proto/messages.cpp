@@ -1,8 +1,6 @@
 #include "proto/messages.hpp"
 
 #include "proto/codec.hpp"
-#include "support/format.hpp"
-#include "support/text.hpp"
 
 namespace cuev::proto {
 namespace {
@@ -317,16 +315,18 @@ void check_reply_types(const json& object) {
   check_types<decltype(IpcHandle::bytes)>(object, {"handle"});
 }
 
+Operation create_or_open_in(const json& object, bool is_create) {
+  if (field_of<std::uint64_t>(object, "channel") != 0)
+    return is_create ? Operation(JoinAsConsumer{}) : JoinAsProducer{};
+  if (is_create)
+    return field_of<Kind>(object, "kind") == Kind::channel ? Operation(CreateChannel{}) : Create{};
+  return object.contains("name") ? Operation(OpenByName{}) : OpenById{};
+}
+
 // An empty one of the right type. Three names each stand for several operations.
 Operation operation_in(const json& object) {
   const auto op = field_of<std::string>(object, "op");
-  const auto joins = [&] { return field_of<std::uint64_t>(object, "channel") != 0; };
-  if (op == "create" && joins()) return JoinAsConsumer{};
-  if (op == "create" && field_of<Kind>(object, "kind") == Kind::channel) return CreateChannel{};
-  if (op == "create") return Create{};
-  if (op == "open" && joins()) return JoinAsProducer{};
-  if (op == "open" && object.contains("name")) return OpenByName{};
-  if (op == "open") return OpenById{};
+  if (op == "create" || op == "open") return create_or_open_in(object, op == "create");
   if (op == "close" && field_of<bool>(object, "cancel")) return Cancel{};
   if (op == "close") return Close{};
   if (op == "hello") return Hello{};
@@ -359,16 +359,6 @@ json parse_message(std::string_view line) {
     throw InvalidArgument("the message is not a JSON object with a version, \"v\"");
   }
   return object;
-}
-
-template <class Visit>
-void each_error_type(Visit visit) {
-  visit("timeout", std::type_identity<TimeoutError>{});
-  visit("closed", std::type_identity<Closed>{});
-  visit("not_found", std::type_identity<NotFound>{});
-  visit("already_exists", std::type_identity<AlreadyExists>{});
-  visit("limit_exceeded", std::type_identity<LimitExceeded>{});
-  visit("invalid_argument", std::type_identity<InvalidArgument>{});
 }
 
 }  // namespace
@@ -423,54 +413,6 @@ template StandbyInSync ReceivedReply::as() const;
 
 void ReceivedReply::throw_if_failed() const {
   if (failed_) as<Failure>().rethrow();
-}
-
-Failure Failure::from(const std::exception& error) {
-  Failure failure{.type = "error", .message = error.what()};
-  each_error_type([&]<class Type>(const char* name, std::type_identity<Type>) {
-    if (dynamic_cast<const Type*>(&error) != nullptr) failure.type = name;
-  });
-  if (const auto* cuda = dynamic_cast<const CudaError*>(&error)) {
-    failure.type = "cuda";
-    failure.cuda_code = cuda->code();
-  }
-  if (const auto* referral = dynamic_cast<const Referral*>(&error)) failure.maker = referral->maker();
-  if (const auto* missing = dynamic_cast<const NameNotFound*>(&error)) failure.hints = missing->hints();
-  return failure;
-}
-
-void Failure::rethrow() const {
-  if (maker != Maker::unknown) throw Referral(message, maker);
-  if (type == "not_found" && (hints.saw_end || !hints.similar_names.empty()))
-    throw NameNotFound(message, hints);
-  each_error_type([&]<class Type>(const char* name, std::type_identity<Type>) {
-    if (type == name) throw Type(message);
-  });
-  if (type == "cuda") throw CudaError(message, cuda_code);
-  throw Error(message);
-}
-
-std::string NameHints::text() const {
-  if (saw_end) return "; this process has seen the last channel of that name end";
-  std::string names;
-  for (const std::string& name : similar_names) names += (names.empty() ? "" : " or ") + support::quote(name);
-  return names.empty() ? names : support::format("; did you mean {}?", names);
-}
-
-void check_version(std::uint32_t needs, const char* sender, const char* reader) {
-  if (needs <= kVersion) return;
-  throw InvalidArgument(support::format(
-      "the {} needs version {} of cuev's protocol, and the {} has {}; upgrade the {} and restart "
-      "it, or give each release its own CUEV_SOCKET",
-      sender, needs, reader, kVersion, reader));
-}
-
-void check_name(std::string_view name) {
-  constexpr std::size_t longest = 200;
-  if (!name.empty() && name.size() <= longest && support::is_plain_text(name)) return;
-  throw InvalidArgument(
-      support::format("{}{} is not a valid name; use 1 to {} bytes of UTF-8 with no control characters",
-                      support::quote(name.substr(0, longest)), name.size() > longest ? "..." : "", longest));
 }
 
 }  // namespace cuev::proto

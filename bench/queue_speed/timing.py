@@ -32,7 +32,7 @@ def _produce(queue: Any, work: Workload, producer: int) -> None:
 
 
 def _consume(pipe: Connection, contender: Contender, work: Workload, seconds: float) -> None:
-    torch.multiprocessing.set_sharing_strategy(contender.sharing)  # type: ignore[no-untyped-call]
+    torch.multiprocessing.set_sharing_strategy(contender.sharing)
     queue, take = contender.make(), contender.take
     for producer in range(work.producers):
         FORK.Process(target=_produce, args=(queue, work, producer), daemon=True).start()
@@ -56,7 +56,7 @@ def _consume(pipe: Connection, contender: Contender, work: Workload, seconds: fl
 
 
 def _run_actors(pipe: Connection, contender: Contender, as_numpy: bool, seconds: float) -> None:
-    torch.multiprocessing.set_sharing_strategy(contender.sharing)  # type: ignore[no-untyped-call]
+    torch.multiprocessing.set_sharing_strategy(contender.sharing)
     pipe.send(actors.run(contender.make, seconds, as_numpy))
 
 

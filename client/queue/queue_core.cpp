@@ -99,33 +99,32 @@ void QueueCore::throw_timeout(Side side, Timeout timeout) const {
 }
 
 bool QueueCore::retry(Side side, Backoff& backoff, const std::function<Attempt()>& attempt) const {
-  Attempt last = attempt();
-  if (last == Attempt::over) return true;
-  OpenEvent& event = event_of(side);
   std::optional<ExternalWait> report;
-  while (backoff.advance()) {
+  for (Attempt last = attempt(); last != Attempt::over; last = attempt()) {
+    if (!backoff.advance()) return false;
     if (backoff.spinning()) {
       backoff.yield();
-    } else {
-      if (!report) report.emplace(dependency(side, last), side == Side::consumer ? "get" : "put", false);
-      report->refresh(backoff);
-      if (last == Attempt::must_poll) {
-        backoff.nap();
-      } else if (side == Side::producer && backoff.waited() < kNapsForRoom &&
-                 state_.header().max_items >= kLongQueue) {
-        std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(kNapForRoom, backoff.longest_sleep()));
-      } else {
-        const std::uint32_t epoch = event.state().announce_sleep();
-        const std::stop_callback waker(Interrupts::stop_token(), [&] { event.state().wake(); });
-        if ((last = attempt()) == Attempt::over) return true;
-        if (last == Attempt::must_sleep)
-          event.state().sleep(epoch, std::min(backoff.longest_sleep(), kLongestQueueSleep));
-        backoff.check_for_interrupt();
-      }
+      continue;
     }
-    if ((last = attempt()) == Attempt::over) return true;
+    if (!report) report.emplace(dependency(side, last), side == Side::consumer ? "get" : "put", false);
+    report->refresh(backoff);
+    if (last == Attempt::must_poll) {
+      backoff.nap();
+    } else if (side == Side::producer && backoff.waited() < kNapsForRoom &&
+               state_.header().max_items >= kLongQueue) {
+      std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(kNapForRoom, backoff.longest_sleep()));
+    } else {
+      const proto::EventState& event = event_of(side).state();
+      const std::uint32_t epoch = event.announce_sleep();
+      const std::stop_callback waker(Interrupts::stop_token(), [&] { event.wake(); });
+      last = attempt();
+      if (last == Attempt::over) break;
+      if (last == Attempt::must_sleep)
+        event.sleep(epoch, std::min(backoff.longest_sleep(), kLongestQueueSleep));
+      backoff.check_for_interrupt();
+    }
   }
-  return false;
+  return true;
 }
 
 WaitDependency QueueCore::dependency(Side side, Attempt attempt) const {

@@ -73,8 +73,14 @@ struct QueueParts {
   using NewcomerKey = std::pair<ClientId, std::uint64_t>;  // a client and its opening, or 0 and a token
 
   struct Newcomer {
-    bool has_token = false;  // so somebody meant it to use the queue
-    Clock::time_point starts_until = {};
+    enum class Sort : std::uint8_t {
+      opener,
+      token_holder,  // somebody meant it to use the queue, and it may take a while to start
+      sharer,        // it has handed the queue on, and may be about to start further producers
+    };
+
+    Sort sort = Sort::opener;
+    std::optional<Clock::time_point> until = {};  // when that while is over
   };
 
   Object* items = nullptr;

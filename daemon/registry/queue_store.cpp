@@ -8,10 +8,18 @@
 namespace cuev::daemon {
 namespace {
 
+using NewcomerSort = QueueParts::Newcomer::Sort;
+
+bool has_role(const Opening& opening) { return opening.produces || opening.consumes; }
 QueueParts::NewcomerKey key_of(const Opening& opening) { return {opening.client, opening.id}; }
 QueueParts::NewcomerKey key_of_token(std::uint64_t token) { return {0, token}; }
 
 }  // namespace
+
+QueueParts::Newcomer QueueStore::newcomer_at(Clock::time_point now, NewcomerSort sort) {
+  if (sort == NewcomerSort::opener) return {};
+  return {sort, now + (sort == NewcomerSort::sharer ? kTimeToShareMore : kTimeToStart)};
+}
 
 void QueueStore::add(Object& queue) {
   queue.queue = std::make_unique<QueueParts>();
@@ -93,8 +101,8 @@ void QueueStore::note_shared(const Opening& opening, std::uint64_t token, Clock:
   QueueParts* parts = opening.object->queue.get();
   if (parts == nullptr) return;
   forgive_losses(*parts);
-  parts->newcomers.erase(key_of(opening));
-  parts->newcomers[key_of_token(token)] = newcomer_at(now, true);
+  if (!has_role(opening)) parts->newcomers[key_of(opening)] = newcomer_at(now, NewcomerSort::sharer);
+  parts->newcomers[key_of_token(token)] = newcomer_at(now, NewcomerSort::token_holder);
   write_header(*opening.object);
 }
 
@@ -121,14 +129,15 @@ void QueueStore::note_leaving(const Opening& opening, Leaving how) {
   Object& queue = *opening.object;
   if (!queue.queue) return;
   const auto newcomer = queue.queue->newcomers.extract(key_of(opening));
-  const bool was_expected =
-      newcomer ? newcomer.mapped().has_token : !queue.keep && !opening.produces && !opening.consumes;
+  const NewcomerSort sort = newcomer ? newcomer.mapped().sort : NewcomerSort::sharer;
+  const bool had_token = sort == NewcomerSort::token_holder;
+  const bool was_expected = had_token || (sort == NewcomerSort::sharer && !queue.keep && !has_role(opening));
   if (was_expected && how != Leaving::cancelled) {
     const bool died = std::ranges::any_of(queue.queue->items->openings, [&](const Opening* of_items) {
       return of_items->client == opening.client && clients_.ending_of(*of_items, how) == proto::Health::lost;
     });
     for (Object* event : {queue.queue->items, queue.queue->room}) {
-      if (newcomer || !objects_.has_recorder(*event))
+      if (had_token || !objects_.has_recorder(*event))
         note_no_show(*event, died ? proto::Health::lost : proto::Health::closed,
                      clients_.who(opening.client));
     }
@@ -174,10 +183,13 @@ void QueueStore::expire_newcomers(Object& queue, Clock::time_point now) {
   QueueParts& parts = *queue.queue;
   bool has_changed = false;
   for (auto& [key, newcomer] : parts.newcomers) {
-    if (newcomer.starts_until == Clock::time_point() || now < newcomer.starts_until) continue;
-    newcomer.starts_until = {};
+    if (!newcomer.until || now < *newcomer.until) continue;
+    newcomer.until.reset();
     has_changed = true;
   }
+  std::erase_if(parts.newcomers, [](const auto& newcomer) {
+    return newcomer.second.sort == NewcomerSort::sharer && !newcomer.second.until;
+  });
   const auto has_expired = [&](const auto& newcomer) {
     return newcomer.first.first == 0 && !tokens_.all().contains(newcomer.first.second);
   };
@@ -223,7 +235,7 @@ void QueueStore::write_header(const Object& queue) {
   std::uint32_t newcomers = 0;
   for (const auto& [key, newcomer] : parts.newcomers) {
     newcomers |= proto::kAnyNewcomer;
-    if (newcomer.starts_until != Clock::time_point()) newcomers |= proto::kStartingNewcomer;
+    if (newcomer.sort == NewcomerSort::token_holder && newcomer.until) newcomers |= proto::kStartingNewcomer;
   }
   proto::QueueHeader& header = parts.state().header();
   header.entries_used = static_cast<std::uint32_t>(parts.segments.size());

@@ -13,9 +13,9 @@ class QueueStore {
  public:
   // For this long after its token, the other side waits for a newcomer and does not report a loss.
   static constexpr std::chrono::seconds kTimeToStart{30};
-  static QueueParts::Newcomer newcomer_at(Clock::time_point now, bool has_token) {
-    return {has_token, has_token ? now + kTimeToStart : Clock::time_point()};
-  }
+  // For this long after each token, its sharer still counts as a newcomer.
+  static constexpr std::chrono::seconds kTimeToShareMore{3};
+  static QueueParts::Newcomer newcomer_at(Clock::time_point now, QueueParts::Newcomer::Sort sort);
 
   QueueStore(ObjectStore& objects, const ClientStore& clients, const TokenStore& tokens)
       : objects_(objects), clients_(clients), tokens_(tokens) {}
@@ -32,7 +32,7 @@ class QueueStore {
   std::uint32_t attach(Object& queue, QueueSegment segment);
 
   // These do nothing for other objects. A holder is a newcomer from its token or its opening until it takes a
-  // role or hands the queue on.
+  // role, or until shortly after it has handed the queue on.
   void note_shared(const Opening& opening, std::uint64_t token, Clock::time_point now);
   void note_opened(const Opening& opening, std::uint64_t token);
   void note_role(Opening& opening, bool consumes);

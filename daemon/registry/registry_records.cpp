@@ -74,7 +74,7 @@ json queue_record(const QueueParts& parts) {
     segments.push_back({id_or_zero(segment.host), id_or_zero(segment.gpu), id_or_zero(segment.filled)});
   json newcomers = json::array();
   for (const auto& [key, newcomer] : parts.newcomers)
-    newcomers.push_back({key.first, key.second, newcomer.has_token});
+    newcomers.push_back({key.first, key.second, newcomer.sort});
   return {{"items", id_or_zero(parts.items)},
           {"room", id_or_zero(parts.room)},
           {"segments", segments},

@@ -106,7 +106,8 @@ class CUEV_API Queue {
   [[nodiscard]] std::vector<QueueItem> get_many(std::size_t most, Timeout timeout = {}) const;
 
   /// As `get`, but none once the queue is empty and every producer has finished. A process that has a token
-  /// or has opened the queue counts as a producer until it gets, shares or closes it.
+  /// or has opened the queue counts as a producer until it gets or closes it, or for 3 s after it last shared
+  /// it.
   [[nodiscard]] std::optional<QueueItem> next(Timeout timeout = {}) const;
 
   /// Says that this holder has no more to put, as closing does. A later `put` takes that back.

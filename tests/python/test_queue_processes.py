@@ -24,6 +24,7 @@ def relay(source, target):
         target.put(item)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", START_METHODS)
 def test_a_pipeline_delivers_everything_once_and_ends_by_itself(method):
     first, second = cuev.Queue(8), cuev.Queue(8)
@@ -34,6 +35,7 @@ def test_a_pipeline_delivers_everything_once_and_ends_by_itself(method):
         finish(process)
 
 
+@pytest.mark.slow
 def test_iteration_waits_for_a_forked_child_that_has_the_queue_and_for_no_other():
     queue, may_put = cuev.Queue(), multiprocessing.Event()
     unrelated = multiprocessing.Process(target=signal.pause)
@@ -49,6 +51,7 @@ def test_iteration_waits_for_a_forked_child_that_has_the_queue_and_for_no_other(
     unrelated.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [0, 3])
 def test_a_scripts_global_queues_count_only_for_the_children_that_name_them(count):
     result = run_python(f"""
@@ -122,11 +125,11 @@ def test_an_exception_in_a_with_block_counts_as_a_death():
 def test_no_descriptor_is_kept_for_an_item():
     numpy = pytest.importorskip("numpy")
     queue = cuev.Queue()
-    before = len(os.listdir("/proc/self/fd"))  # noqa: PTH208
+    before = len(os.listdir("/proc/self/fd"))
     finish(start(lambda: [queue.put(numpy.full(100, number)) for number in range(3000)]))
     kept = list(queue)
     assert [array[-1] for array in kept] == list(range(3000))
-    assert len(os.listdir("/proc/self/fd")) < before + 10  # noqa: PTH208
+    assert len(os.listdir("/proc/self/fd")) < before + 10
 
 
 def test_why_names_the_other_side_and_break_ends_both():

@@ -121,7 +121,7 @@ const Object* SnapshotIndex::channel_of(const Object& part) const {
 
 const Object& SnapshotIndex::owner_of(const Object& event) const {
   const std::uint64_t owner = std::max(event.channel, event.queue);
-  return owner != 0 ? *objects_.at(owner) : event;
+  return *objects_.at(owner != 0 ? owner : event.id);
 }
 
 std::vector<const Process*> SnapshotIndex::side_of(const Object& queue, bool producers) const {

@@ -151,7 +151,7 @@ def unpack(taken: _native.TakenItems, destination: Destination) -> list[Any]:
     try:
         if (pickles := taken.sole_parts()) is not None:
             for whole in pickles:
-                values.append(pickle.loads(whole))  # noqa: PERF401
+                values.append(pickle.loads(whole))
         else:
             for which in range(len(taken)):
                 first = taken.read(which, 0, 1)

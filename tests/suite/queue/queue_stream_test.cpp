@@ -4,7 +4,7 @@
 namespace cuev::test {
 namespace {
 
-// Eight bytes on GPU 0.
+// Eight bytes on the current context's GPU.
 class GpuWord {
  public:
   explicit GpuWord(TestStream& stream) : stream_(stream) { driver::cuda().mem_alloc(&address_, 8); }
@@ -167,6 +167,27 @@ TEST_P(QueueStreamTest, AHostItemIsUploadedFromItsSegment) {
     const std::uint64_t& value = GpuWord(stream).copy_from(queue.get(kLongTimeout));
     stream.finish();
     EXPECT_EQ(value, 7);
+  });
+}
+
+TEST_P(QueueStreamTest, OneProducersItemsKeepTheirOrderAcrossGpus) {
+  if (count_gpus() < 2) GTEST_SKIP() << "this needs 2 GPUs";
+  in_process([&] {
+    for (const int value : {0, 1, 2}) {
+      TestStream stream(value % 2);
+      GpuWord(stream).put_into(queue, value);
+      stream.finish();
+    }
+  });
+  in_process([&] {
+    for (const int value : {0, 1, 2}) {
+      TestStream stream(value % 2);
+      auto item = queue.get(kLongTimeout);
+      EXPECT_EQ(item.device(), Device::ordinal(value % 2));
+      const std::uint64_t& copied = GpuWord(stream).copy_from(std::move(item));
+      stream.finish();
+      EXPECT_EQ(copied, value);
+    }
   });
 }
 

@@ -35,6 +35,20 @@ TEST_F(QueueStoreTest, ATokenPutsOffALossForAWhileAndIsOneIfNobodyOpensIt) {
   EXPECT_EQ(registry.state().objects.state_of(*queue.items).health(), proto::Health::lost);
 }
 
+TEST_F(QueueStoreTest, TheEndWaitsAWhileForASharerToStartMoreProducers) {
+  const Object& queue = create_queue();
+  const auto now = Clock::now();
+  const std::uint64_t token = registry.share(1, 1, now);
+  registry.open(
+      {1, 2},
+      proto::OpenById{.kind = proto::Kind::queue, .table = table.id(), .object = queue.id(), .token = token});
+  registry.close(1, 2, false);
+  registry.tick(now + QueueStore::kTimeToShareMore / 2);
+  EXPECT_EQ(queue.queue->state().header().newcomers, proto::kAnyNewcomer);
+  registry.tick(now + QueueStore::kTimeToShareMore);
+  EXPECT_EQ(queue.queue->state().header().newcomers, 0);
+}
+
 TEST_F(QueueStoreTest, AQueueThatGetsOnlyOneOfItsEventsLeavesNothing) {
   for (const std::uint64_t id : {2, 3}) registry.create({1, id}, {.kind = proto::Kind::counter}, nullptr);
   EXPECT_THROW(create_queue(), LimitExceeded);
