@@ -8,6 +8,8 @@ namespace cuev::detail {
 struct Access {
   static Channel open_channel_at_once(const Client& client, std::string_view name);
 
+  static const Endpoint& endpoint(const Client& client) { return *client.endpoint_; }
+  static const auto& handle(const Queue& queue) { return queue.handle_; }
   static const auto& handle(const SharedBuffer& buffer) { return buffer.handle_; }
   static ProducerState& state(const Producer& producer) { return producer.state(); }
   static ConsumerState& state(const Consumer& consumer) { return consumer.state(); }

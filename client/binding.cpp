@@ -6,6 +6,7 @@
 #include "client/channel/consumer_state.hpp"
 #include "client/channel/producer_state.hpp"
 #include "client/connection/fork_aware_handle.hpp"
+#include "client/connection/session_list.hpp"
 #include "client/event/core/event_ended.hpp"
 #include "client/event/core/queued_waits.hpp"
 #include "client/event/monitor/broken_wait_monitor.hpp"
@@ -69,6 +70,17 @@ bool put_back(Message& message) {
 }
 
 void put_back(QueueItem& item) { Access::put_back(item); }
+
+void revoke(const Client& client, const Token& token, bool died) {
+  proto::OpenById parsed;
+  detail::refer_to(token, parsed);
+  if (const auto session = detail::SessionList::get().connect_if_running(Access::endpoint(client)))
+    session->post(proto::Revoke{parsed.table, parsed.object, parsed.token, died});
+}
+
+void expect_end_of(const Queue& queue, pid_t pid) {
+  detail::ForkAwareHandle<detail::OpenQueue>::of(Access::handle(queue)).info().core().expect_end_of(pid);
+}
 
 bool is_blocked_by_itself(const Producer& producer) { return Access::state(producer).is_blocked_by_itself(); }
 bool is_blocked_by_itself(const Consumer& consumer) { return Access::state(consumer).is_blocked_by_itself(); }

@@ -105,6 +105,14 @@ class MessageFields {
     visit_("hold", share.opening);
   }
 
+  void operator()(Revoke& revoke) const {
+    op("revoke");
+    visit_("table", revoke.table);
+    visit_("object", revoke.object);
+    visit_("token", revoke.token);
+    visit_("died", revoke.died);
+  }
+
   void operator()(Remove& remove) const {
     op("remove");
     visit_("name", remove.name);
@@ -331,6 +339,7 @@ Operation operation_in(const json& object) {
   if (op == "close") return Close{};
   if (op == "hello") return Hello{};
   if (op == "share") return Share{};
+  if (op == "revoke") return Revoke{};
   if (op == "remove") return Remove{};
   if (op == "broken") return ReportBroken{};
   if (op == "describe") return DescribeRole{};

@@ -278,6 +278,15 @@ struct Share {
   std::uint64_t opening = 0;
 };
 
+// The process that the token was for has ended. If it had not opened it, a queue takes that for a close or a
+// death.
+struct Revoke {
+  std::uint64_t table = 0;
+  std::uint64_t object = 0;
+  std::uint64_t token = 0;
+  bool died = false;
+};
+
 struct Remove {
   using Answer = Done;
   std::string name = {};
@@ -339,7 +348,7 @@ struct UnknownOperation {};
 using Operation =
     std::variant<UnknownOperation, Hello, Create, CreateChannel, OpenByName, OpenById, JoinAsProducer,
                  JoinAsConsumer, Share, Remove, Close, Cancel, ReportBroken, DescribeRole, ReportEndSeen,
-                 TakeSnapshot, BreakByName, OfferGpu, StandBy, CreateQueue, AttachSegment, TakeRole>;
+                 TakeSnapshot, BreakByName, OfferGpu, StandBy, CreateQueue, AttachSegment, TakeRole, Revoke>;
 
 // ---- Messages
 

@@ -13,6 +13,7 @@ class OpenQueue : public OpenObject, public std::enable_shared_from_this<OpenQue
   explicit OpenQueue(const OpenResult& opened) : OpenObject(opened), core_(*this, opened) {}
 
   [[nodiscard]] QueueCore& core() { return core_; }
+  [[nodiscard]] const QueueCore& core() const { return core_; }
   [[nodiscard]] QueueProducer& producer() { return producer_; }
   [[nodiscard]] QueueConsumer& consumer() { return consumer_; }
   [[nodiscard]] ItemCopier& copier() { return copier_; }

@@ -71,6 +71,16 @@ void QueueCore::leave_if_waiting_alone(Side side, const Backoff& backoff) {
   if (backoff.waited() >= kLeaveAfter && role_of(side).only_thread == &thread_tag) leave(side);
 }
 
+void QueueCore::expect_end_of(pid_t pid) const {
+  const proto::Table& table = queue_.session().table();
+  for (std::uint32_t index = table.holders_used(); index-- > 0;) {
+    proto::HolderEntry& holder = table.holder(index);
+    const bool is_ours = holder.generation == items_->object() || holder.generation == room_->object();
+    if (is_ours && holder.client != 0 && std::cmp_equal(proto::holder_of(table, index).pid, pid))
+      holder.leaving = 1;
+  }
+}
+
 // The daemon may add a newcomer just before the last peer leaves, and drop one just after it has joined.
 Health QueueCore::fate_of_peers(Side side, bool awaits_newcomers) const {
   const std::uint32_t awaited = awaits_newcomers ? proto::kAnyNewcomer : proto::kStartingNewcomer;

@@ -43,6 +43,9 @@ class QueueCore {
   // `side`, nothing will come from there meanwhile.
   void leave_if_waiting_alone(Side side, const Backoff& backoff);
 
+  // Marks its openings as an exit would.
+  void expect_end_of(pid_t pid) const;
+
   // How the other side has left, or `open` if any of it is there or may come. With `awaits_newcomers`, every
   // newcomer may. Call it before the attempt whose failure it is to explain.
   [[nodiscard]] proto::Health fate_of_peers(Side side, bool awaits_newcomers = false) const;

@@ -116,7 +116,7 @@ bool QueueProducer::make_room(Segment& segment, SegmentSize item, const std::str
       return true;
     }
   } catch (const LimitExceeded&) {
-    if (!may_wait) rethrow_with("cannot put an item into " + core_.queue().describe());
+    if (used.nodes == 0) rethrow_with("cannot put an item into " + core_.queue().describe());
   }
   next_try_to_grow_ = Clock::now() + kPauseInGrowth;
   return false;

@@ -101,7 +101,10 @@ void QueueStore::note_shared(const Opening& opening, std::uint64_t token, Clock:
   QueueParts* parts = opening.object->queue.get();
   if (parts == nullptr) return;
   forgive_losses(*parts);
-  if (!has_role(opening)) parts->newcomers[key_of(opening)] = newcomer_at(now, NewcomerSort::sharer);
+  if (!has_role(opening)) {
+    QueueParts::Newcomer& sharer = parts->newcomers[key_of(opening)];
+    if (sharer.sort != NewcomerSort::token_holder) sharer = newcomer_at(now, NewcomerSort::sharer);
+  }
   parts->newcomers[key_of_token(token)] = newcomer_at(now, NewcomerSort::token_holder);
   write_header(*opening.object);
 }
@@ -142,6 +145,12 @@ void QueueStore::note_leaving(const Opening& opening, Leaving how) {
                      clients_.who(opening.client));
     }
   }
+  write_header(queue);
+}
+
+void QueueStore::note_revoked(Object& queue, std::uint64_t token, proto::Health ending) {
+  if (!queue.queue || queue.queue->newcomers.erase(key_of_token(token)) == 0) return;
+  for (Object* event : {queue.queue->items, queue.queue->room}) note_no_show(*event, ending, {});
   write_header(queue);
 }
 

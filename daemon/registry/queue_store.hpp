@@ -35,6 +35,7 @@ class QueueStore {
   // role, or until shortly after it has handed the queue on.
   void note_shared(const Opening& opening, std::uint64_t token, Clock::time_point now);
   void note_opened(const Opening& opening, std::uint64_t token);
+  void note_revoked(Object& queue, std::uint64_t token, proto::Health ending);
   void note_role(Opening& opening, bool consumes);
   void note_leaving(const Opening& opening, Leaving how);
 

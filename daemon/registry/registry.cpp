@@ -283,6 +283,14 @@ std::uint64_t Registry::share(ClientId client, std::uint64_t opening, Clock::tim
   return token;
 }
 
+void Registry::revoke(const proto::Revoke& revoke) {
+  Object* object = state_.objects.find_in_table(revoke.table, revoke.object);
+  if (object == nullptr) return;
+  state_.queues.note_revoked(*object, revoke.token,
+                             revoke.died ? proto::Health::lost : proto::Health::closed);
+  state_.tokens.redeem(revoke.token, *object);
+}
+
 void Registry::remove(std::string_view name) {
   Object* object = find_by_name(state_, name);
   if (object == nullptr) throw NotFound("nothing has that name");

@@ -51,6 +51,7 @@ class Registry {
   void cancel(ClientId client, std::uint64_t opening, std::uint64_t token, Clock::time_point now);
 
   std::uint64_t share(ClientId client, std::uint64_t opening, Clock::time_point now);
+  void revoke(const proto::Revoke& revoke);
   void remove(std::string_view name);
 
   // Expires tokens, ends events that nobody is left to record, keeps broken events released, and frees their

@@ -1,5 +1,5 @@
-// Daemons of other releases read these keys. A record has every field, since it is merged into the one
-// before.
+// Daemons of other releases read these keys. A record is merged into the one before, so it has every field
+// that can ever go away again.
 #include "daemon/registry/registry_records.hpp"
 
 #include <algorithm>
@@ -82,11 +82,11 @@ json queue_record(const QueueParts& parts) {
 }
 
 json object_record(const RegistryState& state, const Object& object) {
-  json record{{"ref", object.ref},     {"name", object.name},      {"kind", object.kind},
-              {"users", object.users}, {"named", object.named},    {"ending", object.ending},
-              {"keep", object.keep},   {"backing", nullptr},       {"holds", json::array()},
-              {"parts", nullptr},      {"ring", nullptr},          {"late_writers", nullptr},
-              {"departure", nullptr},  {"is_part", object.is_part}};
+  json record{{"ref", object.ref},     {"name", object.name},   {"kind", object.kind},
+              {"users", object.users}, {"named", object.named}, {"ending", object.ending},
+              {"keep", object.keep},   {"backing", nullptr},    {"holds", json::array()},
+              {"parts", nullptr},      {"ring", nullptr},       {"late_writers", nullptr},
+              {"departure", nullptr}};
   if (const ObjectResources* resources = object.resources.get()) {
     record["backing"] = {
         {"gpu", resources->gpu}, {"bytes", resources->bytes}, {"is_lost", resources->is_lost}};
@@ -99,6 +99,7 @@ json object_record(const RegistryState& state, const Object& object) {
                                id_or_zero(state.channels.buffer_of(*opening)), flags});
   }
   if (object.parts) record["parts"] = parts_record(*object.parts);
+  if (object.is_part) record["is_part"] = true;
   if (object.queue) record["queue"] = queue_record(*object.queue);
   if (const auto* use = state.channels.use_of(object))
     record["ring"] = {{"channel", use->channel}, {"spoiled", use->may_be_written}};
@@ -130,7 +131,7 @@ Object read_object(const json& record, const AttachMemory& attach_memory) {
   record.at("ending").get_to(object.ending);
   object.named = record.at("named").get<bool>();
   object.keep = record.at("keep").get<bool>();
-  object.is_part = record.at("is_part").get<bool>();
+  object.is_part = has_value(record, "is_part");
   if (has_value(record, "backing")) {
     ObjectResources resources;
     record.at("backing").at("gpu").get_to(resources.gpu);

@@ -22,7 +22,8 @@ class TokenStore {
   // Throws `LimitExceeded` if there are too many.
   std::uint64_t issue(Object& object, Clock::time_point now);
 
-  // Uses the token up, if it is one for `object`, which the caller must have opened. Returns whether it was.
+  // Uses the token up, if it is one for `object`, which goes if nothing else keeps it. Returns whether it
+  // was.
   bool redeem(std::uint64_t token, Object& object);
   void put_back(std::uint64_t token, Object& object, Clock::time_point now) { add(token, object, now); }
 

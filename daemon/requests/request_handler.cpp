@@ -63,6 +63,7 @@ void RequestHandler::dispatch(ClientId client, const Request& request, support::
       [&](const proto::AttachSegment& attach) {
         send_(client, {{request.id, proto::SegmentAttached{registry_.attach_segment(client, attach)}}});
       },
+      [&](const proto::Revoke& revoke) { registry_.revoke(revoke); },
       [&](const proto::TakeRole& role) { registry_.take_role(client, role); },
       [&](const proto::OpenByName& open) { open_by_name(client, request, open); },
       [&](const proto::OpenById& open) { open_by_id(from, open); },

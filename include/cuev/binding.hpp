@@ -76,6 +76,13 @@ CUEV_API bool put_back(Message& message);
 /// Makes the item the next that its `Queue` gives. It is lost if that closes first.
 CUEV_API void put_back(QueueItem& item);
 
+/// For the parent of the process that a queue's token was for, once that has ended. If it never opened the
+/// token, it counts as having closed the queue, or died.
+CUEV_API void revoke(const Client& client, const Token& token, bool died);
+
+/// For a process that has finished its work, and is about to be killed: the queue takes that for a close.
+CUEV_API void expect_end_of(const Queue& queue, pid_t pid);
+
 /// Whether an end holds every slot, and no other thread has ever had one of them.
 CUEV_API bool is_blocked_by_itself(const Producer& producer);
 CUEV_API bool is_blocked_by_itself(const Consumer& consumer);

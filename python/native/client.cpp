@@ -99,6 +99,12 @@ void bind_client(nb::module_& module) {
            "metadata_bytes"_a, "ipc_gpu"_a, "ipc"_a, "latest"_a, "keep"_a = false)
       .def("open_channel", open_channel, "key"_a, "is_token"_a, "timeout"_a)
       .def("create_queue", create_queue, name, "max_items"_a, "max_bytes"_a, "ipc"_a)
+      .def(
+          "revoke",
+          [](const Client& self, const nb::bytes& token, bool died) {
+            without_gil([&, text = text_of(token)] { binding::revoke(self, Token(text), died); });
+          },
+          "token"_a, "died"_a)
       .def("open_queue", open_queue, "token"_a)
       .def(
           "remove",

@@ -38,7 +38,7 @@ def test_status_and_list_show_what_is_on_a_gpu(daemon):
 
 
 def test_list_shows_tickets_holders_and_waiters(daemon):
-    assert ctl_json("list") == {"events": [], "buffers": [], "channels": []}
+    assert ctl_json("list") == {"events": [], "buffers": [], "channels": [], "queues": []}
     event = cuev.create_counter("event")
     event.record()
     channel = cuev.create_channel("channel", 100, slots=3)

@@ -147,8 +147,8 @@ def test_an_item_that_cannot_be_unpickled_costs_no_other():
     assert queue.get_many(3) == [3]
 
 
-@pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
-def test_a_passing_error_loses_no_item(error):
+@pytest.mark.parametrize("error", [KeyboardInterrupt, RuntimeError])
+def test_an_error_from_a_signals_handler_loses_no_item(error):
     queue = cuev.Queue()
     for value in Unloadable(error, 1), 2:
         queue.put(value)

@@ -1,10 +1,12 @@
 """A queue between processes that start late, exit early, fail or are stopped."""
 
 import multiprocessing
+import multiprocessing.util
 import os
 import signal
 import subprocess
 import sys
+import weakref
 
 import pytest
 
@@ -72,6 +74,87 @@ def test_a_scripts_global_queues_count_only_for_the_children_that_name_them(coun
             finish(process)
     """)
     assert result.stdout == f"{list(range(count))}\n", result.stderr
+
+
+class Worker(multiprocessing.get_context("fork").Process):
+    def __init__(self, may_put):
+        super().__init__()
+        self.may_put, self.dead_proxy = may_put, weakref.proxy(set())
+
+    def run(self):
+        self.hand_on()
+        self.may_put.wait()
+        self.emit()
+
+    def hand_on(self):
+        finish(start(GLOBAL_QUEUES[0].qsize))
+
+    def emit(self):
+        GLOBAL_QUEUES[0].put("late")
+
+
+GLOBAL_QUEUES = []
+
+
+@pytest.mark.slow
+def test_iteration_waits_for_a_subclass_that_uses_a_global_queue_and_hands_it_on():
+    GLOBAL_QUEUES.append(queue := cuev.Queue())
+    (worker := Worker(may_put := multiprocessing.Event())).start()
+    finish(start(queue.put, "early"))
+    assert queue.get() == "early"
+    with pytest.raises(cuev.TimeoutError):
+        queue._queue.next(4)  # longer than a process that only hands it on is waited for
+    may_put.set()
+    assert list(queue) == ["late"]
+    finish(worker)
+
+
+class FailsInTheChild:
+    def __reduce__(self):
+        return sys.exit, (1,)
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_child_that_dies_before_it_has_the_queue_ends_the_wait(method):
+    queue = cuev.Queue()
+    start(print, FailsInTheChild(), queue, method=method)
+    with pytest.raises(cuev.PeerLost, match="never opened it"):
+        list(queue)
+
+
+def keep_globally(queue):
+    GLOBAL_QUEUES.append(queue)
+    multiprocessing.util.Finalize(None, signal.pause, exitpriority=0)  # or it may exit before the pool kills it
+
+
+def put_into_the_global_queue(item):
+    GLOBAL_QUEUES[0].put(item)
+    if item == "for ever":
+        signal.pause()
+
+
+def test_the_end_of_a_pool_is_a_death_only_with_tasks_unfinished():
+    queue = cuev.Queue()
+    with multiprocessing.get_context("fork").Pool(2, keep_globally, (queue,)) as pool:
+        pool.map(put_into_the_global_queue, range(10))
+    assert sorted(queue) == list(range(10))
+
+    with multiprocessing.get_context("fork").Pool(1, keep_globally, (queue,)) as pool:
+        pool.apply_async(put_into_the_global_queue, ["for ever"])
+        assert queue.get() == "for ever"
+    with pytest.raises(cuev.PeerLost):
+        list(queue)
+
+
+def test_the_end_of_a_pool_whose_workers_are_still_starting_is_no_death():
+    class NeverLoads:
+        def __reduce__(self):
+            return signal.pause, ()
+
+    queue = cuev.Queue()
+    with multiprocessing.get_context("spawn").Pool(1, print, (NeverLoads(), queue)):
+        pass
+    assert list(queue) == []
 
 
 def test_a_forked_child_keeps_a_queue_that_its_parent_has_closed():

@@ -143,31 +143,52 @@ def _load_with(body: bytes, getters: list[Callable[[], Any]]) -> Any:
         _loading.values = outer
 
 
+def _unpack_one(taken: _native.TakenItems, which: int, destination: Destination, steps: list[str]) -> Any:
+    """`steps` says how far it has come."""
+    first = taken.read(which, 0, 1)
+    if taken.parts(which) == 1:
+        return pickle.loads(first)
+    pieces, *described = (_load_description if len(first) <= _LARGEST_FOR_REUSE else pickle.loads)(first)
+    steps.append("copy")
+    getters = _copy_out(Incoming(taken, which, 1 + pieces, destination), *described)
+    steps.append("load")
+    return _load_with(taken.read(which, 1, 1 + pieces), getters)
+
+
+def _is_faulty(taken: _native.TakenItems, which: int, destination: Destination) -> bool:
+    """By trying again, since an error may also come from a signal's handler."""
+    steps = ["load"]
+    try:
+        _unpack_one(taken, which, destination, steps)
+    except Exception as error:
+        is_passing = isinstance(error, MemoryError | PeerLost) or type(error).__name__ == "OutOfMemoryError"
+        return isinstance(error, ImportError) or (steps[-1] == "load" and not is_passing)
+    return False
+
+
 def unpack(taken: _native.TakenItems, destination: Destination) -> list[Any]:
-    """An item that fails after the first ends the list, and the next call meets it again. There it is dropped, if the
-    fault is its own. Any other error leaves every item in the queue."""
+    """An item that cannot be unpickled ends the list, and is dropped when it is the first. Any other error leaves every
+    item in the queue."""
     values: list[Any] = []
-    is_copying = False
     try:
         if (pickles := taken.sole_parts()) is not None:
             for whole in pickles:
                 values.append(pickle.loads(whole))
         else:
             for which in range(len(taken)):
-                first = taken.read(which, 0, 1)
-                if taken.parts(which) == 1:
-                    values.append(pickle.loads(first))
-                    continue
-                pieces, *described = (_load_description if len(first) <= _LARGEST_FOR_REUSE else pickle.loads)(first)
-                is_copying = True
-                getters = _copy_out(Incoming(taken, which, 1 + pieces, destination), *described)
-                is_copying = False
-                values.append(_load_with(taken.read(which, 1, 1 + pieces), getters))
+                values.append(_unpack_one(taken, which, destination, []))
     except BaseException as error:
-        is_interrupt = not isinstance(error, Exception) or isinstance(error, PeerLost)
-        if is_interrupt or not values:
-            lacks_memory = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
-            taken.settle(0 if is_interrupt or is_copying or lacks_memory else 1)
+        done = 0
+        try:
+            if (
+                isinstance(error, Exception)
+                and len(values) < len(taken)
+                and _is_faulty(taken, len(values), destination)
+            ):
+                done = max(len(values), 1)
+        finally:
+            taken.settle(done)
+        if not (done and values):
             raise
     taken.settle(len(values))
     return values

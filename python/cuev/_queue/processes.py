@@ -1,124 +1,124 @@
-"""What a queue needs of a process's start and end."""
+"""Tells queues what `multiprocessing` knows of its children, for which it has no hooks."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import gc
-import itertools
-import multiprocessing.popen_fork
-import multiprocessing.util
 import os
+import select
 import threading
 import weakref
-from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
+from collections.abc import Callable
+from multiprocessing.process import BaseProcess
 from typing import Any, Protocol
 
 from cuev import _native
-from cuev._errors import Error, TimeoutError
+from cuev._errors import Error
 
-# A child that the search misses can still use the queue, but nobody waits for its first put.
-_DEEPEST_SEARCH = 8
-_WIDEST_SEARCH = 1000
-_LARGEST_LEVEL = 20_000
-# That of `multiprocessing.Queue`'s own wait.
-_EXIT_PRIORITY = -5
+from .reachable import given_to
+
+# After this, a token has expired anyway.
+_TOKEN_LIFETIME_MS = 600_000
 
 
 class Holder(Protocol):
-    def _share(self) -> str: ...
+    _queue: _native.Queue
+    _client: _native.Client
+
     def _reopen(self, token: str) -> None: ...
 
 
+class _Start(threading.local):
+    """The tokens for the process that this thread is starting."""
+
+    tokens: list[tuple[Holder, str]] | None = None
+    is_fork = False
+
+
+_start = _Start()
 _holders: weakref.WeakSet[Holder] = weakref.WeakSet()
-_forking = threading.local()
-_filling: set[_native.Queue] = set()
+# For each child that has tokens, whether its end will be no failure.
+_is_finished: dict[int, bool] = {}
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+def share(holder: Holder) -> str:
+    token = holder._queue.share()
+    if _start.tokens is not None:
+        _start.tokens.append((holder, token))
+    return token
 
 
-def _referents(value: object) -> list[object]:
-    """A function leads only to the globals that it names."""
-    if isinstance(value, FunctionType):
-        return [value.__closure__, value.__defaults__, *map(value.__globals__.get, _names_in(value.__code__))]
-    return [] if isinstance(value, ModuleType | type) else gc.get_referents(value)[:_WIDEST_SEARCH]
+def _revoke_at_end(sentinel: int, pid: int, tokens: list[tuple[_native.Client, str]]) -> None:
+    """A child may die before it has its queues, as when its imports fail."""
+    watcher = select.poll()
+    watcher.register(sentinel)
+    has_ended = watcher.poll(_TOKEN_LIFETIME_MS)
+    os.close(sentinel)
+    died = not _is_finished.pop(pid, False)
+    for client, token in tokens if has_ended else []:
+        with contextlib.suppress(Error):
+            client.revoke(token.encode(), died)
 
 
-def _holders_given_to(process: Any) -> Iterator[Holder]:
-    """Those that its arguments, its attributes and its code lead to."""
-    wanted = {id(holder): holder for holder in list(_holders)}
-    level: list[object] = [*vars(process).values(), type(process).run]
-    seen: set[int] = set()
-    for _ in range(_DEEPEST_SEARCH):
-        fresh = {id(value): value for value in level if id(value) not in seen}
-        seen.update(fresh)
-        yield from (wanted.pop(key) for key in wanted.keys() & fresh.keys())
-        if not wanted:
-            return
-        level = list(itertools.islice(itertools.chain.from_iterable(map(_referents, fresh.values())), _LARGEST_LEVEL))
+def _start_process(start: Callable[..., None], process: Any) -> None:
+    tokens = _start.tokens = []
+    try:
+        start(process)
+    finally:
+        _start.tokens = None
+    if tokens:
+        _is_finished[process.pid] = False
+        arguments = os.dup(process.sentinel), process.pid, [(holder._client, token) for holder, token in tokens]
+        threading.Thread(target=_revoke_at_end, args=arguments, name="cuev-child", daemon=True).start()
+
+
+def _launch_by_fork(launch: Callable[..., None], popen: Any, process: Any) -> None:
+    """The child gets tokens, as a spawned one does by pickling. So the others know that it is coming, and its queues
+    last until it has come. It can use any other too, but nobody waits for it there."""
+    for holder in given_to(process, list(_holders)):
+        with contextlib.suppress(Error):  # such as a closed one
+            share(holder)
+    _start.is_fork = True
+    try:
+        launch(popen, process)
+    finally:
+        _start.is_fork = False
 
 
 def _reopen_in_child() -> None:
-    global _filling
-    _filling = set()
-    for holder, token in vars(_forking).pop("tokens", ()):
+    tokens = _start.tokens if _start.is_fork else None
+    _start.tokens, _start.is_fork = None, False
+    for holder, token in tokens or []:
         with contextlib.suppress(Error):  # its first use then says what is wrong
             holder._reopen(token)
 
 
+def _terminate_pool(terminate: Callable[..., None], pool: Any) -> None:
+    """Leaving a pool's `with` block kills its workers, which is no failure once every task is done."""
+    workers = [] if pool._cache else list(pool._pool)
+    for pid in (worker.pid for worker in workers if isinstance(worker, BaseProcess) and worker.pid):
+        if pid in _is_finished:
+            _is_finished[pid] = True
+        for holder in list(_holders):
+            holder._queue.expect_end_of(pid)
+    terminate(pool)
+
+
+def _wrap(owner: type, method: str, wrapper: Callable[..., None]) -> None:
+    original = getattr(owner, method)
+    setattr(owner, method, functools.wraps(original)(lambda *arguments: wrapper(original, *arguments)))
+
+
 @functools.cache
-def _hook_forks() -> None:
-    """A forked child gets a token, as a spawned one does by pickling. So the others know that it is coming, and
-    the queue lasts until it has come."""
-    launch = multiprocessing.popen_fork.Popen._launch  # type: ignore[attr-defined]
+def _install() -> None:
+    from multiprocessing import pool, popen_fork  # a program with no queue need not load them
 
-    @functools.wraps(launch)
-    def hooked(popen: Any, process: Any) -> None:
-        _forking.tokens = []
-        try:
-            for holder in _holders_given_to(process):
-                with contextlib.suppress(Error):
-                    _forking.tokens.append((holder, holder._share()))
-            launch(popen, process)
-        finally:
-            vars(_forking).pop("tokens", None)
-
-    multiprocessing.popen_fork.Popen._launch = hooked  # type: ignore[attr-defined]
+    _wrap(BaseProcess, "start", _start_process)
+    _wrap(popen_fork.Popen, "_launch", _launch_by_fork)
+    _wrap(pool.Pool, "terminate", _terminate_pool)
     os.register_at_fork(after_in_child=_reopen_in_child)
 
 
-def hand_to_forks(holder: Holder) -> None:
-    _hook_forks()
+def track(holder: Holder) -> None:
+    _install()
     _holders.add(holder)
-
-
-def _flush_all() -> None:
-    while _filling:
-        _filling.pop().flush(float("inf"))
-
-
-def flush_at_exit(holder: Holder, queue: _native.Queue) -> None:
-    """However long the GPU takes. The library itself would give it only 10 s."""
-    if queue in _filling:
-        return
-    if not _filling:
-        multiprocessing.util.Finalize(None, _flush_all, exitpriority=_EXIT_PRIORITY)
-    _filling.add(queue)
-    weakref.finalize(holder, _close, queue).atexit = False
-
-
-def _close(queue: _native.Queue) -> None:
-    queue.close()
-    with contextlib.suppress(TimeoutError):
-        queue.flush(0)
-        _filling.discard(queue)
-
-
-def do_not_flush_at_exit(queue: _native.Queue) -> None:
-    _filling.discard(queue)

@@ -18,7 +18,7 @@ from cuev._failure import cause_of
 from cuev._native import QueueCall
 from cuev._streams import HOST, Host, started_torch
 
-from . import items, processes
+from . import exit_flush, items, processes
 from .transfer import Destination, Outgoing, gpu_with
 
 _Item = TypeVar("_Item")
@@ -84,16 +84,13 @@ class Queue(Generic[_Item]):
 
     def _adopt(self, client: _native.Client, queue: _native.Queue) -> None:
         self._queue = queue
-        self._socket = client.socket()
+        self._client = client
         self._is_closed = False
         self._flushes_at_exit = True
-        processes.hand_to_forks(self)
+        processes.track(self)
 
-    def _share(self) -> str:
-        return self._open().share()
-
-    def _reopen(self, token: str, socket: bytes | None = None) -> None:
-        client = connect(socket or self._socket)
+    def _reopen(self, token: str, client: _native.Client | None = None) -> None:
+        client = client or self._client
         self._adopt(client, client.open_queue(utf8("a token's text", token)))
 
     def _open(self) -> _native.Queue:
@@ -106,7 +103,7 @@ class Queue(Generic[_Item]):
         if not isinstance(packed, Outgoing):
             return queue.put(packed, timeout)
         if packed.gpu is not None and self._flushes_at_exit:
-            processes.flush_at_exit(self, queue)
+            exit_flush.add(self, queue)
         return packed.put(queue, timeout)
 
     def put(self, obj: _Item, block: bool = True, timeout: float | None = None) -> None:
@@ -148,7 +145,7 @@ class Queue(Generic[_Item]):
 
     def iterate(self, *, device: _Device = None) -> Iterator[_Item]:
         """Gives items until the queue is empty and every producer has closed it or exited. A process that has been
-        given the queue counts as a producer until it gets from it, or hands it on. `for item in queue` is the same."""
+        given the queue counts as a producer until it gets from it. `for item in queue` is the same."""
         destination = None if device is None else _destination_of(device)
         while taken := self._open().next(math.inf):
             yield items.unpack(taken, destination)[0]
@@ -187,7 +184,8 @@ class Queue(Generic[_Item]):
             return []
 
     async def iterate_async(self, *, device: _Device = None) -> AsyncIterator[_Item]:
-        """`iterate`, for an asyncio task. `async for item in queue` is the same."""
+        """`iterate`, for an asyncio task. `async for item in queue` is the same. If this process has put, the loop ends
+        only after `finish`."""
         destination = None if device is None else _destination_of(device)
         while taken := await self._retry(QueueCall.NEXT, lambda: self._open().next(0), None):
             yield items.unpack(taken, destination)[0]
@@ -239,7 +237,7 @@ class Queue(Generic[_Item]):
     def cancel_join_thread(self) -> None:
         """Makes `join_thread` return at once, and an exit wait for the GPU for at most 10 s."""
         self._flushes_at_exit = False
-        processes.do_not_flush_at_exit(self._queue)
+        exit_flush.remove(self._queue)
 
     def __enter__(self) -> Queue[_Item]:
         return self
@@ -251,7 +249,8 @@ class Queue(Generic[_Item]):
         self.close()
 
     def __reduce__(self) -> tuple[Callable[..., Queue[Any]], tuple[type[Queue[Any]], bytes, Token]]:
-        return _unpickle, (type(self), self._socket, Token(self._share()))
+        self._open()
+        return _unpickle, (type(self), self._client.socket(), Token(processes.share(self)))
 
     def __repr__(self) -> str:
         return f"<cuev.Queue {self.name!r}>"
@@ -259,5 +258,5 @@ class Queue(Generic[_Item]):
 
 def _unpickle(kind: type[Queue[Any]], socket: bytes, token: Token) -> Queue[Any]:
     queue = kind.__new__(kind)
-    queue._reopen(token.text, socket)
+    queue._reopen(token.text, connect(socket))
     return queue

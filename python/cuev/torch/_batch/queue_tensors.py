@@ -56,10 +56,10 @@ def _are_plain(values: list[Any]) -> bool:
     return True
 
 
-def _add(tensors: list[torch.Tensor], home: int, outgoing: Outgoing) -> _Forms:
+def _add(tensors: list[torch.Tensor], outgoing: Outgoing) -> _Forms:
     stream = None
-    if home >= 0:
-        if (gpu := outgoing.route_through(home)) != home:
+    if homes := [tensor.get_device() for tensor in tensors if tensor.is_cuda]:
+        if homes.count(gpu := outgoing.route_through(homes[0])) != len(homes):
             tensors = [tensor.to(_device(gpu)) if tensor.is_cuda else tensor for tensor in tensors]
         stream = _streams.torch_current(gpu)
     outgoing.add(tensors, [(tensor.data_ptr(), tensor.nbytes, tensor.is_cuda) for tensor in tensors], stream)
@@ -82,7 +82,7 @@ def send(values: list[Any], outgoing: Outgoing) -> list[_Group]:
             packed = pack(tensors, also_on_gpu=True)
             tensors = [each.data for each in packed.ranges]
             as_batch = packed.skeleton, tuple(each.stays_on_cpu for each in packed.ranges)
-        groups.append((places, _add(tensors, gpu, outgoing), home_of(gpu) if gpu >= 0 else None, as_batch))
+        groups.append((places, _add(tensors, outgoing), home_of(gpu) if gpu >= 0 else None, as_batch))
     return groups
 
 
