@@ -40,7 +40,7 @@ TEST_F(QueueDeliveryTest, EachItemOfManyProducersAndThreadsGoesToOneConsumerInOr
     children.push_back(fork_process([&] {
       const auto own = client.open_queue(tokens[index]);
       const auto send = [&](std::uint64_t sender) {
-        for (std::uint64_t i = 0; i < each; ++i) put_number(own, sender * each + i, 8 << i % 14);
+        for (std::uint64_t i = 0; i < each; ++i) put_number(own, sender * each + i, 8U << i % 14);
       };
       const std::jthread other(send, 2 * index);
       send(2 * index + 1);
@@ -62,14 +62,14 @@ TEST_F(QueueDeliveryTest, EachItemOfManyProducersAndThreadsGoesToOneConsumerInOr
 TEST_F(QueueDeliveryTest, AnItemComesAfterThoseWhosePutsHadReturned) {
   const auto queue = client.create_queue();
   put_number(queue, 0);
-  for (const std::uint64_t number : {1, 2}) in_process([&] { put_number(queue, number); });
+  for (const std::uint64_t number : {1U, 2U}) in_process([&] { put_number(queue, number); });
   put_number(queue, 3);
   for (std::uint64_t number = 0; number < 4; ++number) EXPECT_EQ(get_number(queue), number);
 }
 
 TEST_F(QueueDeliveryTest, PutWaitsAtTheLimitAndAFailedOneLeavesNothing) {
   const auto queue = client.create_queue("full", {.max_items = 2});
-  for (const std::uint64_t number : {1, 2}) put_number(queue, number);
+  for (const std::uint64_t number : {1U, 2U}) put_number(queue, number);
   EXPECT_FALSE(queue.try_put({}));
   EXPECT_THAT([&] { queue.put(numbered_item(9), 1ms); }, fails_with<TimeoutError>("room in queue \"full\""));
   auto producer = fork_process([&] { put_number(queue, 3); });

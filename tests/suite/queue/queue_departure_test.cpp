@@ -109,7 +109,7 @@ TEST_F(QueueDepartureTest, AProducerThatIsStillStartingPutsOffTheLoss) {
 
 TEST_F(QueueDepartureTest, AConsumerThatDiesBeforeItsFirstGetEndsAPutsWait) {
   const Token token = queue.share();
-  for (const std::uint64_t number : {1, 2}) put_number(queue, number);
+  for (const std::uint64_t number : {1U, 2U}) put_number(queue, number);
   in_process([&] { client.open_queue(token).abandon(); });
   EXPECT_THAT([&] { put_number(queue, 3); }, fails_with<PeerLost>("no consumer"));
 }
@@ -134,7 +134,7 @@ TEST_F(QueueDepartureTest, PutReportsDeadConsumersOnlyInPlaceOfWaiting) {
   auto consumer = fork_process(getting());
   daemon.await_sleepers(1);
   consumer.kill();
-  for (const std::uint64_t number : {1, 2}) put_number(queue, number);
+  for (const std::uint64_t number : {1U, 2U}) put_number(queue, number);
   EXPECT_THAT([&] { put_number(queue, 3); }, fails_with<PeerLost>("full", "no consumer"));
   EXPECT_FALSE(queue.try_put({}));
   EXPECT_EQ(get_number(queue), 1);

@@ -58,7 +58,7 @@ TEST_F(QueueMemoryTest, PutWaitsAtTheLimitInBytesButAnyOneItemFits) {
   EXPECT_THROW(queue.put(item, {}, 1ms), TimeoutError);
 
   auto producer = fork_process([&] {
-    for (const std::uint64_t number : {2, 3}) put_number(queue, number, 9 * kMebibyte);
+    for (const std::uint64_t number : {2U, 3U}) put_number(queue, number, 9 * kMebibyte);
   });
   daemon.await_sleepers(1);
   while (get_number(queue) != 3) {

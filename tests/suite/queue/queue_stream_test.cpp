@@ -116,7 +116,7 @@ TEST_P(QueueStreamTest, PutMakesLargerSegmentsWithoutWaitingForItsStream) {
 TEST_P(QueueStreamTest, ItemsOutliveASenderThatExitsAtOnce) {
   in_process([&] {
     const GpuWord word(lasting_stream());
-    for (const std::uint64_t value : {1, 2}) word.put_into(queue, value);
+    for (const std::uint64_t value : {1U, 2U}) word.put_into(queue, value);
     exit_now();
   });
   in_process([&] {
@@ -175,7 +175,7 @@ TEST_P(QueueStreamTest, OneProducersItemsKeepTheirOrderAcrossGpus) {
   in_process([&] {
     for (const int value : {0, 1, 2}) {
       TestStream stream(value % 2);
-      GpuWord(stream).put_into(queue, value);
+      GpuWord(stream).put_into(queue, static_cast<std::uint64_t>(value));
       stream.finish();
     }
   });

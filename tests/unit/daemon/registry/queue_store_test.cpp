@@ -50,7 +50,7 @@ TEST_F(QueueStoreTest, TheEndWaitsAWhileForASharerToStartMoreProducers) {
 }
 
 TEST_F(QueueStoreTest, AQueueThatGetsOnlyOneOfItsEventsLeavesNothing) {
-  for (const std::uint64_t id : {2, 3}) registry.create({1, id}, {.kind = proto::Kind::counter}, nullptr);
+  for (const std::uint64_t id : {2U, 3U}) registry.create({1, id}, {.kind = proto::Kind::counter}, nullptr);
   EXPECT_THROW(create_queue(), LimitExceeded);
   EXPECT_EQ(registry.object_count(), 2);
 }
