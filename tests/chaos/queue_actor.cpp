@@ -86,6 +86,8 @@ void QueueActor::produce() {
     if (gpu_buffer_) queue_.flush();
     for (const std::uint64_t id : ids) board_.ledger.note_sent(id);
     board_.newest.at(part_) = ids.back();
+    // TSan cannot tell from the flush that the staging memory is free, since the stream has another mapping.
+    if (gpu_buffer_) stream_.finish([] { return false; });
     while (queue_.size() > longest_backlog) std::this_thread::sleep_for(200us);
   }
 }
