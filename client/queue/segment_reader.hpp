@@ -1,5 +1,6 @@
 #pragma once
 
+#include "client/process/fork.hpp"
 #include "client/queue/completion_mark.hpp"
 #include "client/queue/queue_core.hpp"
 #include "client/queue/segment_buffer.hpp"
