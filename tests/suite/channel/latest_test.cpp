@@ -267,6 +267,9 @@ TEST_F(HostLatestTest, BothEndsKeepToTheirTimeoutsWhileConsumersNeverStopJoining
     const proto::Ring ring = map_ring(daemon);
     const auto producer = channel.producer();
     const auto consumer = channel.consumer();
+    // They make a try last longer than it takes the joiner's core to fetch the count.
+    std::vector<Consumer> bystanders;
+    while (bystanders.size() < proto::kMaxConsumers - 1) bystanders.push_back(channel.consumer());
     wait_until("the producer to give up",
                [&] { return loses_every_try([&] { static_cast<void>(producer.acquire(host, 0s)); }); });
     wait_until("the consumer to give up", [&] {
