@@ -1,5 +1,6 @@
 // Queues. A part or a target is an object with the buffer protocol, or an address.
 #include <nanobind/stl/vector.h>
+#include <nanobind/typing.h>
 
 #include <cstring>
 #include <list>
@@ -8,6 +9,8 @@
 
 namespace cuev::python {
 namespace {
+
+using AnyList = nb::typed<nb::list, nb::any>;
 
 // Keeps objects' memory in place while the GIL is released.
 class BufferViews {
@@ -67,7 +70,7 @@ class TakenItems {
 };
 
 // With no timeout, this is `try_put`. Returns whether the item went in.
-bool put(const Queue& queue, const nb::list& memories, std::optional<double> timeout, std::uintptr_t handle,
+bool put(const Queue& queue, const AnyList& memories, std::optional<double> timeout, std::uintptr_t handle,
          int gpu) {
   BufferViews views;
   std::vector<QueuePart> parts;
@@ -109,8 +112,7 @@ nb::object sole_parts(TakenItems& taken) {
 }
 
 // Each target is a part's index and where it goes.
-void copy_parts(TakenItems& taken, std::size_t which, const nb::list& wanted, std::uintptr_t handle,
-                int gpu) {
+void copy_parts(TakenItems& taken, std::size_t which, const AnyList& wanted, std::uintptr_t handle, int gpu) {
   QueueItem& item = taken.at(which);
   BufferViews views;
   std::vector<QueueTarget> targets;
