@@ -9,6 +9,7 @@
 #include "driver/gpus.hpp"
 #include "driver/work_stream.hpp"
 #include "support/format.hpp"
+#include "support/round_up.hpp"
 
 namespace cuev::driver {
 namespace {
@@ -34,7 +35,7 @@ std::size_t padded(CUdevice device, std::size_t bytes) {
   std::size_t unit = 0;
   cuda().mem_get_granularity(&unit, &wanted, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
   if (bytes > SIZE_MAX / 2) throw_no_room(device, bytes);
-  return (bytes + unit - 1) / unit * unit;
+  return support::round_up(bytes, unit);
 }
 
 struct ReleaseAllocation {

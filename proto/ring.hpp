@@ -15,6 +15,7 @@
 #include <optional>
 
 #include "proto/table.hpp"
+#include "support/round_up.hpp"
 
 namespace cuev::proto {
 
@@ -93,11 +94,11 @@ struct RingShape {
   // Throws `InvalidArgument`. The sizes below cannot overflow once it has passed.
   void check() const;
 
-  [[nodiscard]] std::size_t slot_stride() const { return round_up(slot_bytes, page_bytes()); }
+  [[nodiscard]] std::size_t slot_stride() const { return support::round_up(slot_bytes, page_bytes()); }
   [[nodiscard]] std::size_t buffer_bytes() const { return slots * slot_stride(); }
   [[nodiscard]] std::size_t message_header_offset(std::uint64_t index) const {
     return sizeof(RingHeader) + kMaxConsumers * sizeof(ConsumerEntry) +
-           index * round_up(sizeof(MessageHeader) + metadata_bytes, kLine);
+           index * support::round_up(sizeof(MessageHeader) + metadata_bytes, kLine);
   }
   [[nodiscard]] std::size_t loans_offset(std::uint64_t slot) const {
     return message_header_offset(slots) + slot * sizeof(SlotLoans);
@@ -109,9 +110,6 @@ struct RingShape {
 
  private:
   static std::size_t page_bytes() { return support::Mapping::get_page_size(); }
-  static std::size_t round_up(std::size_t bytes, std::size_t unit) {
-    return (bytes + unit - 1) / unit * unit;
-  }
 };
 
 class Ring {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 
+#include "client/base/thread_tag.hpp"
 #include "client/wait/backoff.hpp"
 
 namespace cuev::detail {
@@ -16,17 +17,15 @@ class SelfBlock {
     return backoff.waited() >= std::chrono::seconds(10) && backoff.is_endless();
   }
 
-  void note_taken() { taker_.store(&thread_tag, std::memory_order_relaxed); }
+  void note_taken() { taker_.store(thread_tag(), std::memory_order_relaxed); }
   void note_use() {
-    if (taker_.load(std::memory_order_relaxed) != &thread_tag)
+    if (taker_.load(std::memory_order_relaxed) != thread_tag())
       is_pipeline_.store(true, std::memory_order_relaxed);
   }
   [[nodiscard]] bool is_pipeline() const { return is_pipeline_.load(std::memory_order_relaxed); }
 
  private:
-  [[gnu::tls_model("initial-exec")]] static inline thread_local char thread_tag = 0;
-
-  std::atomic<const char*> taker_{nullptr};
+  std::atomic<const void*> taker_{nullptr};
   std::atomic<bool> is_pipeline_{false};
 };
 

@@ -2,6 +2,7 @@
 
 #include <stop_token>
 #include <thread>
+#include "client/base/thread_tag.hpp"
 
 #include "client/event/core/event_errors.hpp"
 #include "client/wait/interrupts.hpp"
@@ -38,8 +39,8 @@ QueueCore::QueueCore(const OpenObject& queue, const OpenResult& opened)
 void QueueCore::join(Side side) {
   Role& role = role_of(side);
   const void* only = role.only_thread.load(std::memory_order_relaxed);
-  if (only != &thread_tag && only != this &&
-      (only != nullptr || !role.only_thread.compare_exchange_strong(only, &thread_tag)))
+  if (only != thread_tag() && only != this &&
+      (only != nullptr || !role.only_thread.compare_exchange_strong(only, thread_tag())))
     role.only_thread = this;
   if (!role.is_joined.load(std::memory_order_acquire)) join_now(side);
 }
@@ -68,7 +69,7 @@ void QueueCore::leave(Side side) {
 
 // Coming back costs a request, so a short wait does not count.
 void QueueCore::leave_if_waiting_alone(Side side, const Backoff& backoff) {
-  if (backoff.waited() >= kLeaveAfter && role_of(side).only_thread == &thread_tag) leave(side);
+  if (backoff.waited() >= kLeaveAfter && role_of(side).only_thread == thread_tag()) leave(side);
 }
 
 void QueueCore::expect_end_of(pid_t pid) const {

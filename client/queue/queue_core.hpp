@@ -69,8 +69,6 @@ class QueueCore {
     std::shared_ptr<OpenEvent> as_recorder;
   };
 
-  [[gnu::tls_model("initial-exec")]] static inline thread_local char thread_tag = 0;
-
   Role& role_of(Side side) { return roles_.at(static_cast<std::size_t>(side)); }
   void join_now(Side side);
 

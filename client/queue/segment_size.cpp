@@ -4,10 +4,13 @@
 
 #include "proto/queue.hpp"
 #include "support/format.hpp"
+#include "support/round_up.hpp"
 
 namespace cuev::detail {
 namespace {
 
+constexpr std::uint64_t kHostAlignment = 64;
+constexpr std::uint64_t kGpuAlignment = 256;
 // The GPU's figure is the driver's unit of allocation.
 constexpr SegmentSize kSmallestSegment{.nodes = 512, .host = 128 << 10, .gpu = 2 << 20};
 constexpr std::array kSegmentAmounts{&SegmentSize::nodes, &SegmentSize::host, &SegmentSize::gpu};
@@ -18,18 +21,22 @@ std::uint64_t SegmentSize::ring_offset() const {
   return sizeof(proto::SegmentHeader) + nodes * sizeof(proto::Node);
 }
 
+std::uint64_t size_of_records(std::size_t parts) {
+  return support::round_up(parts * sizeof(proto::PartRecord), kHostAlignment);
+}
+
 // An empty part on a GPU takes some room there, so that its item has that GPU.
+std::uint64_t size_of_part(const QueuePart& part) {
+  return part.on_gpu ? support::round_up(std::max<std::size_t>(part.size, 1), kGpuAlignment)
+                     : support::round_up(part.size, kHostAlignment);
+}
+
 SegmentSize size_of_item(std::span<const QueuePart> parts) {
-  SegmentSize size{.nodes = 1,
-                   .host = round_up(parts.size() * sizeof(proto::PartRecord), SegmentSize::kHostAlignment)};
+  SegmentSize size{.nodes = 1, .host = size_of_records(parts.size())};
   for (const QueuePart& part : parts) {
     if ((part.data == nullptr && part.size != 0) || part.size > PTRDIFF_MAX)
       throw InvalidArgument(support::format("a part of {} bytes cannot lie at {}", part.size, part.data));
-    if (part.on_gpu) {
-      size.gpu += round_up(std::max<std::size_t>(part.size, 1), SegmentSize::kGpuAlignment);
-    } else {
-      size.host += round_up(part.size, SegmentSize::kHostAlignment);
-    }
+    (part.on_gpu ? size.gpu : size.host) += size_of_part(part);
   }
   return size;
 }
@@ -44,9 +51,9 @@ std::optional<SegmentSize> next_segment_size(SegmentSize old, SegmentSize used, 
     const std::uint64_t unit = kSmallestSegment.*amount;
     const std::uint64_t needed = item.*amount;
     if (needed == 0 && amount == &SegmentSize::gpu) continue;
-    least.*amount = round_up(std::max<std::uint64_t>(needed, 1), unit);
+    least.*amount = support::round_up(std::max<std::uint64_t>(needed, 1), unit);
     const std::uint64_t wanted = used.nodes == 0 ? needed + needed / 8 : 2 * (used.*amount + needed);
-    size.*amount = std::max({round_up(wanted, unit), least.*amount, old.*amount});
+    size.*amount = std::max({support::round_up(wanted, unit), least.*amount, old.*amount});
   }
   if (least.bytes() > most) return std::nullopt;
   while (size.bytes() > most) {

@@ -7,9 +7,6 @@ namespace cuev::detail {
 
 // An amount of each thing that a segment has.
 struct SegmentSize {
-  static constexpr std::uint64_t kHostAlignment = 64;
-  static constexpr std::uint64_t kGpuAlignment = 256;
-
   std::uint64_t nodes = 0;
   std::uint64_t host = 0;  // bytes
   std::uint64_t gpu = 0;
@@ -20,9 +17,9 @@ struct SegmentSize {
   [[nodiscard]] std::uint64_t bytes() const { return ring_offset() + host + gpu; }
 };
 
-constexpr std::uint64_t round_up(std::uint64_t bytes, std::uint64_t unit) {
-  return (bytes + unit - 1) / unit * unit;
-}
+// What the list of an item's parts takes of the host ring, and what a part takes of its own ring.
+std::uint64_t size_of_records(std::size_t parts);
+std::uint64_t size_of_part(const QueuePart& part);
 
 // What an item takes. Throws `InvalidArgument` for a part with no address.
 SegmentSize size_of_item(std::span<const QueuePart> parts);

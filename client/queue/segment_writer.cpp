@@ -85,13 +85,12 @@ void SegmentWriter::write(std::span<const QueuePart> parts, SegmentSize item, CU
   node.records = size_.ring_offset() + host_ring_.offset_of(start);
   node.parts = parts.size();
   auto* records = reinterpret_cast<proto::PartRecord*>(host_data_ + node.records);
-  std::uint64_t offset =
-      node.records + round_up(parts.size() * sizeof(*records), SegmentSize::kHostAlignment);
+  std::uint64_t offset = node.records + size_of_records(parts.size());
   for (std::size_t i = 0; i < parts.size(); ++i) {
     if (parts[i].on_gpu) continue;
     records[i] = {offset, parts[i].size, 0};
     if (parts[i].size != 0) std::memcpy(host_data_ + offset, parts[i].data, parts[i].size);
-    offset += round_up(parts[i].size, SegmentSize::kHostAlignment);
+    offset += size_of_part(parts[i]);
   }
   if (item.gpu == 0) return;
   const std::uint64_t gpu_start = *gpu_ring_.find(item.gpu);
@@ -114,7 +113,7 @@ std::uint64_t SegmentWriter::write_to_gpu(std::span<const QueuePart> parts, prot
       driver::cuda().copy(reinterpret_cast<CUdeviceptr>(gpu_data_ + offset),
                           reinterpret_cast<CUdeviceptr>(parts[i].data), parts[i].size, stream);
     }
-    offset += round_up(std::max<std::size_t>(parts[i].size, 1), SegmentSize::kGpuAlignment);
+    offset += size_of_part(parts[i]);
   }
   const std::uint64_t ticket = recorder.record(stream, Backoff({}, WaitPolicy::sleep));
   is_spoiled_ = false;

@@ -12,6 +12,7 @@ from typing import Any
 
 from . import _native
 from ._errors import PeerLost
+from ._wrapping import wrap
 
 
 def cause_of(error: BaseException | None) -> bytes | None:
@@ -44,33 +45,21 @@ def _run_and_report(run: Callable[[], None]) -> None:
         raise
 
 
-def _hook_children() -> None:
+def _bootstrap_child(bootstrap: Callable[..., Any], process: Any, *arguments: Any, **options: Any) -> Any:
     """`multiprocessing` catches a child's exception, and has no hook for it."""
-    bootstrap = BaseProcess._bootstrap  # type: ignore[attr-defined]
-
-    @functools.wraps(bootstrap)
-    def hooked(process: Any, *arguments: Any, **options: Any) -> Any:
-        process.run = functools.partial(_run_and_report, process.run)
-        return bootstrap(process, *arguments, **options)
-
-    BaseProcess._bootstrap = hooked  # type: ignore[attr-defined]
+    process.run = functools.partial(_run_and_report, process.run)
+    return bootstrap(process, *arguments, **options)
 
 
-def _hook_this_child() -> None:
-    """It is already running, so all that is left to see is the printing of its traceback."""
-    print_exc = traceback.print_exc
-
-    @functools.wraps(print_exc)
-    def hooked(*arguments: Any, **options: Any) -> None:
-        if sys._getframe(1).f_globals.get("__name__") == BaseProcess.__module__:
-            _report(sys.exc_info()[1])
-        print_exc(*arguments, **options)
-
-    traceback.print_exc = hooked
+def _print_exception(print_exc: Callable[..., None], *arguments: Any, **options: Any) -> None:
+    """In a child that is already running, all that is left to see is the printing of its traceback."""
+    if sys._getframe(2).f_globals.get("__name__") == BaseProcess.__module__:
+        _report(sys.exc_info()[1])
+    print_exc(*arguments, **options)
 
 
 def install() -> None:
     atexit.register(_report_last_error)
-    _hook_children()
+    wrap(BaseProcess, "_bootstrap", _bootstrap_child)
     if multiprocessing.parent_process() is not None:
-        _hook_this_child()
+        wrap(traceback, "print_exc", _print_exception)

@@ -143,26 +143,33 @@ def _load_with(body: bytes, getters: list[Callable[[], Any]]) -> Any:
         _loading.values = outer
 
 
-def _unpack_one(taken: _native.TakenItems, which: int, destination: Destination, steps: list[str]) -> Any:
-    """`steps` says how far it has come."""
+def _unpack_one(
+    taken: _native.TakenItems, which: int, destination: Destination, copy_out: Callable[..., Any] = _copy_out
+) -> Any:
     first = taken.read(which, 0, 1)
     if taken.parts(which) == 1:
         return pickle.loads(first)
     pieces, *described = (_load_description if len(first) <= _LARGEST_FOR_REUSE else pickle.loads)(first)
-    steps.append("copy")
-    getters = _copy_out(Incoming(taken, which, 1 + pieces, destination), *described)
-    steps.append("load")
+    getters = copy_out(Incoming(taken, which, 1 + pieces, destination), *described)
     return _load_with(taken.read(which, 1, 1 + pieces), getters)
 
 
 def _is_faulty(taken: _native.TakenItems, which: int, destination: Destination) -> bool:
-    """By trying again, since an error may also come from a signal's handler."""
-    steps = ["load"]
+    """By trying again, since an error may also come from a signal's handler. A failed copy is not the item's fault."""
+    is_copying = False
+
+    def copy_out(*arguments: Any) -> Any:
+        nonlocal is_copying
+        is_copying = True
+        getters = _copy_out(*arguments)
+        is_copying = False
+        return getters
+
     try:
-        _unpack_one(taken, which, destination, steps)
+        _unpack_one(taken, which, destination, copy_out)
     except Exception as error:
         is_passing = isinstance(error, MemoryError | PeerLost) or type(error).__name__ == "OutOfMemoryError"
-        return isinstance(error, ImportError) or (steps[-1] == "load" and not is_passing)
+        return isinstance(error, ImportError) or not (is_copying or is_passing)
     return False
 
 
@@ -176,7 +183,7 @@ def unpack(taken: _native.TakenItems, destination: Destination) -> list[Any]:
                 values.append(pickle.loads(whole))
         else:
             for which in range(len(taken)):
-                values.append(_unpack_one(taken, which, destination, []))
+                values.append(_unpack_one(taken, which, destination))
     except BaseException as error:
         done = 0
         try:

@@ -14,6 +14,7 @@ from typing import Any, Protocol
 
 from cuev import _native
 from cuev._errors import Error
+from cuev._wrapping import wrap
 
 from .reachable import given_to
 
@@ -104,18 +105,13 @@ def _terminate_pool(terminate: Callable[..., None], pool: Any) -> None:
     terminate(pool)
 
 
-def _wrap(owner: type, method: str, wrapper: Callable[..., None]) -> None:
-    original = getattr(owner, method)
-    setattr(owner, method, functools.wraps(original)(lambda *arguments: wrapper(original, *arguments)))
-
-
 @functools.cache
 def _install() -> None:
     from multiprocessing import pool, popen_fork  # a program with no queue need not load them
 
-    _wrap(BaseProcess, "start", _start_process)
-    _wrap(popen_fork.Popen, "_launch", _launch_by_fork)
-    _wrap(pool.Pool, "terminate", _terminate_pool)
+    wrap(BaseProcess, "start", _start_process)
+    wrap(popen_fork.Popen, "_launch", _launch_by_fork)
+    wrap(pool.Pool, "terminate", _terminate_pool)
     os.register_at_fork(after_in_child=_reopen_in_child)
 
 
