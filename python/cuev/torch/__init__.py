@@ -4,6 +4,7 @@ Its private packages, each of which imports only from those above it:
 
     _base        small tools
     _batch       packing a batch into a slot, and copying it out
+    _resume      a DataLoader's place in an epoch
     _workers     a DataLoader's worker processes
     _dataloader  `DataLoader` and `accelerate`
     _shared      `serve` and `attach`

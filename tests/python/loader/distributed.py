@@ -1,10 +1,10 @@
-"""Run by torchrun: each rank checks its shard against the stock loader's, alone and under Accelerate."""
+"""Run by torchrun: each rank checks its shard and resumes it, alone and under Accelerate."""
 
 import sys
 
 import torch
 import torch.distributed
-from torch.utils.data import DistributedSampler, TensorDataset
+from torch.utils.data import DistributedSampler, IterableDataset, TensorDataset
 
 import cuev.torch
 from compare import assert_same
@@ -25,7 +25,58 @@ def check_shards_are_disjoint(batches):
     assert sorted(shards[0] + shards[1]) == list(range(40))
 
 
-def main(device):
+def shared_by_rank_0(value):
+    torch.distributed.broadcast_object_list(box := [value])
+    return box[0]
+
+
+class Shard(IterableDataset):
+    def __iter__(self):
+        return ((number,) for number in range(torch.distributed.get_rank(), 40, 2))
+
+
+def check_every_rank_resumes_from_rank_0s_state(dataset, device):
+    for make in lambda: {"dataset": dataset, "sampler": DistributedSampler(dataset)}, lambda: {"dataset": Shard()}:
+        loader, resumed = (cuev.torch.DataLoader(**make(), batch_size=4, num_workers=1, device=device) for _ in "ab")
+        if isinstance(loader.sampler, DistributedSampler):
+            loader.sampler.set_epoch(3)
+        batches = iter(loader)
+        next(batches), next(batches)
+        state = shared_by_rank_0(loader.state_dict())
+        torch.manual_seed(torch.distributed.get_rank() + 50)
+        resumed.load_state_dict(state)
+        assert (torch.initial_seed() == 51) == (torch.distributed.get_rank() == 1)  # ranks seeded apart stay apart
+        assert_same(list(resumed), rest := list(batches), device)
+        assert len(rest) == 3
+
+
+class Numbers(IterableDataset):
+    def __iter__(self):
+        return ((torch.tensor(number),) for number in range(40))
+
+
+def check_accelerate_resumes(dataset, folder):
+    from accelerate import Accelerator, DataLoaderConfiguration
+
+    for arguments in {"dataset": dataset, "shuffle": True}, {"dataset": Numbers()}:  # it dispatches the second
+        runs = []
+        for is_resumed in False, True:
+            torch.manual_seed(torch.distributed.get_rank() + 10 * is_resumed)
+            accelerator = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(use_stateful_dataloader=True))
+            loader = accelerator.prepare(cuev.torch.DataLoader(**arguments, batch_size=4, num_workers=1))
+            if is_resumed:
+                accelerator.load_state(folder)
+            runs.append(seen := [])
+            for _ in range(2):
+                for (batch,) in loader:
+                    seen.append(batch.tolist())
+                    if len(seen) == 2 and not is_resumed:
+                        accelerator.save_state(folder)
+        assert len(runs[0]) == 10
+        assert runs[1] == runs[0][2:]
+
+
+def main(device, folder):
     from accelerate import Accelerator
 
     torch.distributed.init_process_group("gloo")
@@ -36,6 +87,8 @@ def main(device):
     assert_same(ours, epochs(torch.utils.data.DataLoader(dataset, sampler=sampler, **arguments), sampler), device)
     assert not torch.equal(torch.cat(ours[0]), torch.cat(ours[1]))
     check_shards_are_disjoint(ours[1])
+
+    check_every_rank_resumes_from_rank_0s_state(dataset, device)
 
     accelerator = Accelerator(cpu=True)
     assert accelerator.num_processes == 2
@@ -49,8 +102,9 @@ def main(device):
     assert_same(ours, theirs, device)
     assert prepared.stats().batches == 5
     check_shards_are_disjoint(ours[1])
+    check_accelerate_resumes(dataset, folder)
     torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy
 import pytest
 import torch
-from torch.utils.data import IterableDataset, TensorDataset
+from torch.utils.data import TensorDataset
 
 import cuev.torch
 from compare import assert_same
@@ -106,30 +106,12 @@ def test_lightning_trains_to_the_same_weights_and_can_rebuild_the_loader(device)
     assert type(rebuilt.batch_sampler) is not torch.utils.data.BatchSampler
 
 
-class Numbers(IterableDataset):
-    def __iter__(self):
-        return ((torch.tensor(number),) for number in range(10))
-
-
-@pytest.mark.parametrize("dataset", [TensorDataset(torch.arange(10)), Numbers()], ids=["map", "iterable"])
-def test_accelerate_gets_the_loader_back(device, dataset):
-    hide_the_gpu_unless(device)
-    accelerator = pytest.importorskip("accelerate").Accelerator()
-    theirs = list(accelerator.prepare(LOADERS[0](dataset, 4, num_workers=1)))
-    prepared = cuev.torch.accelerate(accelerator.prepare(LOADERS[1](dataset, 4, num_workers=1)))
-    assert_same(list(prepared), theirs, device)
-    assert prepared.stats().batches == 3
-    assert_same(list(accelerator.skip_first_batches(prepared, 1)), theirs[1:], device)
-    with pytest.raises(cuev.InvalidArgument, match=r"Accelerator\.prepare"):
-        cuev.torch.accelerate(LOADERS[1](dataset))
-
-
 @pytest.mark.slow
-def test_torchrun_ranks_get_their_shards(device):
+def test_torchrun_ranks_get_their_shards_and_resume_them(device, tmp_path):
     pytest.importorskip("accelerate")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     script = Path(__file__).with_name("distributed.py")
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
     subprocess.run(
-        [*torchrun, "--nproc-per-node", "2", script, device], env=environment, check=True, timeout=2 * TIMEOUT
+        [*torchrun, "--nproc-per-node", "2", script, device, tmp_path], env=environment, check=True, timeout=2 * TIMEOUT
     )

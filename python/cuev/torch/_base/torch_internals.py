@@ -11,8 +11,10 @@ from typing import Any
 import torch
 from torch._tensor import _rebuild_from_type_v2
 from torch._utils import ExceptionWrapper as ExceptionWrapper
-from torch.utils.data import IterDataPipe, MapDataPipe, dataloader
+from torch.utils.data import IterDataPipe, MapDataPipe, dataloader, graph_settings
 from torch.utils.data._utils import collate, pin_memory, worker
+
+from cuev._wrapping import wrap
 
 from . import host_copy
 
@@ -30,8 +32,18 @@ class BaseLoader(dataloader.DataLoader):
 
 
 class BaseLocalIterator(dataloader._SingleProcessDataLoaderIter):
-    def _load(self, key: Any) -> Any:
-        return self._dataset_fetcher.fetch(key)
+    """Without PyTorch's fetcher, since a state may have to be loaded before that is made."""
+
+    def __init__(self, loader: Any) -> None:
+        dataloader._BaseDataLoaderIter.__init__(self, loader)
+        if self._timeout != 0:
+            raise AssertionError("_SingleProcessDataLoaderIter requires timeout == 0")
+        if isinstance(self._dataset, IterDataPipe | MapDataPipe):
+            graph_settings.apply_sharding(self._dataset, self._world_size, self._rank)
+
+    def _fetcher_factory(self) -> Callable[[], Any]:
+        arguments = self._dataset_kind, self._dataset, self._auto_collation, self._collate_fn, self._drop_last
+        return partial(dataloader._DatasetKind.create_fetcher, *arguments)
 
 
 class BaseWorkerIterator(dataloader._MultiProcessingDataLoaderIter):
@@ -67,6 +79,14 @@ class BaseIterator(dataloader._BaseDataLoaderIter):
         dataloader._BaseDataLoaderIter._reset(self, loader)
         return Resume(self._shared_seed)
 
+    def _seeds(self) -> list[int | None]:
+        return [self._base_seed, self._shared_seed]
+
+    def _set_seeds(self, seeds: list[int | None]) -> None:
+        self._base_seed, self._shared_seed = seeds
+        if isinstance(self._dataset, IterDataPipe):
+            graph_settings.apply_random_seed(self._dataset, torch.Generator().manual_seed(self._shared_seed))
+
     def _pinned_by_pytorch(self, batch: Any) -> Any:
         return pin_memory.pin_memory(batch, self._pin_memory_device)
 
@@ -88,6 +108,16 @@ class BaseIterator(dataloader._BaseDataLoaderIter):
         }
 
 
+def index_sampler_of(loader: Any) -> Any:
+    """The sampler whose keys are the loader's: its batch sampler, unless it does not batch."""
+    return loader._index_sampler
+
+
+def world_size_and_rank() -> tuple[int, int]:
+    size, rank = dataloader._get_distributed_settings()
+    return size, rank
+
+
 def reraise(failure: ExceptionWrapper) -> None:
     try:
         failure.reraise()
@@ -97,8 +127,22 @@ def reraise(failure: ExceptionWrapper) -> None:
         raise
 
 
-def run_worker(arguments: dict[str, Any], index: int, generation: int, queues: object) -> None:
-    """Seeds the process and fetches until `queues` gives None. Each generation of replacements has its own seeds."""
+def run_worker(
+    arguments: dict[str, Any], index: int, generation: int, queues: object, make_fetcher: Callable[..., Any]
+) -> None:
+    """Seeds the process and fetches until `queues` gives None. Each generation of replacements has its own seeds.
+
+    For each epoch, `make_fetcher` gets the dataset, and a function that makes PyTorch's fetcher.
+    """
+    collate_fn, marker = arguments["collate_fn"], object()
+
+    def create_fetcher(create: Any, kind: int, dataset: Any, batches: bool, collate: Any, drop_last: bool) -> Any:
+        if collate is not marker:  # a loader inside the dataset
+            return create(kind, dataset, batches, collate, drop_last)
+        return make_fetcher(dataset, partial(create, kind, dataset, batches, collate_fn, drop_last))
+
+    wrap(dataloader._DatasetKind, "create_fetcher", create_fetcher)
+    arguments["collate_fn"] = marker
     arguments["base_seed"] += generation * arguments["num_workers"]
     if "dataset_holder" in inspect.signature(worker._worker_loop).parameters:  # as in 2.16
         arguments["dataset_holder"] = [arguments.pop("dataset")]

@@ -15,6 +15,8 @@ from cuev.torch._base.interrupts import is_interruption
 from cuev.torch._base.stats import Stats
 from cuev.torch._batch.keep_on_cpu import checked_names
 from cuev.torch._batch.slot_memory import SlotMemory
+from cuev.torch._resume.progress import Progress
+from cuev.torch._resume.state import Reader, Resumption
 
 EXTRAS_ATTRIBUTE = "_cuev_extras"
 
@@ -39,6 +41,12 @@ class Extras:
     is_served: bool = False  # its batches then suit the server wherever they are
     spare_slots: dict[int, SlotMemory] = field(default_factory=dict)
     stats: Stats = field(default_factory=Stats)
+    progress: Progress | None = None  # of the latest epoch
+    resumption: Resumption | None = None  # for the next
+    has_loaded_state: bool = False
+    most_ahead: int = 0  # how many batches a framework may take before it trains on them
+    shares_generators: bool = False  # a framework keeps those of its sampler the same on all ranks
+    reader: Reader = field(default_factory=Reader)  # set while a framework asks for the state
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Extras, (self.given, self.shadowed, self.is_subclass)

@@ -2,36 +2,71 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from cuev.torch._base import gpus, torch_internals
 from cuev.torch._base.interrupts import is_interruption
+from cuev.torch._base.sampler_keys import SamplerKeys
 from cuev.torch._base.stats import Stats
+from cuev.torch._resume.progress import Progress, Step
+from cuev.torch._resume.randomness import Randomness
+from cuev.torch._resume.sampling import Sampling
+from cuev.torch._resume.saved import SavedLoader
+
+from .extras import extras_of
+
+
+@contextlib.contextmanager
+def drawing_nothing_if_resumed(loader: Any, saved: SavedLoader | None) -> Iterator[None]:
+    """For making an iterator that the unbroken run had made already."""
+    if saved is None or (saved.epoch is None and saved.worker_seeds is None):
+        yield
+        return
+    randomness = Randomness(loader)
+    epochs = randomness.epochs()
+    with randomness.rewound_to(randomness.states()):
+        yield
+    randomness.set_epochs(epochs)
 
 
 class LoaderIterator(torch_internals.BaseIterator):
+    progress: Progress
     _stats: Stats
     _ready: tuple[Any] | None = None  # the batch, from when it is whole until it is returned
+    _step: Step  # that batch's
 
     def __next__(self) -> Any:
         try:
             self._call_instrumented(self._prepare)
         except Warning:  # made an error by a filter; PyTorch drops the batch
+            if self._ready is not None:
+                self._step.is_taken = True
             self._ready = None
             raise
         # No call from here on, so Python runs no handler; and nothing to free, so there is hardly time for a signal.
         (batch,) = self._ready or (None,)
         self._num_yielded += 1
         self._stats.batches += 1
+        self._step.is_taken = True
         self._ready = None
         return batch
 
     def _prepare(self) -> None:
         """Sets `_ready`, or raises."""
         raise NotImplementedError
+
+    def _new_sampling(self, loader: Any, saved: SavedLoader | None) -> Sampling:
+        index_sampler = torch_internals.index_sampler_of(loader)
+        return Sampling(loader, index_sampler, saved.epoch if saved else None, extras_of(loader).has_loaded_state)
+
+    def _keys_of(self, sampling: Sampling, saved: SavedLoader | None) -> SamplerKeys:
+        if saved is None or saved.epoch is None:
+            return SamplerKeys(sampling.keys(self._sampler_iter))
+        return SamplerKeys(sampling.resumed_keys(saved.epoch, saved.is_strict))
 
     def _pinned_for(self, device: torch.device | None, batch: Any) -> Any:
         return self._pinned_by_pytorch(batch) if gpus.prepare_to_pin(device) else batch
@@ -48,4 +83,5 @@ class LoaderIterator(torch_internals.BaseIterator):
                     if is_interruption(again):
                         raise
                     skip()
+                    self._step.is_taken = True
             raise

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -12,7 +12,9 @@ import torch
 from cuev._errors import Closed
 from cuev.torch._base import torch_internals
 from cuev.torch._base.stats import Stats
+from cuev.torch._resume import state
 
+from . import lightning
 from .extras import EXTRAS_ATTRIBUTE, ExtraArguments, extras_of, set_extras
 from .local_iterator import LocalIterator
 from .worker_iterator import WorkerIterator
@@ -83,10 +85,36 @@ class DataLoader(torch_internals.BaseLoader, Generic[_Sample]):
         """Where the latest epoch's time went, so far."""
         return dataclasses.replace(extras_of(self).stats)
 
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch that the latest iterator gave, as plain data for `torch.save`."""
+        extras = extras_of(self)
+        if extras.resumption is not None:
+            return state.as_dict(extras.resumption.loaded)
+        return state.as_dict(state.current(self, extras.progress, extras.reader))
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Makes the next `iter()` go on from that place, or with an empty dict, begin an epoch.
+
+        It also sets the CPU's random generators back to what they were then, since the coming batches depend on them.
+        """
+        extras = extras_of(self)
+        extras.resumption = None if state_dict == {} else state.load(self, state_dict, extras.shares_generators)
+        extras.has_loaded_state |= extras.resumption is not None
+        extras.progress = None
+
     def __iter__(self) -> Any:
+        extras = extras_of(self)
+        lightning.prepare(extras)
+        iterator = self._next_iterator(may_reuse=extras.resumption is None)
+        for _ in range(extras.resumption.batches_to_drop if extras.resumption else 0):
+            next(iterator, None)
+        extras.progress, extras.resumption = iterator.progress, None
+        return iterator
+
+    def _next_iterator(self, may_reuse: bool) -> Any:
         last = self._iterator
         if isinstance(last, WorkerIterator):
-            if last.is_reusable():
+            if may_reuse and last.is_reusable():
                 try:
                     return super().__iter__()
                 except Closed:
@@ -98,9 +126,17 @@ class DataLoader(torch_internals.BaseLoader, Generic[_Sample]):
 
     def _get_iterator(self) -> WorkerIterator | LocalIterator:
         if self.num_workers == 0:
-            return LocalIterator(self)
+            return LocalIterator(self, extras_of(self).resumption)
         self.check_worker_number_rationality()
-        return WorkerIterator(self)
+        return WorkerIterator(self, extras_of(self).resumption)
+
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """Accelerate asks this just before it would rebuild the loader as PyTorch's."""
+        from . import accelerate  # which imports this module
+
+        accelerate.install()
+        return False
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_iterator": None, EXTRAS_ATTRIBUTE: copy.copy(extras_of(self))}

@@ -14,13 +14,16 @@ from cuev._arguments import wrong_type
 from cuev._errors import Closed, DaemonLost, PeerLost
 from cuev.torch._base import gpus, torch_internals
 from cuev.torch._base.interrupts import deferred_raise, is_interruption
-from cuev.torch._base.sampler_keys import SamplerKeys
 from cuev.torch._base.stats import Stats
 from cuev.torch._batch.copiers import StagedBatch, copier_for
+from cuev.torch._resume.fetcher import Place
+from cuev.torch._resume.progress import Progress
+from cuev.torch._resume.state import Resumption
+from cuev.torch._workers import protocol
 from cuev.torch._workers.pool import PoolSettings, WorkerPool
 
 from .extras import ExtraArguments, current_arguments, extras_of
-from .iterator import LoaderIterator
+from .iterator import LoaderIterator, drawing_nothing_if_resumed
 
 
 def _integer(name: str, value: Any) -> int:
@@ -30,14 +33,22 @@ def _integer(name: str, value: Any) -> int:
     return operator.index(value)
 
 
+def _key_in(task: bytes) -> Any:
+    return protocol.decode_task(task)[1]
+
+
 class WorkerIterator(LoaderIterator, torch_internals.BaseWorkerIterator):
     _pid = 0  # until it has a pool
     _was_cancelled = False  # the latest `next()` ended in Ctrl-C
 
-    def __init__(self, loader: Any) -> None:
+    def __init__(self, loader: Any, resumption: Resumption | None) -> None:
         self._entered = time.perf_counter()
         extras = current_arguments(loader)
-        super().__init__(loader)
+        saved = resumption.saved if resumption else None
+        with drawing_nothing_if_resumed(loader, saved):
+            super().__init__(loader)
+        if saved is not None and saved.worker_seeds is not None:
+            self._set_seeds(saved.worker_seeds)
         self._num_workers = _integer("num_workers", loader.num_workers)
         self._prefetch_factor = _integer("prefetch_factor", loader.prefetch_factor)
         for name, value in ("num_workers", self._num_workers), ("prefetch_factor", self._prefetch_factor):
@@ -55,25 +66,19 @@ class WorkerIterator(LoaderIterator, torch_internals.BaseWorkerIterator):
         )
         self._pool = WorkerPool(settings, extras_of(loader).spare_slots, extras.keep_on_cpu)
         self._pid = os.getpid()
-        self._begin(loader, extras, first=True)
+        self._begin(loader, extras, resumption, first=True)
 
     def _restart(self, loader: Any) -> None:
         self._entered = time.perf_counter()
-        self._begin(loader, current_arguments(loader), first=False)
+        self._begin(loader, current_arguments(loader), None, first=False)
 
-    def _begin(self, loader: Any, extras: ExtraArguments, first: bool) -> None:
+    def _begin(self, loader: Any, extras: ExtraArguments, resumption: Resumption | None, first: bool) -> None:
         pool = self._pool
         try:
             pool.failure = Closed, "this DataLoader's epoch did not start; call iter() again"
             self._ready = None
             self._stats = extras_of(loader).stats = Stats()
-            if first:
-                pool.start()
-            pool.begin_epoch(self._stats, extras.restart_workers)
-            resume = self._restart_sampler(loader)
-            if not first:
-                pool.resume(resume, extras.keep_on_cpu)
-            pool.prefetch(SamplerKeys(self._sampler_iter))
+            self._begin_loading(loader, extras, resumption, first)
             # Last, so that the workers load while CUDA starts.
             device = gpus.resolve(extras.device)
             if not first:
@@ -85,6 +90,24 @@ class WorkerIterator(LoaderIterator, torch_internals.BaseWorkerIterator):
         except BaseException:
             pool.shut_down(hurry=True)
             raise
+
+    def _begin_loading(self, loader: Any, extras: ExtraArguments, resumption: Resumption | None, first: bool) -> None:
+        pool, seeds = self._pool, self._seeds()
+        saved, places = (resumption.saved, resumption.places()) if resumption else (None, None)
+        epoch = saved.epoch if saved else None
+        if first:
+            pool.start(places)
+        pool.begin_epoch(self._stats, extras.restart_workers)
+        sampling = self._new_sampling(loader, saved)
+        if epoch is None:
+            resume = self._restart_sampler(loader)
+            if not first:
+                seeds, places = self._seeds(), pool.continue_workers(resume, extras.keep_on_cpu)
+        keys = self._keys_of(sampling, saved)
+        places = places or [Place()] * self._num_workers
+        self.progress = Progress(sampling, epoch, places, seeds, extras_of(loader).most_ahead, _key_in)
+        sampling.before_first_key()
+        pool.prefetch(keys, self.progress, epoch)
 
     def is_reusable(self) -> bool:
         return self._pid == os.getpid() and not self._was_cancelled and self._pool.is_healthy()
@@ -118,6 +141,7 @@ class WorkerIterator(LoaderIterator, torch_internals.BaseWorkerIterator):
                 torch_internals.reraise(self._ready[0])
             except Exception as error:
                 if not is_interruption(error):
+                    self._step.is_taken = True
                     self._ready = None
                 raise
 
@@ -126,16 +150,17 @@ class WorkerIterator(LoaderIterator, torch_internals.BaseWorkerIterator):
         if not pool.is_shut_down:
             pool.copier = pool.copier.resolved()
         try:
-            staged = None if pool.is_shut_down else pool.current_batch()
+            current = None if pool.is_shut_down else pool.current_batch()
         except (Closed, PeerLost, DaemonLost) as error:
             if not is_interruption(error):
                 pool.failure = type(error), str(error)
                 pool.shut_down(hurry=True)
             raise
-        if staged is None:
+        if current is None:
             if not self._persistent_workers:
                 pool.shut_down()
             raise StopIteration
+        staged, self._step = current
         batch = self._build(self._delivered, staged, pool.advance)
         pool.look_ahead()
         return batch

@@ -25,7 +25,8 @@ class AnswerWait:
     def _progress(self) -> list[object]:
         if not self._timeout:
             return []
-        return [state.worker.receiver.progress() for state in self._states if not state.exhausted]
+        workers = [state.worker for state in self._states if not state.exhausted]
+        return [(worker.receiver.progress(), worker.process.status.batches_to_replay) for worker in workers]
 
     def renew(self) -> None:
         self._deadline = time.perf_counter() + (self._timeout or float("inf"))

@@ -20,6 +20,9 @@ from cuev.torch._batch import slot_format
 from cuev.torch._batch.copiers import CpuCopier, StagedBatch
 from cuev.torch._batch.keep_on_cpu import KeptNames
 from cuev.torch._batch.slot_memory import SlotMemory
+from cuev.torch._resume.fetcher import Place
+from cuev.torch._resume.progress import Progress, Step
+from cuev.torch._resume.saved import SavedEpoch
 
 from . import protocol
 from .answer_wait import LIVENESS_INTERVAL, SHORT_WAIT, AnswerWait
@@ -50,6 +53,7 @@ class WorkerPool:
         self.is_shut_down = False
         self.saw_ctrl_c = False
         self._settings = settings
+        self._most_tasks = settings.prefetch_factor * settings.workers  # but for those that a state had pending
         self._spares = spares
         self._kept = kept
         self._states: list[WorkerState] = []
@@ -58,16 +62,15 @@ class WorkerPool:
         self._latest = 0, -1  # the latest task's number and worker
         self._checked = time.perf_counter()
 
-    def start(self) -> None:
+    def start(self, places: list[Place] | None) -> None:
         for index in range(self._settings.workers):
             self._states.append(WorkerState(Worker(self._settings.prefetch_factor, self._spares.pop(index, None))))
-            self._start_worker(index)
+            self._start_worker(index, places[index] if places else None)
 
-    def _start_worker(self, index: int) -> None:
+    def _start_worker(self, index: int, place: Place | None = None) -> None:
         state = self._states[index]
-        state.worker.start(
-            self._settings.context, WorkerConfig(index, state.generation, self._kept, self._settings.worker_arguments)
-        )
+        config = WorkerConfig(index, state.generation, self._kept, self._settings.worker_arguments, place)
+        state.worker.start(self._settings.context, config)
         self.processes[index : index + 1] = [state.worker.process.handle]
 
     def is_healthy(self) -> bool:
@@ -86,8 +89,9 @@ class WorkerPool:
             if state.worker.receiver.awaited:
                 state.worker.receiver.describe("")
 
-    def resume(self, resume: object, kept: KeptNames) -> None:
+    def continue_workers(self, resume: object, kept: KeptNames) -> list[Place]:
         """Persistent workers finish their old tasks first, as PyTorch's do, and so draw the same random numbers."""
+        self._places = [Place()] * len(self._states)
         self._kept = kept
         number, _ = self._latest = self._latest[0] + 1, -1
         old = [state.worker for state in self._states]
@@ -97,11 +101,17 @@ class WorkerPool:
             wait = AnswerWait(self._states, self._settings.timeout)
             while worker is self._states[index].worker and worker.receiver.latest < number:
                 self._wait_on([index], wait)
+        return list(self._places)
 
-    def prefetch(self, keys: SamplerKeys) -> None:
-        self._keys = keys
-        for _ in range(self._settings.prefetch_factor * self._settings.workers):
-            if (task := self._task_for(keys.draw([]))) is not None:
+    def prefetch(self, keys: SamplerKeys, progress: Progress, saved: SavedEpoch | None) -> None:
+        self._keys, self._progress = keys, progress
+        if saved is not None:
+            for order, pending in enumerate(saved.pending, -len(saved.pending)):
+                number = self._latest[0] + 1
+                self._assign(Task(number, Step(order, pending["worker"], protocol.encode_task(number, pending["key"]))))
+            self._latest = self._latest[0], saved.latest_worker
+        for _ in range(self._most_tasks - len(self._tasks)):
+            if (task := self._task_for(progress.draw(keys, []))) is not None:
                 self._assign(task)
 
     def _task_for(self, key: object) -> Task | None:
@@ -110,37 +120,41 @@ class WorkerPool:
         for _ in self._states if key is not NO_KEY else ():
             index = (index + 1) % len(self._states)
             if not self._states[index].exhausted and (self._settings.in_order or self._has_room(index)):
-                return Task(number + 1, index, protocol.encode_task(number + 1, key))
+                return Task(number + 1, self._progress.step_for(index, protocol.encode_task(number + 1, key)))
         return None
 
     def _has_room(self, index: int) -> bool:
         active = len([state for state in self._states if not state.exhausted])
-        load = len([task for task in self._tasks.values() if task.index == index])
-        return load < self._settings.prefetch_factor * len(self._states) // active
+        load = len([task for task in self._tasks.values() if task.step.worker == index])
+        return load < self._most_tasks // active
 
     def _assign(self, task: Task) -> None:
-        self._latest = task.number, task.index
+        self._progress.add(task.step)
+        self._latest = task.number, task.step.worker
         self._tasks[task.number] = task
-        self._states[task.index].worker.send(task.number, task.encoded)
+        self._states[task.step.worker].worker.send(task.number, task.step.key)
 
-    def current_batch(self) -> StagedBatch | None:
+    def current_batch(self) -> tuple[StagedBatch, Step] | None:
         """The next batch, and the same one again until `advance`. None at the end of the epoch."""
         while True:
             if self._current is None:
                 if not self._tasks:
                     self._keys.check_none_is_lost()
+                    self._progress.is_over = True
                     return None
                 self._current = self._await_answer()
             task = self._current
             self._tasks.pop(task.number, None)
             if task.batch is None:
-                self._mark_exhausted(task.index)
-            if task.successor is None:
-                task.successor = self._task_for(self._keys.draw(task.drawn))
+                self._progress.end_worker(task.step)
+                self._mark_exhausted(task.step.worker)
+            if task.successor is None and len(self._tasks) < self._most_tasks:
+                task.successor = self._task_for(self._progress.draw(self._keys, task.drawn))
             if task.successor is not None:
                 self._assign(task.successor)
             if task.batch is not None:
-                return task.batch
+                self._progress.offer(task.step)
+                return task.batch, task.step
             self._current = None
 
     def advance(self) -> None:
@@ -148,7 +162,7 @@ class WorkerPool:
 
     def _mark_exhausted(self, index: int) -> None:
         self._states[index].exhausted = True
-        self._tasks = {number: task for number, task in self._tasks.items() if task.index != index}
+        self._tasks = {number: task for number, task in self._tasks.items() if task.step.worker != index}
         if not self._settings.persistent:
             self._states[index].worker.hang_up()
 
@@ -164,8 +178,8 @@ class WorkerPool:
     def _awaited(self) -> list[int]:
         """The workers whose next answer could be the next batch, starting with the one that has the oldest task."""
         if self._settings.in_order:
-            return [next(iter(self._tasks.values())).index]
-        return list({task.index: None for task in self._tasks.values()})
+            return [next(iter(self._tasks.values())).step.worker]
+        return list({task.step.worker: None for task in self._tasks.values()})
 
     def look_ahead(self) -> None:
         """Starts the next batch's upload, if it is there. What goes wrong will do so again in its turn."""
@@ -180,7 +194,7 @@ class WorkerPool:
         if self._settings.in_order:
             task = next(iter(self._tasks.values()))
             while not task.answered:
-                if not self._collect(task.index):
+                if not self._collect(task.step.worker):
                     return None
             return task
         while True:
@@ -202,7 +216,10 @@ class WorkerPool:
             if metadata.startswith(slot_format.BATCH):
                 receiver.reader = self.copier.stream
                 task.batch = self.copier.copy_out(receiver.slots, message)
+            task.step.note = receiver.note_in(message, metadata)
             task.answered = True
+        elif metadata.startswith(protocol.RESUMED):
+            self._places[index] = Place().after(receiver.note_in(message, metadata))
         receiver.release(number)
         return True
 
@@ -239,7 +256,7 @@ class WorkerPool:
             return indices[0]
 
     def _unanswered(self, index: int) -> list[Task]:
-        return [task for task in self._tasks.values() if task.index == index and not task.answered]
+        return [task for task in self._tasks.values() if task.step.worker == index and not task.answered]
 
     def _describe_work(self, index: int) -> str:
         if tasks := self._unanswered(index):
@@ -280,7 +297,7 @@ class WorkerPool:
         state.generation += 1
         self._start_worker(index)
         for task in tasks:
-            state.worker.send(task.number, task.encoded)
+            state.worker.send(task.number, task.step.key)
         self.failure = earlier
         warnings.warn(f"{message}; a new one has taken over", stacklevel=1)
 

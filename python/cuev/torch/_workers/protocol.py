@@ -1,8 +1,8 @@
 """What a trainer and a worker say to each other.
 
 Tasks go down a socket, each a pickle after its length. Answers come back through the worker's channel, in the same
-order. An answer's metadata starts with its kind, and ends with a space and its task's number. A batch is as in
-`slot_format`.
+order. An answer's metadata starts with its kind, and ends with two numbers after spaces: the length of its fetcher's
+note, which is at the end of its bytes, and its task's number. A batch is as in `slot_format`.
 
 A channel that both have joined needs no daemon. If the daemon goes before that, the worker makes another through the
 next daemon, sends its answers again there, and says so in a line up the socket: see `ChannelChange`.
@@ -43,6 +43,7 @@ class WorkerStatus(ctypes.Structure):
 
     _fields_ = (
         ("begun", ctypes.c_uint64),  # the number of its latest task
+        ("batches_to_replay", ctypes.c_uint64),  # before it is at the place in a loaded state
         ("was_interrupted", ctypes.c_bool),
         ("has_returned", ctypes.c_bool),
     )
@@ -77,6 +78,10 @@ def decode_move(metadata: bytes) -> tuple[bytes, bool]:
 
 def task_number_of(metadata: bytes) -> int:
     return int(metadata.rpartition(b" ")[2])
+
+
+def note_length_of(metadata: bytes) -> int:
+    return int(metadata.rsplit(b" ", 2)[1])
 
 
 def is_readable(connection: socket.socket | int, timeout: float) -> bool:

@@ -168,22 +168,22 @@ class BatchSender:
         return torch.empty(count, dtype=torch.uint8, device="cpu")
 
     def _plan(
-        self, batch: PackedBatch, slot: _native.Slot | None, end: int
+        self, batch: PackedBatch, note: bytes, slot: _native.Slot | None, end: int
     ) -> tuple[list[slot_format.RangeEntry], int, bytes]:
-        """Places the ranges from `end` on, but for those already in `slot`. The index follows them."""
+        """Places the ranges from `end` on, but for those already in `slot`. The index and the note follow them."""
         entries = []
         for data, stays_on_cpu in batch.ranges:
             offset = -1 if slot is None else data.data_ptr() - self._address - slot.offset()
             if not 0 <= offset < self._used:
                 offset, end = end, end + slot_format.padded(data.numel())
             entries.append((offset, data.numel(), stays_on_cpu))
-        return entries, end, slot_format.encode_index(entries, batch.skeleton)
+        return entries, end, slot_format.encode_index(entries, batch.skeleton) + note
 
-    def send(self, batch: PackedBatch) -> None:
+    def send(self, batch: PackedBatch, note: bytes) -> None:
         slot = self._acquire()
-        entries, end, contents = self._plan(batch, slot, self._used)
+        entries, end, contents = self._plan(batch, note, slot, self._used)
         if end + len(contents) > self._capacity:
-            entries, end, contents = self._plan(batch, None, 0)
+            entries, end, contents = self._plan(batch, note, None, 0)
             if end + len(contents) > self._capacity:
                 slot = self._grow(end + len(contents))
             else:  # what collation left in the slot was not the batch, and only takes its room
@@ -197,10 +197,17 @@ class BatchSender:
                     byte_range.data,
                 )
         self._memory[start + end : start + end + len(contents)] = contents
-        self.publish(slot_format.batch_metadata(end), end + len(contents))
+        self._publish(slot_format.batch_metadata(end), end + len(contents), note)
 
-    def publish(self, metadata: bytes, size: int = 0) -> None:
-        slot, metadata = self._acquire(), b"%s %d" % (metadata, self.task)
+    def send_without_batch(self, kind: bytes, note: bytes) -> None:
+        slot = self._acquire()
+        if len(note) > self._capacity:
+            slot = self._grow(len(note))
+        self._memory[slot.offset() : slot.offset() + len(note)] = note
+        self._publish(kind, len(note), note)
+
+    def _publish(self, metadata: bytes, size: int, note: bytes) -> None:
+        slot, metadata = self._acquire(), b"%s %d %d" % (metadata, len(note), self.task)
         if self._unjoined_answers is not None:
             self._unjoined_answers.append((metadata, self._memory[slot.offset() : slot.offset() + size]))
         slot.publish(*ON_HOST, size, metadata)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cuev.torch._batch.copiers import StagedBatch
+from cuev.torch._resume.progress import Step
 
 from . import protocol
 
@@ -14,8 +15,7 @@ from . import protocol
 @dataclass(eq=False, slots=True)
 class Task:
     number: int
-    index: int  # of its worker
-    encoded: bytes
+    step: Step  # whose key is the encoded task
     answered: bool = False
     batch: StagedBatch | None = None  # an answer with none says that the worker's iterable dataset is exhausted
     # The key and the task that take its place.
@@ -24,7 +24,7 @@ class Task:
 
     def samples(self, most: int = 1024) -> str:
         """Empty if it has no indices."""
-        key = protocol.decode_task(self.encoded)[1]
+        key = protocol.decode_task(self.step.key)[1]
         if key is None or (isinstance(key, list) and all(each is None for each in key)):
             return ""
         printer = reprlib.Repr()

@@ -7,7 +7,12 @@ import select
 import socket
 import threading
 import time
+import weakref
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
+
+import torch
 
 from cuev import _native
 from cuev._client import _name_the_program
@@ -15,6 +20,7 @@ from cuev._errors import Closed, DaemonLost, PeerLost
 from cuev.torch._base import torch_internals
 from cuev.torch._batch.keep_on_cpu import KeptNames, find_kept
 from cuev.torch._batch.packing import pack
+from cuev.torch._resume.fetcher import Fetcher, Place
 
 from . import protocol
 from .sender import BatchSender, announce
@@ -31,6 +37,7 @@ class WorkerConfig(NamedTuple):
     generation: int
     kept: KeptNames
     arguments: dict[str, Any]
+    place: Place | None  # where its first epoch begins
 
 
 class _TrainerGone(BaseException):
@@ -51,6 +58,23 @@ class _QueueAdapter:
         self._status = status
         self._check_names = config.number == 0
         self._stopping = False
+        self._place, self._has_loaded_state = config.place, config.place is not None
+        # Weakly, so that the dataset's generator is closed when the loop ends.
+        self._fetcher: Callable[[], Fetcher | None] = lambda: None
+
+    def make_fetcher(self, dataset: Any, create: Callable[[], Any]) -> Fetcher:
+        place, self._place = self._place, None
+        report = partial(setattr, self._status, "batches_to_replay")
+        fetcher = Fetcher(
+            dataset, create, place, has_loaded_state=self._has_loaded_state, in_worker=True, report_replay=report
+        )
+        self._fetcher = weakref.ref(fetcher)
+        return fetcher
+
+    def allocate(self, count: int) -> torch.Tensor:
+        if self._status.batches_to_replay:  # they are never sent, and would fill the slot
+            return torch.empty(count, dtype=torch.uint8, device="cpu")
+        return self._sender.allocate(count)
 
     def get(self, timeout: float) -> Any:
         try:
@@ -80,29 +104,31 @@ class _QueueAdapter:
 
     def put(self, answer: tuple[Any, Any]) -> None:
         task, result = answer
+        fetcher, is_resume = self._fetcher(), isinstance(task, torch_internals.Resume)
+        note = b"" if fetcher is None else fetcher.note_for_next_epoch() if is_resume else fetcher.note()
         try:
-            if isinstance(task, torch_internals.Resume):
-                self._sender.publish(protocol.RESUMED)
+            if is_resume:
+                self._sender.send_without_batch(protocol.RESUMED, note)
             elif isinstance(result, torch_internals.Exhausted):
-                self._sender.publish(protocol.EXHAUSTED)
+                self._sender.send_without_batch(protocol.EXHAUSTED, note)
             else:
-                self._send(result)
+                self._send(result, note)
         except (Closed, PeerLost, DaemonLost):
             raise _TrainerGone from None
 
-    def _send(self, result: Any) -> None:
+    def _send(self, result: Any, note: bytes) -> None:
         failure = result if isinstance(result, torch_internals.ExceptionWrapper) else None
         if failure is None:
             try:
                 warn, self._check_names = self._check_names, False
-                return self._sender.send(pack(result, find_kept(result, self._kept, warn)))
+                return self._sender.send(pack(result, find_kept(result, self._kept, warn)), note)
             except Exception:
                 failure = torch_internals.ExceptionWrapper(where=self._where)
         try:
             pickle.dumps(failure)
         except Exception:  # the exception's class is local to a function
             failure.exc_type = RuntimeError
-        self._sender.send(pack(failure))
+        self._sender.send(pack(failure), note)
 
     def is_set(self) -> bool:
         return self._stopping
@@ -142,9 +168,9 @@ def _work(
     except Closed:
         return  # the iterator has ended already
     queues = _QueueAdapter(connection, sender, config, status)
-    torch_internals.redirect_collation(sender.allocate)
+    torch_internals.redirect_collation(queues.allocate)
     try:
-        torch_internals.run_worker(config.arguments, config.number, config.generation, queues)
+        torch_internals.run_worker(config.arguments, config.number, config.generation, queues, queues.make_fetcher)
         status.was_interrupted = not queues.is_set()  # PyTorch's loop ends quietly at Ctrl-C
     except _TrainerGone:
         pass

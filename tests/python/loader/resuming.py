@@ -1,0 +1,170 @@
+"""Datasets and samplers that keep their places in the ways that people write them, and a run that can be cut short."""
+
+import io
+import random
+
+import numpy
+import torch
+from torch.utils.data import IterableDataset, get_worker_info
+
+LENGTH = 14
+
+
+def noise():
+    return torch.rand(()).item() + random.random() + numpy.random.rand()
+
+
+def seed_all(seed):
+    torch.manual_seed(seed), random.seed(seed), numpy.random.seed(seed)
+
+
+def stored(state):
+    torch.save(state, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+
+
+class Noisy:
+    def __init__(self):
+        self.own = numpy.random.default_rng(5)
+
+    def __len__(self):
+        return LENGTH
+
+    def __getitem__(self, index):
+        return [float(index), noise() + self.own.random()]
+
+
+class Counting(Noisy):
+    calls = 0
+
+    def __getitem__(self, index):
+        self.calls += 1
+        return [float(index), noise() + self.calls]
+
+    def state_dict(self):
+        return {"calls": self.calls}
+
+    def load_state_dict(self, state):
+        self.calls = state["calls"]
+
+
+def share():
+    """Workers get unequal ones."""
+    info = get_worker_info()
+    return range(LENGTH) if info is None else range(100 * info.id, 100 * info.id + 9 - 5 * info.id)
+
+
+class Stream(IterableDataset):
+    """Has no state, and shuffles."""
+
+    def __iter__(self):
+        numbers = list(share())
+        for index in torch.randperm(len(numbers)).tolist():
+            yield [float(numbers[index]), noise()]
+
+
+class ResetsAtEnd(IterableDataset):
+    place = epochs = 0
+
+    def numbers(self):
+        return share()
+
+    def item(self, number):
+        return [float(number), noise() + self.epochs]
+
+    def __iter__(self):
+        while self.place < len(self.numbers()):
+            self.place += 1
+            yield self.item(self.numbers()[self.place - 1])
+        self.place, self.epochs = 0, self.epochs + 1
+
+    def state_dict(self):
+        return {"place": self.place, "epochs": self.epochs}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+class ResetsAtStart(ResetsAtEnd):
+    loaded = 0
+
+    def __iter__(self):
+        self.place, self.loaded = self.loaded, 0
+        for number in self.numbers()[self.place :]:
+            self.place += 1
+            yield self.item(number)
+
+    def load_state_dict(self, state):
+        self.loaded = state["place"]
+
+
+class Cursor:
+    def __init__(self, items):
+        self.items, self.place = items, 0
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if self.place == len(self.items):
+            raise StopIteration
+        self.place += 1
+        return self.items[self.place - 1]
+
+    def state_dict(self):
+        return dict(vars(self))
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+class WithCursor(IterableDataset):
+    def __iter__(self):
+        return Cursor([[float(number), 0.0] for number in share()])
+
+
+def as_sampler(kind):
+    class Sampler(kind):
+        def numbers(self):
+            return range(LENGTH)
+
+        def item(self, number):
+            return (3 * number + self.epochs) % LENGTH
+
+    return Sampler()
+
+
+class CursorSampler:
+    def __iter__(self):
+        return Cursor(torch.randperm(LENGTH).tolist())
+
+
+class SelfCounting:
+    """Has no state, but counts its epochs, owns a generator, and gives NumPy's arrays."""
+
+    def __init__(self):
+        self.epoch, self.own = 0, random.Random(3)
+
+    def __iter__(self):
+        order = numpy.array(self.own.sample(range(LENGTH), LENGTH))
+        yield from numpy.array_split((order + self.epoch) % LENGTH, 5)
+        self.epoch += 1
+
+
+def rows(samples):
+    return torch.tensor(samples, dtype=torch.float64)
+
+
+def run(loader, first_epoch=0, epochs=3, save=lambda epoch, seen: None):
+    """The batches, and the trainer's own random numbers. It calls `save` wherever a script might."""
+    seen = []
+    for epoch in range(first_epoch, epochs):
+        if hasattr(loader.sampler, "set_epoch"):
+            loader.sampler.set_epoch(epoch)
+        save(epoch, seen)
+        batches = iter(loader)
+        save(epoch, seen)
+        for batch in batches:
+            seen.append((epoch, batch.tolist(), torch.rand(()).item()))
+            save(epoch, seen)
+    return seen

@@ -1,0 +1,183 @@
+"""What a loader's state fits, and that stored ones go on loading."""
+
+import copy
+import json
+import multiprocessing
+import time
+from pathlib import Path
+
+import pytest
+import resuming
+import torch
+from resuming import rows, run, seed_all, stored
+from torch.utils.data import DistributedSampler, IterableDataset
+
+import cuev
+from cuev.torch import DataLoader
+
+FIXTURES = Path(__file__).with_name("state_v1")
+
+
+def loader_with(**options):
+    return DataLoader(**{"dataset": range(12), "batch_size": 2, "shuffle": True, "device": "cpu", **options})
+
+
+def state_after(count, loader):
+    batches = iter(loader)
+    for _ in range(count):
+        next(batches)
+    return stored(loader.state_dict())
+
+
+STORED = {
+    "map": lambda: DataLoader(resuming.Noisy(), 3, shuffle=True, num_workers=2, collate_fn=rows, device="cpu"),
+    "iterable": lambda: DataLoader(resuming.ResetsAtEnd(), 3, collate_fn=rows, device="cpu"),
+}
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_a_state_of_version_1_loads(name):
+    (loader := STORED[name]()).load_state_dict(torch.load(FIXTURES / f"{name}.pt", weights_only=True))
+    rest = [batch for _, batch, _ in run(loader, epochs=2)]
+    assert rest == json.loads((FIXTURES / f"{name}.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("options", "difference"),
+    [
+        ({"dataset": range(13)}, r"len\(dataset\) was 12 and is 13"),
+        ({"dataset": resuming.Stream(), "shuffle": False}, "dataset was 'map-style' and is 'iterable'"),
+        ({"batch_size": 3}, "batch_size was 2 and is 3"),
+        ({"drop_last": True}, "drop_last was False and is True"),
+        ({"num_workers": 1}, "num_workers was 0 and is 1"),
+        ({"shuffle": False}, "sampler was 'RandomSampler' and is 'SequentialSampler'"),
+    ],
+)
+def test_a_state_that_does_not_fit_is_refused_by_name_and_changes_nothing(options, difference):
+    state, other = state_after(2, loader_with()), loader_with(**options)
+    seed_all(7)
+    before = stored(other.state_dict())
+    with pytest.raises(cuev.InvalidArgument, match=difference):
+        other.load_state_dict(state)
+    assert stored(other.state_dict()) == before
+
+
+def test_between_epochs_a_state_fits_another_loader_unless_a_dataset_would_lose_its_own():
+    list(loader := loader_with(num_workers=2, persistent_workers=True))
+    (other := loader_with(batch_size=3, num_workers=1)).load_state_dict(loader.state_dict())
+    assert sorted(torch.cat(list(other)).tolist()) == list(range(12))
+    list(loader := loader_with(dataset=resuming.Counting()))
+    with pytest.raises(cuev.InvalidArgument, match="num_workers was 0 and is 1"):
+        loader_with(dataset=resuming.Counting(), num_workers=1).load_state_dict(loader.state_dict())
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_sampler_that_gives_other_indices_is_refused_at_every_iter(workers):
+    def make(seed):
+        return loader_with(shuffle=False, sampler=DistributedSampler(range(12), 1, 0, seed=seed), num_workers=workers)
+
+    (other := make(2)).load_state_dict(state_after(2, make(1)))
+    for _ in range(2):
+        with pytest.raises(cuev.InvalidArgument, match="DistributedSampler gives other indices"):
+            iter(other)
+    assert not multiprocessing.active_children()
+
+
+def test_a_resumed_sampler_has_its_epoch_without_being_told():
+    def make():
+        return loader_with(shuffle=False, sampler=DistributedSampler(range(12), 1, 0))
+
+    (loader := make()).sampler.set_epoch(5)
+    whole = torch.cat(list(loader)).tolist()
+    (resumed := make()).load_state_dict(state_after(2, loader))
+    assert torch.cat(list(resumed)).tolist() == whole[4:]
+
+
+def test_what_is_no_state_of_this_loader_is_refused():
+    loader = loader_with()
+    good = state_after(1, loader)
+    for state, message in [
+        ({"model": 1}, r"something else, with the keys \['model'\]"),
+        ({"_iterator_finished": False}, "torchdata's StatefulDataLoader"),
+        ({**good, "version": 2}, "version 2, not 1; upgrade cuev"),
+        ({name: value for name, value in good.items() if name != "places"}, "damaged.*places"),
+        ({**good, "epoch": {"pending": []}}, "damaged.*batches_taken"),
+        ({**good, "random": {"torch": "00"}}, "damaged"),
+    ]:
+        with pytest.raises(cuev.InvalidArgument, match=message):
+            loader.load_state_dict(state)
+    with pytest.raises(TypeError, match="state_dict"):
+        loader.load_state_dict("checkpoint.pt")
+    assert stored(loader.state_dict()) == good
+
+
+def test_a_state_is_a_copy_and_loading_leaves_it_whole():
+    loader = DataLoader(resuming.WithCursor(), 3, collate_fn=rows, device="cpu")
+    next(batches := iter(loader))
+    state = loader.state_dict()
+    kept = copy.deepcopy(state)
+    list(batches)
+    loader.load_state_dict(state)
+    assert len(list(loader)) == 4
+    assert state == kept
+
+
+@pytest.mark.parametrize("key", [range(2, 4), slice(2, 4), torch.tensor([2, 3]), (2,)], ids=type)
+def test_a_pending_key_keeps_its_type(key):
+    def make():
+        return DataLoader(torch.arange(9), None, sampler=[key] * 3, num_workers=1, device="cpu")
+
+    (resumed := make()).load_state_dict(state_after(1, make()))
+    assert [batch.tolist() for batch in resumed] == [torch.arange(9)[key].tolist()] * 2
+
+
+class Numbers(IterableDataset):
+    def __init__(self, count, pause=0):
+        self.count, self.pause = count, pause
+
+    def __iter__(self):
+        for number in range(self.count):
+            time.sleep(self.pause)
+            yield number
+
+
+class Unsaveable:
+    def state_dict(self):
+        raise NotImplementedError("not yet")
+
+    def load_state_dict(self, state):
+        raise AssertionError
+
+
+class UnsaveableStream(Unsaveable, Numbers):
+    pass
+
+
+class UnsaveableSamples(Unsaveable, resuming.Noisy):
+    pass
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_dataset_whose_state_dict_fails_still_loads(workers):
+    loader = DataLoader(UnsaveableStream(6), num_workers=workers, device="cpu")
+    loader.load_state_dict(state_after(4, loader))
+    assert torch.cat(list(loader)).tolist() == [4, 5]
+    loader = DataLoader(UnsaveableSamples(), 7, num_workers=workers, device="cpu")
+    assert len(list(loader)) == 2
+    with pytest.raises(cuev.InvalidArgument, match=r"state_dict\(\) failed.*NotImplementedError: not yet"):
+        state_after(1, loader)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stream_that_has_become_shorter_says_so(workers):
+    state = state_after(5, DataLoader(Numbers(9), num_workers=workers, device="cpu"))
+    (shorter := DataLoader(Numbers(3), num_workers=workers, device="cpu")).load_state_dict(state)
+    with pytest.raises(cuev.InvalidArgument, match="ended 2 batches before"):
+        list(shorter)
+
+
+@pytest.mark.slow
+def test_the_timeout_is_for_one_batch_of_a_replay():
+    state = state_after(150, DataLoader(Numbers(151), num_workers=1, device="cpu"))
+    (slow := DataLoader(Numbers(151, pause=0.02), num_workers=1, timeout=2, device="cpu")).load_state_dict(state)
+    assert torch.cat(list(slow)).tolist() == [150]
