@@ -6,6 +6,7 @@ The message's metadata says where the index starts.
 
 from __future__ import annotations
 
+import functools
 import pickle
 from typing import Final, TypeAlias
 
@@ -22,6 +23,10 @@ RangeEntry: TypeAlias = tuple[int, int, bool]
 
 _ALIGNMENT = 256
 _SPARE_BYTES = 64 << 10
+_LARGEST_CACHED = 4096
+
+# Batches of one shape have one index, which nobody changes.
+_load_repeated = functools.lru_cache(maxsize=16)(pickle.loads)
 
 
 def padded(count: int) -> int:
@@ -45,5 +50,6 @@ def read_index(memory: memoryview, message: _native.Message) -> tuple[int, list[
     """Where the message's slot starts in its channel's memory, and its index."""
     start = message.offset()
     index_start = int(message.metadata()[1:].partition(b" ")[0])
-    entries, skeleton = pickle.loads(memory[start + index_start : start + message.size()])
+    index = memory[start + index_start : start + message.size()]
+    entries, skeleton = _load_repeated(bytes(index)) if len(index) <= _LARGEST_CACHED else pickle.loads(index)
     return start, entries, skeleton

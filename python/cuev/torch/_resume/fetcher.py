@@ -95,7 +95,7 @@ class Fetcher:
         self._has_ended = snapshot["stage"] == "end"
         self._may_be_spent &= snapshot["stage"] == "start"
         self._to_replay = place.batches_since
-        self._latest = -place.batches_since, place.snapshot if self._is_iterable else b""
+        self._latest = -place.batches_since, place.snapshot
         with self._drawing_from(snapshot.get("random_at_iter") or snapshot.get("random", {})):
             if "dataset" in snapshot:
                 self._dataset.load_state_dict(snapshot["dataset"])
@@ -157,7 +157,7 @@ class Fetcher:
     def _snapshot(self, stage: str) -> bytes:
         snapshot: dict[str, Any] = {"stage": stage}
         if self._in_worker or self._is_iterable:
-            snapshot["random_at_iter" if stage == "start" else "random"] = self.randomness.states()
+            snapshot["random_at_iter" if stage == "start" else "random"] = self.randomness.states_to_pickle()
         try:
             states = {"dataset": self._dataset.state_dict()} if self._dataset_is_stateful else {}
             if self._iterator is not None and stage == "middle":
@@ -178,7 +178,8 @@ class Fetcher:
     def note(self) -> bytes:
         """For `Place.after`, once a fetch has returned or raised. If it is interrupted, call it again."""
         if not self._is_iterable:
-            return self._note_of_map() if self._in_worker or self._is_stateful else b""
+            is_news = self._is_stateful or (self._in_worker and (self._fetches == 1 or self.randomness.have_changed()))
+            return _COUNT.pack(0) + self._snapshot("middle") if is_news else b""
         if self._start and self._fetches == 0:
             return _COUNT.pack(0) + self._start
         fetches, snapshot = self._latest
@@ -187,10 +188,3 @@ class Fetcher:
             fetches, snapshot = self._latest = self._fetches, new
         is_news = fetches == self._fetches or self._fetches == 1
         return _COUNT.pack(self._fetches - fetches) + (snapshot if is_news else b"")
-
-    def _note_of_map(self) -> bytes:
-        snapshot = self._snapshot("middle")
-        if self._in_worker and snapshot == self._latest[1]:
-            return b""
-        self._latest = self._fetches, snapshot
-        return _COUNT.pack(0) + snapshot

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import pickle
 import random
 import sys
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ GeneratorStates: TypeAlias = dict[str, Any]
 
 # The attributes in which loaders, and the wrappers of PyTorch, Accelerate and Lightning, hold what they wrap.
 _WRAPPED = "sampler", "batch_sampler", "_sampler", "dataset"
+_PYTHONS = random.getstate.__self__  # type: ignore[attr-defined]
 
 
 def _parts(root: object) -> list[tuple[str, Any]]:
@@ -28,10 +30,14 @@ def _parts(root: object) -> list[tuple[str, Any]]:
     return parts
 
 
+def _bytes_of(generator: torch.Generator) -> bytes:
+    state = generator.get_state()
+    return ctypes.string_at(state.data_ptr(), state.numel())
+
+
 def _state_of(generator: Any) -> Any:
     if isinstance(generator, torch.Generator):
-        state = generator.get_state()
-        return ctypes.string_at(state.data_ptr(), state.numel()).hex()  # which no `map_location` moves to a GPU
+        return _bytes_of(generator).hex()  # which no `map_location` moves to a GPU
     if hasattr(generator, "getstate"):
         return generator.getstate()
     return generator.get_state(legacy=False) if hasattr(generator, "get_state") else generator.bit_generator.state
@@ -48,15 +54,40 @@ def _set_state(generator: Any, state: Any) -> None:
         generator.bit_generator.state = state
 
 
+def _memory_of(value: object) -> bytes:
+    return ctypes.string_at(id(value) + object.__basicsize__, type(value).__basicsize__ - object.__basicsize__)
+
+
+def _fingerprint(generator: Any) -> object:
+    """Changes at every draw. Python's and NumPy's objects hold their states, which take 50 times as long to ask for."""
+    if type(generator) is torch.Generator:
+        return _bytes_of(generator)
+    if isinstance(generator, random.Random):
+        return _memory_of(generator), vars(generator).get("gauss_next")
+    return _memory_of(generator), _memory_of(generator._bit_generator)
+
+
+class _Pickled:
+    """A value that has been pickled once, for many pickles to hold."""
+
+    def __init__(self, value: object) -> None:
+        self._pickle = pickle.dumps(value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._pickle,)
+
+
 class Randomness:
     """The process's generators on the CPU, and those that are attributes of `root` or of what it wraps."""
 
     def __init__(self, root: object = None) -> None:
-        self._generators: dict[str, Any] = {"torch": torch.default_generator, "python": random}
+        self._generators: dict[str, Any] = {"torch": torch.default_generator, "python": _PYTHONS}
+        self._latest: dict[str, tuple[object, Any]] = {}  # each one's fingerprint and state
+        self._pickled: dict[str, tuple[Any, _Pickled]] = {}
         self._with_epoch: dict[str, Any] = {}
         kinds: list[type] = [torch.Generator, random.Random]
         if (numpy := sys.modules.get("numpy")) is not None:
-            self._generators["numpy"] = numpy.random
+            self._generators["numpy"] = numpy.random.random_sample.__self__
             kinds += numpy.random.Generator, numpy.random.RandomState
         for path, part in _parts(root):
             attributes = getattr(part, "__dict__", {})
@@ -67,7 +98,23 @@ class Randomness:
                 self._with_epoch[path] = part
 
     def states(self) -> GeneratorStates:
-        return {name: _state_of(generator) for name, generator in self._generators.items()}
+        self.have_changed()
+        return {name: state for name, (_, state) in self._latest.items()}
+
+    def have_changed(self) -> bool:
+        """Since this or `states` was last called."""
+        changed = False
+        for name, generator in self._generators.items():
+            if (fingerprint := _fingerprint(generator)) != self._latest.get(name, (None,))[0]:
+                self._latest[name], changed = (fingerprint, _state_of(generator)), True
+        return changed
+
+    def states_to_pickle(self) -> dict[str, _Pickled]:
+        """What unpickles as `states`, at little cost for the generators that have not changed."""
+        for name, state in self.states().items():
+            if self._pickled.get(name, (None,))[0] is not state:
+                self._pickled[name] = state, _Pickled(state)
+        return {name: pickled for name, (_, pickled) in self._pickled.items()}
 
     def restore(self, states: GeneratorStates) -> None:
         for name in states.keys() & self._generators.keys():

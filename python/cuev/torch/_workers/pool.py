@@ -211,15 +211,16 @@ class WorkerPool:
         if message is None:
             return False
         metadata = message.metadata()
-        number = protocol.task_number_of(metadata)
+        note_start, note_length, number = protocol.numbers_in(metadata)
+        note = receiver.read(message, note_start, note_length) if note_length else b""
         if (task := self._tasks.get(number)) is not None and not task.answered:
             if metadata.startswith(slot_format.BATCH):
                 receiver.reader = self.copier.stream
                 task.batch = self.copier.copy_out(receiver.slots, message)
-            task.step.note = receiver.note_in(message, metadata)
+            task.step.note = note
             task.answered = True
         elif metadata.startswith(protocol.RESUMED):
-            self._places[index] = Place().after(receiver.note_in(message, metadata))
+            self._places[index] = Place().after(note)
         receiver.release(number)
         return True
 

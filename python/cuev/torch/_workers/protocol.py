@@ -1,8 +1,8 @@
 """What a trainer and a worker say to each other.
 
 Tasks go down a socket, each a pickle after its length. Answers come back through the worker's channel, in the same
-order. An answer's metadata starts with its kind, and ends with two numbers after spaces: the length of its fetcher's
-note, which is at the end of its bytes, and its task's number. A batch is as in `slot_format`.
+order. An answer's metadata starts with its kind, and ends with three numbers after spaces: where its fetcher's note
+starts in the slot, that note's length, and its task's number. A batch is as in `slot_format`.
 
 A channel that both have joined needs no daemon. If the daemon goes before that, the worker makes another through the
 next daemon, sends its answers again there, and says so in a line up the socket: see `ChannelChange`.
@@ -76,12 +76,9 @@ def decode_move(metadata: bytes) -> tuple[bytes, bool]:
     return metadata[2:], metadata[1:2] == b"1"
 
 
-def task_number_of(metadata: bytes) -> int:
-    return int(metadata.rpartition(b" ")[2])
-
-
-def note_length_of(metadata: bytes) -> int:
-    return int(metadata.rsplit(b" ", 2)[1])
+def numbers_in(metadata: bytes) -> tuple[int, int, int]:
+    _, note_start, note_length, task = metadata.split(b" ")
+    return int(note_start), int(note_length), int(task)
 
 
 def is_readable(connection: socket.socket | int, timeout: float) -> bool:

@@ -158,11 +158,9 @@ class BatchReceiver:
         changes = map(protocol.ChannelChange.decoded, b"".join(self._from_socket).split(b"\n")[:-1])
         return next((change for change in changes if change.metadata not in self._tried), None)
 
-    def note_in(self, message: _native.Message, metadata: bytes) -> bytes:
-        if not (length := protocol.note_length_of(metadata)):
-            return b""
-        end = message.offset() + message.size()
-        return bytes(self.slots.memory[end - length : end])
+    def read(self, message: _native.Message, start: int, length: int) -> bytes:
+        start += message.offset()
+        return bytes(self.slots.memory[start : start + length])
 
     def release(self, number: int) -> None:
         """Gives back the answer in hand, which was to that task. After a `ChannelChange`, answers may come twice."""

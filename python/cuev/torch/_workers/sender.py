@@ -170,14 +170,14 @@ class BatchSender:
     def _plan(
         self, batch: PackedBatch, note: bytes, slot: _native.Slot | None, end: int
     ) -> tuple[list[slot_format.RangeEntry], int, bytes]:
-        """Places the ranges from `end` on, but for those already in `slot`. The index and the note follow them."""
+        """Places the ranges from `end` on, but for those already in `slot`. The note and the index follow them."""
         entries = []
         for data, stays_on_cpu in batch.ranges:
             offset = -1 if slot is None else data.data_ptr() - self._address - slot.offset()
             if not 0 <= offset < self._used:
                 offset, end = end, end + slot_format.padded(data.numel())
             entries.append((offset, data.numel(), stays_on_cpu))
-        return entries, end, slot_format.encode_index(entries, batch.skeleton) + note
+        return entries, end, note + slot_format.encode_index(entries, batch.skeleton)
 
     def send(self, batch: PackedBatch, note: bytes) -> None:
         slot = self._acquire()
@@ -197,17 +197,17 @@ class BatchSender:
                     byte_range.data,
                 )
         self._memory[start + end : start + end + len(contents)] = contents
-        self._publish(slot_format.batch_metadata(end), end + len(contents), note)
+        self._publish(slot_format.batch_metadata(end + len(note)), end + len(contents), end, len(note))
 
     def send_without_batch(self, kind: bytes, note: bytes) -> None:
         slot = self._acquire()
         if len(note) > self._capacity:
             slot = self._grow(len(note))
         self._memory[slot.offset() : slot.offset() + len(note)] = note
-        self._publish(kind, len(note), note)
+        self._publish(kind, len(note), 0, len(note))
 
-    def _publish(self, metadata: bytes, size: int, note: bytes) -> None:
-        slot, metadata = self._acquire(), b"%s %d %d" % (metadata, len(note), self.task)
+    def _publish(self, metadata: bytes, size: int, note_start: int, note_length: int) -> None:
+        slot, metadata = self._acquire(), b"%s %d %d %d" % (metadata, note_start, note_length, self.task)
         if self._unjoined_answers is not None:
             self._unjoined_answers.append((metadata, self._memory[slot.offset() : slot.offset() + size]))
         slot.publish(*ON_HOST, size, metadata)
