@@ -41,6 +41,13 @@ if(CUEV_SANITIZE)
   add_compile_options(-fsanitize=${CUEV_SANITIZE} -fno-sanitize=vptr -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_compile_definitions(CUEV_SANITIZED)
   add_link_options(-fsanitize=${CUEV_SANITIZE})
+  if(CUEV_BUILD_PYTHON)
+    # Python has to preload ASan's runtime, and the programs that it starts inherit that, so all must share one.
+    execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libclang_rt.asan-${CMAKE_SYSTEM_PROCESSOR}.so
+      OUTPUT_VARIABLE CUEV_ASAN_RUNTIME OUTPUT_STRIP_TRAILING_WHITESPACE)
+    cmake_path(GET CUEV_ASAN_RUNTIME PARENT_PATH runtime_folder)
+    add_link_options(-shared-libsan LINKER:-rpath,${runtime_folder})
+  endif()
 endif()
 
 # The library finds cuevd by the path from one installed folder to the other, so the build tree mirrors them.

@@ -24,9 +24,11 @@ foreach(source IN LISTS sources)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/cuev/${source} ${package}/${source} SYMBOLIC)
 endforeach()
 
-nanobind_add_stub(_native_stub MODULE cuev._native OUTPUT ${package}/_native.pyi
-  PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR} PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/native/stub_patterns.txt
-  DEPENDS _native)
+if(NOT CUEV_SANITIZE)  # a plain Python cannot import that
+  nanobind_add_stub(_native_stub MODULE cuev._native OUTPUT ${package}/_native.pyi
+    PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR} PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/native/stub_patterns.txt
+    DEPENDS _native)
+endif()
 
 if(SKBUILD)
   # The package holds bin/ and lib/ as any prefix does. A wheel cannot hold links, so the library has one name.

@@ -51,6 +51,11 @@ function(cuev_register_pytest name markers folder)
   set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 1800 COST 1000 SKIP_RETURN_CODE 77
     ENVIRONMENT "PYTHONPATH=${paths};PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/bytecode;PYTHONDONTWRITEBYTECODE=;${ARGN}"
     ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)
+  if(CUEV_ASAN_RUNTIME)
+    # Python's own allocator would hide the misuse of its objects, and it frees too little at exit to check for leaks.
+    set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT_MODIFICATION
+      LD_PRELOAD=set:${CUEV_ASAN_RUNTIME} PYTHONMALLOC=set:malloc ASAN_OPTIONS=string_append::detect_leaks=0)
+  endif()
 endfunction()
 if(CUEV_BUILD_PYTHON)
   cuev_register_pytest(host.Python "not (cuda or simulated or frameworks)" python)
