@@ -151,6 +151,84 @@ class SelfCounting:
         self.epoch += 1
 
 
+class Reshuffling:
+    """A batch sampler that is its own iterator, so that each `iter` starts it again."""
+
+    passes = place = 0
+
+    def __iter__(self):
+        self.passes, self.place = self.passes + 1, 0
+        return self
+
+    def __next__(self):
+        if self.place == 4:
+            raise StopIteration
+        self.place += 1
+        return [(self.place + self.passes) % LENGTH]
+
+
+class OnlyNext:
+    def __init__(self):
+        self.place = 0
+
+    def __next__(self):
+        if self.place == 4:
+            raise StopIteration
+        self.place += 1
+        return [self.place]
+
+    def state_dict(self):
+        return dict(vars(self))
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+class OnlyNextBatches:
+    def __iter__(self):
+        return OnlyNext()
+
+
+class ResetsWhenClosed(ResetsAtEnd):
+    def __iter__(self):
+        try:
+            while self.place < LENGTH:
+                self.place += 1
+                yield self.place - 1
+        finally:
+            self.place = 0
+
+
+class CountsEpochs(IterableDataset):
+    def __init__(self):
+        self.epoch = 0
+
+    def __iter__(self):
+        self.epoch += 1
+        return iter([[float(number), 0.0] for number in random.Random(self.epoch).sample(share(), len(share()))])
+
+
+class ToldItsEpoch(Noisy):
+    epoch = 0
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __getitem__(self, index):
+        return [float(index), float(self.epoch)]
+
+    def state_dict(self):
+        return {"epoch": self.epoch}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+def shuffled_pipe():
+    items = [[float(number), 0.0] for number in range(LENGTH)]
+    return torch.utils.data.datapipes.iter.IterableWrapper(items).shuffle().sharding_filter()
+
+
 def rows(samples):
     return torch.tensor(samples, dtype=torch.float64)
 
@@ -159,9 +237,10 @@ def run(loader, first_epoch=0, epochs=3, save=lambda epoch, seen: None):
     """The batches, and the trainer's own random numbers. It calls `save` wherever a script might."""
     seen = []
     for epoch in range(first_epoch, epochs):
-        if hasattr(loader.sampler, "set_epoch"):
-            loader.sampler.set_epoch(epoch)
         save(epoch, seen)
+        for part in loader.sampler, loader.dataset:
+            if hasattr(type(part), "set_epoch"):
+                part.set_epoch(epoch)
         batches = iter(loader)
         save(epoch, seen)
         for batch in batches:

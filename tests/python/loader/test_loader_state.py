@@ -3,9 +3,12 @@
 import copy
 import json
 import multiprocessing
+import pickle
+import random
 import time
 from pathlib import Path
 
+import numpy
 import pytest
 import resuming
 import torch
@@ -14,6 +17,7 @@ from torch.utils.data import DistributedSampler, IterableDataset
 
 import cuev
 from cuev.torch import DataLoader
+from cuev.torch._base import torch_internals
 
 FIXTURES = Path(__file__).with_name("state_v1")
 
@@ -31,6 +35,9 @@ def state_after(count, loader):
 
 STORED = {
     "map": lambda: DataLoader(resuming.Noisy(), 3, shuffle=True, num_workers=2, collate_fn=rows, device="cpu"),
+    "sampler": lambda: DataLoader(
+        resuming.Counting(), 3, sampler=resuming.as_sampler(resuming.ResetsAtEnd), collate_fn=rows, device="cpu"
+    ),
     "iterable": lambda: DataLoader(resuming.ResetsAtEnd(), 3, collate_fn=rows, device="cpu"),
 }
 
@@ -122,6 +129,55 @@ def test_a_state_is_a_copy_and_loading_leaves_it_whole():
     assert state == kept
 
 
+def test_a_copy_of_a_loader_keeps_a_loaded_state():
+    loader = loader_with(shuffle=False)
+    loader.load_state_dict(state_after(4, loader))
+    for other in copy.copy(loader), pickle.loads(pickle.dumps(loader)):
+        assert torch.cat(list(other)).tolist() == [8, 9, 10, 11]
+
+
+def test_a_subclass_with_iterators_of_its_own_works_and_has_no_state():
+    class Own(DataLoader):
+        def _get_iterator(self):
+            return iter("ab")
+
+    loader = Own(range(2), device="cpu")
+    assert list(loader) == ["a", "b"]
+    with pytest.raises(cuev.InvalidArgument, match="Own makes iterators of its own"):
+        loader.state_dict()
+
+
+def test_another_rank_takes_over_only_the_generators_that_were_seeded_alike(monkeypatch):
+    def start(rank):
+        monkeypatch.setattr(torch_internals, "world_size_and_rank", lambda: (2, rank))
+        seed_all(0), numpy.random.seed(rank)
+        return DataLoader(resuming.Noisy(), 3, device="cpu")
+
+    def draws():
+        return torch.rand(()).item(), random.random(), numpy.random.rand()
+
+    state, of_rank_0 = state_after(2, start(0)), draws()
+    start(1).load_state_dict(state)
+    assert [ours == theirs for ours, theirs in zip(draws(), of_rank_0, strict=True)] == [True, True, False]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_map_style_dataset_is_asked_once_for_a_state_that_is_too_large(workers):
+    asked = multiprocessing.Value("i", 0)
+
+    class Large(resuming.Counting):
+        def state_dict(self):
+            asked.value += 1
+            return {"table": bytes(2 << 20)}
+
+    batches = iter(loader := DataLoader(Large(), 2, num_workers=workers, device="cpu"))
+    for _ in range(5):
+        next(batches)
+    assert asked.value == 1
+    with pytest.raises(cuev.InvalidArgument, match="the limit is 1048576"):
+        loader.state_dict()
+
+
 @pytest.mark.parametrize("key", [range(2, 4), slice(2, 4), torch.tensor([2, 3]), (2,)], ids=type)
 def test_a_pending_key_keeps_its_type(key):
     def make():
@@ -164,7 +220,7 @@ def test_a_dataset_whose_state_dict_fails_still_loads(workers):
     assert torch.cat(list(loader)).tolist() == [4, 5]
     loader = DataLoader(UnsaveableSamples(), 7, num_workers=workers, device="cpu")
     assert len(list(loader)) == 2
-    with pytest.raises(cuev.InvalidArgument, match=r"state_dict\(\) failed.*NotImplementedError: not yet"):
+    with pytest.raises(cuev.InvalidArgument, match=r"state_dict\(\) cannot be saved.*NotImplementedError: not yet"):
         state_after(1, loader)
 
 

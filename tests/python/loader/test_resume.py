@@ -1,6 +1,7 @@
 """A loader that has loaded a state goes on exactly as the one that gave it."""
 
 import collections
+import functools
 import itertools
 import multiprocessing
 import os
@@ -11,7 +12,7 @@ import pytest
 import resuming
 import torch
 from resuming import LENGTH, rows, run, seed_all, stored
-from torch.utils.data import DistributedSampler, IterableDataset
+from torch.utils.data import ConcatDataset, DistributedSampler, IterableDataset, Subset
 
 import cuev
 from cuev.torch import DataLoader
@@ -31,6 +32,10 @@ SETUPS = {
         "sampler": resuming.as_sampler(resuming.ResetsAtStart),
     },
     "sampler's iterator": lambda: {"dataset": resuming.Noisy(), "sampler": resuming.CursorSampler()},
+    "only next": lambda: {"dataset": resuming.Noisy(), "batch_sampler": resuming.OnlyNextBatches(), "batch_size": 1},
+    "concatenated": lambda: {"dataset": ConcatDataset([Subset(resuming.Noisy(), range(6)) for _ in range(2)])},
+    "told its epoch": lambda: {"dataset": resuming.ToldItsEpoch()},
+    "pipe": lambda: {"dataset": resuming.shuffled_pipe()},
     "stream": lambda: {"dataset": resuming.Stream()},
     "stream resets at end": lambda: {"dataset": resuming.ResetsAtEnd()},
     "stream resets at start": lambda: {"dataset": resuming.ResetsAtStart(), "batch_size": 2, "drop_last": True},
@@ -70,6 +75,48 @@ def check_every_place(make, stride=1):
 def test_the_rest_is_that_of_an_unbroken_run(setup, workers):
     stride = 1 if workers == "none" else int(os.environ.get("CUEV_TEST_STRIDE", "3"))
     check_every_place(lambda: loader_for(setup, WORKERS[workers]), stride)
+
+
+def test_with_no_workers_a_stream_may_count_its_epochs():
+    check_every_place(lambda: DataLoader(resuming.CountsEpochs(), 3, collate_fn=rows, device="cpu"))
+
+
+@pytest.mark.parametrize("workers", WORKERS)
+def test_samplers_are_started_and_closed_as_by_pytorch(workers):
+    def after_a_break(make, **options):
+        loader = make(range(LENGTH), **options, **WORKERS[workers])
+        next(iter(loader))
+        return torch.cat(list(loader)).tolist()
+
+    ours = functools.partial(DataLoader, device="cpu")
+    stateful = type("Stateful", (resuming.Reshuffling,), {"state_dict": dict, "load_state_dict": print})
+    for name, kind in ("sampler", resuming.ResetsWhenClosed), ("batch_sampler", stateful):
+        assert after_a_break(ours, **{name: kind()}) == after_a_break(torch.utils.data.DataLoader, **{name: kind()})
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_sampler_that_resets_when_it_is_closed_resumes_after_a_break(workers):
+    loader = DataLoader(range(LENGTH), 2, sampler=resuming.ResetsWhenClosed(), num_workers=workers, device="cpu")
+    next(iter(loader))
+    assert loader.sampler.place == 0
+    loader.load_state_dict(stored(loader.state_dict()))
+    assert torch.cat(list(loader)).tolist() == list(range(2, LENGTH))
+
+
+def test_a_workers_replacement_has_its_datasets_state():
+    has_died = multiprocessing.Event()
+
+    class Deadly(resuming.Counting):
+        def __getitem__(self, index):
+            if index == 5 and not has_died.is_set():
+                has_died.set()
+                os.kill(os.getpid(), signal.SIGKILL)
+            super().__getitem__(index)
+            return self.calls
+
+    with pytest.warns(UserWarning, match="a new one has taken over"):
+        calls = list(DataLoader(Deadly(), None, num_workers=1, restart_workers=1, device="cpu"))
+    assert calls == list(range(1, LENGTH + 1))
 
 
 @pytest.mark.frameworks

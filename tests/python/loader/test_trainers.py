@@ -1,5 +1,6 @@
 """Accelerate, Hugging Face's `Trainer` and Lightning keep the loader, and resume in the middle of an epoch."""
 
+import collections
 import os
 import warnings
 
@@ -105,6 +106,23 @@ def test_accelerate_resumes_from_every_step(device, kind, workers, tmp_path):
     assert len(whole) == 10
     for done, (checkpoint, epoch) in enumerate(saved[:7], 1):
         assert train(done, checkpoint, epoch)[0] == whole[done:], f"after {done} steps"
+
+
+def test_accelerate_keeps_a_state_that_was_loaded_before_prepare(device):
+    accelerator, loader = pytest.importorskip("accelerate").Accelerator(), DataLoader(range(6), 2)
+    next(iter(loader))
+    loader.load_state_dict(loader.state_dict())
+    assert torch.cat(list(accelerator.prepare(loader))).tolist() == [2, 3, 4, 5]
+
+
+def test_accelerate_skips_once_if_it_is_asked_in_both_ways(device, tmp_path):
+    accelerate = pytest.importorskip("accelerate")
+    configuration = accelerate.DataLoaderConfiguration(use_stateful_dataloader=True)
+    accelerator = accelerate.Accelerator(dataloader_config=configuration)
+    next(iter(loader := accelerator.prepare(DataLoader(range(6), 2))))
+    accelerator.load_state(accelerator.save_state(tmp_path))
+    with pytest.warns(UserWarning, match="resumes without that call"):
+        assert torch.cat([*accelerator.skip_first_batches(loader, 1), *loader]).tolist() == [2, 3, 4, 5, *range(6)]
 
 
 def test_accelerate_says_when_a_checkpoint_has_another_loaders_state(device, tmp_path):
@@ -262,3 +280,15 @@ def test_lightning_goes_on_with_a_changed_loader(device, tmp_path):
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "the loader")
         assert len(lightning_fit(device, loader_of(resuming.Noisy, 1), checkpoint=saved[4][1])[0]) == 10
+
+
+class WithDeque(resuming.ResetsAtEnd):
+    def state_dict(self):
+        return {"buffer": collections.deque()}
+
+
+@pytest.mark.slow
+def test_lightnings_checkpoint_stays_loadable_whatever_a_datasets_state_is(device, tmp_path):
+    with pytest.warns(UserWarning, match="leaves out the loader's place"):
+        checkpoint = lightning_fit(device, loader_of(WithDeque, 0), tmp_path, max_steps=2)[1][0][1]
+    assert torch.load(checkpoint, weights_only=True)["global_step"] == 1

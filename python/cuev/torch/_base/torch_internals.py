@@ -31,11 +31,22 @@ class BaseLoader(dataloader.DataLoader):
     _iterator: Any  # the persistent one, which `__iter__` takes from `_get_iterator`
 
 
+class _ResumedLoader:
+    """What an iterator that the unbroken run had made already sees, so that it starts no sampler and draws no seed."""
+
+    _index_sampler = ()
+
+    def __init__(self, loader: Any, has_seeds: bool) -> None:
+        self._loader, self.generator = loader, torch.Generator() if has_seeds else loader.generator
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+
 class BaseLocalIterator(dataloader._SingleProcessDataLoaderIter):
     """Without PyTorch's fetcher, since a state may have to be loaded before that is made."""
 
-    def __init__(self, loader: Any) -> None:
-        dataloader._BaseDataLoaderIter.__init__(self, loader)
+    def _check_and_shard(self) -> None:
         if self._timeout != 0:
             raise AssertionError("_SingleProcessDataLoaderIter requires timeout == 0")
         if isinstance(self._dataset, IterDataPipe | MapDataPipe):
@@ -49,12 +60,17 @@ class BaseLocalIterator(dataloader._SingleProcessDataLoaderIter):
 class BaseWorkerIterator(dataloader._MultiProcessingDataLoaderIter):
     """Only its type, by which Lightning and others tell that there are workers to shut down."""
 
-    def __init__(self, loader: Any) -> None:
-        dataloader._BaseDataLoaderIter.__init__(self, loader)
-
 
 class BaseIterator(dataloader._BaseDataLoaderIter):
     """PyTorch's own draws of seeds, its sampler and its count of batches. A subclass gives the batches."""
+
+    def __init__(self, loader: Any, is_resumed: bool, seeds: list[int | None] | None) -> None:
+        dataloader._BaseDataLoaderIter.__init__(self, _ResumedLoader(loader, bool(seeds)) if is_resumed else loader)
+        self._index_sampler = loader._index_sampler
+        if seeds:
+            self._base_seed, self._shared_seed = seeds
+            if isinstance(self._dataset, IterDataPipe):
+                graph_settings.apply_random_seed(self._dataset, torch.Generator().manual_seed(self._shared_seed))
 
     def _call_instrumented(self, prepare: Callable[[], None]) -> None:
         """Calls it within PyTorch's profiler range, and with its warning about a dataset that outruns its length."""
@@ -81,11 +97,6 @@ class BaseIterator(dataloader._BaseDataLoaderIter):
 
     def _seeds(self) -> list[int | None]:
         return [self._base_seed, self._shared_seed]
-
-    def _set_seeds(self, seeds: list[int | None]) -> None:
-        self._base_seed, self._shared_seed = seeds
-        if isinstance(self._dataset, IterDataPipe):
-            graph_settings.apply_random_seed(self._dataset, torch.Generator().manual_seed(self._shared_seed))
 
     def _pinned_by_pytorch(self, batch: Any) -> Any:
         return pin_memory.pin_memory(batch, self._pin_memory_device)

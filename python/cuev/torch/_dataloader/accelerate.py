@@ -12,7 +12,7 @@ from cuev._errors import InvalidArgument
 from cuev._wrapping import wrap, wrap_in_place
 
 from . import accelerate_state
-from .extras import ExtraArguments, current_arguments, set_extras
+from .extras import ExtraArguments, current_arguments, extras_of, set_extras
 from .loader import DataLoader
 
 _Target = TypeVar("_Target")
@@ -35,7 +35,7 @@ def _placed_on(wrapper: Any) -> Any:
 def _adopt(wrapper: Any, arguments: ExtraArguments) -> None:
     base = wrapper.base_dataloader
     if isinstance(base, DataLoader):  # which may have workers, or a state to go on from
-        vars(base).update(arguments._asdict())
+        base.device, base.keep_on_cpu, base.restart_workers = arguments
         current_arguments(base)
     else:
         wrapper.base_dataloader = _as_ours(base, arguments)
@@ -71,6 +71,8 @@ def _prepare(prepare: Callable[..., Any], dataloader: Any, *arguments: Any, **op
     if is_saved := call.arguments.get("use_stateful_dataloader", False):
         call.arguments["use_stateful_dataloader"] = False  # or it would make torchdata's
     prepared = _adopt_rebuilt(prepare(*call.args, **call.kwargs), source)
+    if extras_of(source).resumption is not None and _our_loader_in(prepared) is not None:
+        prepared.load_state_dict(source.state_dict())
     if is_saved:
         accelerate_state.save_with_checkpoints(prepared)
     return prepared
@@ -78,7 +80,15 @@ def _prepare(prepare: Callable[..., Any], dataloader: Any, *arguments: Any, **op
 
 def _skip_first_batches(skip: Callable[..., Any], dataloader: Any, *arguments: Any, **options: Any) -> Any:
     skipping, source = skip(dataloader, *arguments, **options), _our_loader_in(dataloader)
-    return skipping if source is None else _adopt_rebuilt(skipping, source)
+    if source is None:
+        return skipping
+    if accelerate_state.is_saved(dataloader):
+        source.load_state_dict({})  # or the epoch after this one would begin at the checkpoint's place
+        warnings.warn(
+            "checkpoints have no place in an epoch of skip_first_batches; a stateful loader resumes without that call",
+            stacklevel=1,
+        )
+    return _adopt_rebuilt(skipping, source)
 
 
 @functools.cache

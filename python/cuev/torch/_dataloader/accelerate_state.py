@@ -44,6 +44,10 @@ def save_with_checkpoints(wrapper: Any) -> None:
     vars(wrapper)[_IS_SAVED] = _is_ours(wrapper)
 
 
+def is_saved(loader: Any) -> bool:
+    return bool(getattr(loader, "__dict__", {}).get(_IS_SAVED))
+
+
 def _note_epoch(update: Callable[[Any], None], wrapper: Any) -> None:
     """In place of taking a state at every batch."""
     if _is_ours(wrapper):
@@ -86,7 +90,7 @@ def _files(function: Callable[..., Any], arguments: Any, options: Any) -> list[t
     return [
         (loader, folder / f"cuev_loader_{index}_rank_{call['process_index']}.bin")
         for index, loader in enumerate(call["dataloaders"])
-        if getattr(loader, "__dict__", {}).get(_IS_SAVED)
+        if is_saved(loader)
     ]
 
 

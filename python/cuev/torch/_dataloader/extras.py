@@ -16,6 +16,7 @@ from cuev.torch._base.stats import Stats
 from cuev.torch._batch.keep_on_cpu import checked_names
 from cuev.torch._batch.slot_memory import SlotMemory
 from cuev.torch._resume.progress import Progress
+from cuev.torch._resume.randomness import Randomness
 from cuev.torch._resume.state import Reader, Resumption
 
 EXTRAS_ATTRIBUTE = "_cuev_extras"
@@ -42,6 +43,8 @@ class Extras:
     spare_slots: dict[int, SlotMemory] = field(default_factory=dict)
     stats: Stats = field(default_factory=Stats)
     progress: Progress | None = None  # of the latest epoch
+    is_untracked: bool = False  # a subclass gave that epoch an iterator of its own
+    checksums: dict[str, int] = field(default_factory=dict)  # of the generators when the loader was made
     resumption: Resumption | None = None  # for the next
     has_loaded_state: bool = False
     most_ahead: int = 0  # how many batches a framework may take before it trains on them
@@ -49,7 +52,8 @@ class Extras:
     reader: Reader = field(default_factory=Reader)  # set while a framework asks for the state
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Extras, (self.given, self.shadowed, self.is_subclass)
+        kept = {name: getattr(self, name) for name in ("resumption", "has_loaded_state", "checksums")}
+        return Extras, (self.given, self.shadowed, self.is_subclass), kept
 
 
 def extras_of(loader: Any) -> Extras:
@@ -66,7 +70,9 @@ def set_extras(loader: Any, given: ExtraArguments, is_subclass: bool) -> None:
                 shadowed.add(name)
         else:
             setattr(loader, name, value)
-    vars(loader)[EXTRAS_ATTRIBUTE] = Extras(given, frozenset(shadowed), is_subclass)
+    vars(loader)[EXTRAS_ATTRIBUTE] = Extras(
+        given, frozenset(shadowed), is_subclass, checksums=Randomness(loader).checksums()
+    )
     current_arguments(loader)
 
 

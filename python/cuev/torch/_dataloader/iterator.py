@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,32 +11,21 @@ from cuev.torch._base import gpus, torch_internals
 from cuev.torch._base.interrupts import is_interruption
 from cuev.torch._base.sampler_keys import SamplerKeys
 from cuev.torch._base.stats import Stats
-from cuev.torch._resume.progress import Progress, Step
-from cuev.torch._resume.randomness import Randomness
+from cuev.torch._resume.progress import Step
 from cuev.torch._resume.sampling import Sampling
 from cuev.torch._resume.saved import SavedLoader
 
 from .extras import extras_of
 
 
-@contextlib.contextmanager
-def drawing_nothing_if_resumed(loader: Any, saved: SavedLoader | None) -> Iterator[None]:
-    """For making an iterator that the unbroken run had made already."""
-    if saved is None or (saved.epoch is None and saved.worker_seeds is None):
-        yield
-        return
-    randomness = Randomness(loader)
-    epochs = randomness.epochs()
-    with randomness.rewound_to(randomness.states()):
-        yield
-    randomness.set_epochs(epochs)
-
-
 class LoaderIterator(torch_internals.BaseIterator):
-    progress: Progress
     _stats: Stats
     _ready: tuple[Any] | None = None  # the batch, from when it is whole until it is returned
     _step: Step  # that batch's
+
+    def __init__(self, loader: Any, saved: SavedLoader | None) -> None:
+        seeds = saved.worker_seeds if saved else None
+        super().__init__(loader, is_resumed=bool(saved and (saved.epoch or seeds)), seeds=seeds)
 
     def __next__(self) -> Any:
         try:

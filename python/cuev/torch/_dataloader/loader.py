@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
 import torch
 
-from cuev._errors import Closed
+from cuev._errors import Closed, InvalidArgument
 from cuev.torch._base import torch_internals
 from cuev.torch._base.stats import Stats
 from cuev.torch._resume import state
@@ -90,7 +91,9 @@ class DataLoader(torch_internals.BaseLoader, Generic[_Sample]):
         extras = extras_of(self)
         if extras.resumption is not None:
             return state.as_dict(extras.resumption.loaded)
-        return state.as_dict(state.current(self, extras.progress, extras.reader))
+        if extras.is_untracked and extras.reader.is_strict:
+            raise InvalidArgument(f"{type(self).__name__} makes iterators of its own, so cuev cannot know its place")
+        return state.current(self, extras.progress, extras.reader, extras.checksums)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next `iter()` go on from that place, or with an empty dict, begin an epoch.
@@ -98,17 +101,23 @@ class DataLoader(torch_internals.BaseLoader, Generic[_Sample]):
         It also sets the CPU's random generators back to what they were then, since the coming batches depend on them.
         """
         extras = extras_of(self)
-        extras.resumption = None if state_dict == {} else state.load(self, state_dict, extras.shares_generators)
+        is_empty = state_dict == {}
+        extras.resumption = (
+            None if is_empty else state.load(self, state_dict, extras.checksums, extras.shares_generators)
+        )
         extras.has_loaded_state |= extras.resumption is not None
         extras.progress = None
 
     def __iter__(self) -> Any:
         extras = extras_of(self)
         lightning.prepare(extras)
+        extras.progress = None
+        if extras.resumption is not None:
+            extras.resumption.set_epochs(self)
         iterator = self._next_iterator(may_reuse=extras.resumption is None)
         for _ in range(extras.resumption.batches_to_drop if extras.resumption else 0):
             next(iterator, None)
-        extras.progress, extras.resumption = iterator.progress, None
+        extras.is_untracked, extras.resumption = extras.progress is None, None
         return iterator
 
     def _next_iterator(self, may_reuse: bool) -> Any:
@@ -133,9 +142,10 @@ class DataLoader(torch_internals.BaseLoader, Generic[_Sample]):
     @property
     def _is_accelerate_prepared(self) -> bool:
         """Accelerate asks this just before it would rebuild the loader as PyTorch's."""
-        from . import accelerate  # which imports this module
+        if "accelerate" in sys.modules:
+            from . import accelerate  # which imports this module
 
-        accelerate.install()
+            accelerate.install()
         return False
 
     def __getstate__(self) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from cuev.torch._resume.saved import SavedLoader
 from cuev.torch._resume.state import Resumption
 
 from .extras import current_arguments, extras_of
-from .iterator import LoaderIterator, drawing_nothing_if_resumed
+from .iterator import LoaderIterator
 
 
 @dataclass(slots=True)
@@ -41,12 +41,10 @@ class LocalIterator(LoaderIterator, torch_internals.BaseLocalIterator):
     def __init__(self, loader: Any, resumption: Resumption | None) -> None:
         entered = time.perf_counter()
         extras = current_arguments(loader)
-        saved, places = (resumption.saved, resumption.places()) if resumption else (None, None)
+        saved, places = (resumption.saved, resumption.places) if resumption else (None, None)
         sampling = self._new_sampling(loader, saved)
-        with drawing_nothing_if_resumed(loader, saved):
-            super().__init__(loader)
-        if saved is not None and saved.worker_seeds is not None:
-            self._set_seeds(saved.worker_seeds)
+        super().__init__(loader, saved)
+        self._check_and_shard()
         self._is_iterable = isinstance(self._dataset, torch.utils.data.IterableDataset)
         self._fetcher = Fetcher(
             self._dataset,
@@ -72,13 +70,16 @@ class LocalIterator(LoaderIterator, torch_internals.BaseLocalIterator):
         epoch = saved.epoch if saved else None
         self._keys, self._fetch, self._ready = self._keys_of(sampling, saved), _Fetch(), None
         place = place if place.snapshot else place.after(self._fetcher.note())
-        self.progress = Progress(sampling, epoch, [place], self._seeds(), extras_of(loader).most_ahead, lambda key: key)
+        self._progress = Progress(
+            sampling, epoch, [place], self._seeds(), extras_of(loader).most_ahead, lambda key: key
+        )
         pending = epoch.pending if epoch else []
         self._pending = [
             Step(order, 0, each["key"], each["random"]) for order, each in enumerate(pending, -len(pending))
         ]
         for step in self._pending:
-            self.progress.add(step)
+            self._progress.add(step)
+        extras_of(loader).progress = self._progress
 
     def _advance(self) -> None:
         self._fetch = _Fetch()
@@ -112,7 +113,7 @@ class LocalIterator(LoaderIterator, torch_internals.BaseLocalIterator):
                 if fetch.step is None:
                     fetch.step = self._next_step(fetch.drawn)
                 self._step = fetch.step
-                self.progress.add(fetch.step)
+                self._progress.add(fetch.step)
                 fetch.has_begun = True
                 fetch.result = (self._load(fetch.step),)
             except Exception as error:
@@ -121,20 +122,20 @@ class LocalIterator(LoaderIterator, torch_internals.BaseLocalIterator):
                     self._end_step(fetch, error)
                 raise
         self._step.note = self._fetcher.note()
-        self.progress.offer(self._step)
+        self._progress.offer(self._step)
         return fetch.result[0]
 
     def _next_step(self, drawn: list[Any]) -> Step:
         if self._pending and not self._pending[-1].is_taken:
             return next(step for step in self._pending if not step.is_taken)
-        self.progress.sampling.before_first_key()
-        if (key := self.progress.draw(self._keys, drawn)) is NO_KEY:
+        self._progress.sampling.before_first_key()
+        if (key := self._progress.draw(self._keys, drawn)) is NO_KEY:
             self._keys.check_none_is_lost()
             raise StopIteration
-        if not self.progress.most_ahead:
-            return self.progress.step_for(0, key)
+        if not self._progress.most_ahead:
+            return self._progress.step_for(0, key)
         # It may be put back. A sampler may reuse its list, and the training step may draw random numbers meanwhile.
-        step = self.progress.step_for(0, copy.copy(key) if type(key) is list else key)
+        step = self._progress.step_for(0, copy.copy(key) if type(key) is list else key)
         step.random = self._fetcher.randomness.states()
         return step
 
@@ -151,11 +152,11 @@ class LocalIterator(LoaderIterator, torch_internals.BaseLocalIterator):
         if step is not None:
             step.note = self._fetcher.note()
             if is_end:
-                self.progress.end_worker(step)
+                self._progress.end_worker(step)
             else:
-                self.progress.offer(step)
+                self._progress.offer(step)
                 step.is_taken = True
-        self.progress.is_over |= is_end
+        self._progress.is_over |= is_end
         self._advance()
 
     def _uploaded(self, device: torch.device, batch: Any) -> Any:

@@ -23,7 +23,7 @@ from cuev.torch._workers import protocol
 from cuev.torch._workers.pool import PoolSettings, WorkerPool
 
 from .extras import ExtraArguments, current_arguments, extras_of
-from .iterator import LoaderIterator, drawing_nothing_if_resumed
+from .iterator import LoaderIterator
 
 
 def _integer(name: str, value: Any) -> int:
@@ -44,11 +44,7 @@ class WorkerIterator(LoaderIterator, torch_internals.BaseWorkerIterator):
     def __init__(self, loader: Any, resumption: Resumption | None) -> None:
         self._entered = time.perf_counter()
         extras = current_arguments(loader)
-        saved = resumption.saved if resumption else None
-        with drawing_nothing_if_resumed(loader, saved):
-            super().__init__(loader)
-        if saved is not None and saved.worker_seeds is not None:
-            self._set_seeds(saved.worker_seeds)
+        super().__init__(loader, resumption.saved if resumption else None)
         self._num_workers = _integer("num_workers", loader.num_workers)
         self._prefetch_factor = _integer("prefetch_factor", loader.prefetch_factor)
         for name, value in ("num_workers", self._num_workers), ("prefetch_factor", self._prefetch_factor):
@@ -62,7 +58,6 @@ class WorkerIterator(LoaderIterator, torch_internals.BaseWorkerIterator):
             persistent=bool(loader.persistent_workers),
             in_order=bool(getattr(loader, "in_order", True)),
             timeout=timeout if timeout > 0 else 0,
-            worker_arguments=self._worker_arguments(loader),
         )
         self._pool = WorkerPool(settings, extras_of(loader).spare_slots, extras.keep_on_cpu)
         self._pid = os.getpid()
@@ -93,21 +88,27 @@ class WorkerIterator(LoaderIterator, torch_internals.BaseWorkerIterator):
 
     def _begin_loading(self, loader: Any, extras: ExtraArguments, resumption: Resumption | None, first: bool) -> None:
         pool, seeds = self._pool, self._seeds()
-        saved, places = (resumption.saved, resumption.places()) if resumption else (None, None)
+        saved, places = (resumption.saved, resumption.places) if resumption else (None, None)
         epoch = saved.epoch if saved else None
-        if first:
-            pool.start(places)
+        # They stand for persistent workers that had finished an epoch, and so need this one's shared seed.
+        starts_late = saved is not None and epoch is None and saved.worker_seeds is not None
+        if first and not starts_late:
+            pool.start(self._worker_arguments(loader), places)
         pool.begin_epoch(self._stats, extras.restart_workers)
         sampling = self._new_sampling(loader, saved)
         if epoch is None:
             resume = self._restart_sampler(loader)
-            if not first:
+            if starts_late:
+                seeds = self._seeds()
+                pool.start(self._worker_arguments(loader), places)
+            elif not first:
                 seeds, places = self._seeds(), pool.continue_workers(resume, extras.keep_on_cpu)
         keys = self._keys_of(sampling, saved)
-        places = places or [Place()] * self._num_workers
-        self.progress = Progress(sampling, epoch, places, seeds, extras_of(loader).most_ahead, _key_in)
+        places = list(places or [Place()] * self._num_workers)
+        progress = Progress(sampling, epoch, places, seeds, extras_of(loader).most_ahead, _key_in)
         sampling.before_first_key()
-        pool.prefetch(keys, self.progress, epoch)
+        pool.prefetch(keys, progress, epoch)
+        extras_of(loader).progress = progress
 
     def is_reusable(self) -> bool:
         return self._pid == os.getpid() and not self._was_cancelled and self._pool.is_healthy()

@@ -28,6 +28,8 @@ from .randomness import GeneratorStates, Randomness
 
 # An iterable dataset with a larger state is saved less often, so that each batch pays for about this much of it.
 _SNAPSHOT_BYTES_PER_BATCH = 256 << 10
+# A map-style one cannot be, and a program that wants no state must not be slowed by it.
+_LARGEST_OF_MAP = 1 << 20
 _COUNT = struct.Struct("=Q")
 
 
@@ -38,6 +40,13 @@ class Place(NamedTuple):
     def after(self, note: bytes) -> Place:
         """A note is the count, and then the snapshot if that is new. An empty one changes nothing."""
         return Place(note[_COUNT.size :] or self.snapshot, *_COUNT.unpack_from(note)) if note else self
+
+    def of_dataset_alone(self) -> Place | None:
+        """For a worker that replaces a dead one, and has random numbers of its own."""
+        snapshot = pickle.loads(self.snapshot) if self.snapshot else {}
+        return (
+            Place(pickle.dumps({"stage": "middle", "dataset": snapshot["dataset"]})) if "dataset" in snapshot else None
+        )
 
 
 def _forget_loaded_state(dataset: object) -> None:
@@ -67,6 +76,7 @@ class Fetcher:
         self._random_for_replay: GeneratorStates = {}
         self._latest = 0, b""  # how many fetches came before the latest snapshot, and that snapshot
         self._start = b""  # with no workers, an iterable dataset's first snapshot
+        self._failure = b""  # the snapshot that says why a map-style dataset has no state
         self._has_ended = False
         self._may_be_spent = has_loaded_state and self._dataset_is_stateful and self._is_iterable
         self._inner: Any = None
@@ -162,12 +172,16 @@ class Fetcher:
             states = {"dataset": self._dataset.state_dict()} if self._dataset_is_stateful else {}
             if self._iterator is not None and stage == "middle":
                 states["iterator"] = self._iterator.state_dict()
-            return pickle.dumps({**snapshot, **states})
+            pickled = pickle.dumps({**snapshot, **states})
+            if states and not self._is_iterable and len(pickled) > _LARGEST_OF_MAP:
+                raise InvalidArgument(f"it takes {len(pickled)} bytes, and the limit is {_LARGEST_OF_MAP}")
+            return pickled
         except Exception as error:
             if is_interruption(error):
                 raise
             if not self._is_iterable:
-                return pickle.dumps({**snapshot, "error": f"{type(error).__name__}: {error}"})
+                self._failure = pickle.dumps({**snapshot, "error": f"{type(error).__name__}: {error}"})
+                return self._failure
             self._is_stateful = False  # it can still be loaded again, from the latest snapshot on
             return b"" if stage == "middle" else pickle.dumps(snapshot)
 
@@ -179,7 +193,7 @@ class Fetcher:
         """For `Place.after`, once a fetch has returned or raised. If it is interrupted, call it again."""
         if not self._is_iterable:
             is_news = self._is_stateful or (self._in_worker and (self._fetches == 1 or self.randomness.have_changed()))
-            return _COUNT.pack(0) + self._snapshot("middle") if is_news else b""
+            return _COUNT.pack(0) + (self._failure or self._snapshot("middle")) if is_news else b""
         if self._start and self._fetches == 0:
             return _COUNT.pack(0) + self._start
         fetches, snapshot = self._latest

@@ -2,6 +2,7 @@
 
 import inspect
 import zlib
+from collections import OrderedDict
 from typing import Any
 
 import torch
@@ -30,6 +31,14 @@ def to_plain(value: Any) -> Any:
     if type(value) is dict:
         return {name: to_plain(part) for name, part in value.items()}
     return value
+
+
+def is_plain(value: Any) -> bool:
+    if type(value) in (dict, OrderedDict):
+        return is_plain(list(value.items()))
+    if type(value) in (list, tuple, set):
+        return all(map(is_plain, value))
+    return type(value) in (type(None), bool, int, float, str, bytes, torch.Tensor)
 
 
 def from_plain(value: Any) -> Any:

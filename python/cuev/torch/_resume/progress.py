@@ -92,6 +92,7 @@ class Progress:
     def end_worker(self, step: Step) -> None:
         """In place of that step's batch, its worker found the end of an iterable dataset."""
         self._final_notes[step.worker] = step.note
+        self._open.pop(step.number, None)
 
     def batches_taken(self) -> int:
         return self._recent[-1].turn - (not self._recent[-1].is_taken)

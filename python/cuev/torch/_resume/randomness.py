@@ -7,26 +7,39 @@ import ctypes
 import pickle
 import random
 import sys
+import zlib
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import torch
 
+from .plain import to_plain
+
 # By a generator's name. Those of the process have no dot in theirs.
 GeneratorStates: TypeAlias = dict[str, Any]
 
-# The attributes in which loaders, and the wrappers of PyTorch, Accelerate and Lightning, hold what they wrap.
-_WRAPPED = "sampler", "batch_sampler", "_sampler", "dataset"
+# The attributes in which the loaders, samplers, datasets and transforms of the usual libraries hold others.
+_WRAPPED = "sampler", "batch_sampler", "_sampler", "dataset", "datasets", "transform", "transforms"
+_MOST_PARTS = 256  # a worker checks each one's generators after every batch
 _PYTHONS = random.getstate.__self__  # type: ignore[attr-defined]
 
 
+def _wrapped_by(part: object) -> Iterator[tuple[str, Any]]:
+    for name in _WRAPPED:
+        inner = getattr(part, "__dict__", {}).get(name)
+        if type(inner) is not list:
+            yield name, inner
+        elif name.endswith("s"):  # any other list holds samples or indices
+            yield from ((f"{name}[{index}]", each) for index, each in enumerate(inner[:_MOST_PARTS]))
+
+
 def _parts(root: object) -> list[tuple[str, Any]]:
-    parts = [("", root)]
+    parts, known = [("", root)], {id(root)}
     for path, part in parts:
-        for name in _WRAPPED:
-            inner = getattr(part, "__dict__", {}).get(name)
-            if hasattr(inner, "__dict__") and not any(inner is known for _, known in parts):
+        for name, inner in _wrapped_by(part):
+            if hasattr(inner, "__dict__") and id(inner) not in known and len(parts) < _MOST_PARTS:
                 parts.append((f"{path}.{name}", inner))
+                known.add(id(inner))
     return parts
 
 
@@ -133,6 +146,9 @@ class Randomness:
     def seeds(self) -> dict[str, int]:
         """Those that are known, which are PyTorch's."""
         return {name: each.initial_seed() for name, each in self._generators.items() if type(each) is torch.Generator}
+
+    def checksums(self) -> dict[str, int]:
+        return {name: zlib.crc32(ascii(to_plain(state)).encode()) for name, state in self.states().items()}
 
     def epochs(self) -> dict[str, int]:
         epochs = {path: getattr(part, "epoch", None) for path, part in self._with_epoch.items()}

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import itertools
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -16,6 +15,7 @@ from typing import Any
 from torch.utils.data import BatchSampler
 
 from cuev._errors import InvalidArgument
+from cuev.torch._base.sampler_keys import NO_KEY
 
 from .plain import checksum, is_stateful
 from .randomness import GeneratorStates, Randomness
@@ -33,45 +33,55 @@ class _Watched:
     def __init__(self, sampler: Any, may_be_spent: bool) -> None:
         self.sampler = sampler
         self.is_stateful = is_stateful(sampler)
-        self.iterator: Any = None  # only if there is a state, since holding it keeps a generator open
+        self.iterator: Any = None  # only one with a state of its own, since holding a generator keeps it open
         self.has_ended = False
-        self._resumed: Iterator[Any] | None = None
+        self._resumed: list[Iterator[Any]] = []
+        self._state_when_left: dict[str, Any] | None = None
         self._may_be_spent = may_be_spent and self.is_stateful
 
     def __iter__(self) -> Iterator[Any]:
-        return self.watch(iter(self.sampler)) if self._resumed is None else self._resumed
+        return self._resumed.pop() if self._resumed else self.watch(iter(self.sampler))
 
     def load(self, state: dict[str, Any]) -> None:
         if "sampler" in state:
             self.sampler.load_state_dict(state["sampler"])
         self.has_ended = state["has_ended"]
-        self._resumed = iter(()) if self.has_ended else iter(self)
+        self._resumed = [iter(()) if self.has_ended else iter(self)]
         if "iterator" in state and not self.has_ended:
             self.iterator.load_state_dict(state["iterator"])
 
     def state(self) -> dict[str, Any] | None:
-        if not (self.is_stateful or self.iterator is not None or self.has_ended):
-            return None
+        if self._state_when_left or not (self.is_stateful or self.iterator is not None or self.has_ended):
+            return self._state_when_left
         state = {"has_ended": self.has_ended}
         if self.is_stateful:
             state["sampler"] = self.sampler.state_dict()
-        if self.iterator is not self.sampler and is_stateful(self.iterator):
+        if self.iterator is not None:
             state["iterator"] = self.iterator.state_dict()
         return state
 
+    def _note(self, iterator: Iterator[Any]) -> Iterator[Any]:
+        self.iterator = iterator if iterator is not self.sampler and is_stateful(iterator) else None
+        return iterator
+
     def watch(self, iterator: Iterator[Any]) -> Iterator[Any]:
-        if not (self.is_stateful or is_stateful(iterator)):
-            return iterator
-        self.iterator = iterator
-        return itertools.chain(self._again_if_empty() if self._may_be_spent else iterator, iter(self._end, None))
+        self._note(iterator)
+        return self._keys(iterator) if self.is_stateful or self.iterator is not None else iterator
 
-    def _again_if_empty(self) -> Iterator[Any]:
-        """A state from an epoch's end means the next epoch to some samplers, and an empty one to others."""
-        if not (first := list(itertools.islice(self.iterator, 1))):
-            self.iterator = iter(self.sampler)
-        yield from itertools.chain(first, self.iterator)
-
-    def _end(self) -> None:
+    def _keys(self, iterator: Iterator[Any]) -> Iterator[Any]:
+        """With `next` alone, since another `iter` would start some samplers again."""
+        key = next(iterator, NO_KEY)
+        if key is NO_KEY and self._may_be_spent:
+            # A state from an epoch's end means the next epoch to some samplers, and an empty one to others.
+            key = next(iterator := self._note(iter(self.sampler)), NO_KEY)
+        while key is not NO_KEY:
+            try:
+                yield key
+            except GeneratorExit:  # the sampler's generator is closed next, and may reset it
+                with contextlib.suppress(Exception):  # which `state` then meets again
+                    self._state_when_left = copy.deepcopy(self.state())
+                raise
+            key = next(iterator, NO_KEY)
         self.has_ended = True
 
 
@@ -116,7 +126,6 @@ class Sampling:
             with process.rewound_to(saved.random_at_iter) if saved.keys_drawn else contextlib.nullcontext():
                 self._watched.load(copy.deepcopy(saved.sampler))
             return self.keys()
-        self._randomness.set_epochs(saved.epochs)
         with self._randomness.rewound_to(saved.random_at_iter):
             keys = self.keys()
             self._randomness.restore(saved.random_at_first_key or {})
@@ -125,7 +134,8 @@ class Sampling:
 
     def _skip(self, keys: Iterator[Any], saved: SavedEpoch, is_strict: bool) -> None:
         name, count, first, last = type(self._watched.sampler).__name__, 0, None, None
-        for count, key in enumerate(itertools.islice(keys, saved.keys_drawn), 1):
+        while count < saved.keys_drawn and (key := next(keys, NO_KEY)) is not NO_KEY:
+            count += 1
             first = checksum(key) if count == 1 else first
             last = checksum(key) if count == saved.keys_drawn else None
         if saved.sampler_has_ended:

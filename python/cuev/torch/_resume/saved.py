@@ -35,7 +35,7 @@ class SavedLoader:
     rank: int
     is_strict: bool  # whether a loader that it does not fit refuses it, or begins the epoch again
     random: GeneratorStates
-    seeds: dict[str, int]  # by which another rank knows the generators that it shares with this one
+    seeds: dict[str, int]  # or checksums, by which another rank knows the generators that it shares with this one
     epochs: dict[str, int]
     epoch: SavedEpoch | None
     sampler: dict[str, Any]  # between epochs, `sampler` is the state of one that has any

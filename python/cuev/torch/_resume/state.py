@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 import pickle
 import warnings
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from cuev._errors import InvalidArgument
 from cuev.torch._base import torch_internals
 
 from .fetcher import Place
-from .plain import from_plain, is_stateful, to_plain
+from .plain import from_plain, is_plain, is_stateful, to_plain
 from .progress import Progress
 from .randomness import GeneratorStates, Randomness
 from .sampling import own_sampler
@@ -44,14 +44,18 @@ class Resumption:
     saved: SavedLoader
     loaded: SavedLoader  # before it was made to suit this rank
     batches_to_drop: int = 0
+    places: list[Place] | None = None
 
-    def places(self) -> list[Place] | None:
-        if self.saved.places is None:
-            return None
-        return [
-            Place(pickle.dumps(place["snapshot"]) if place["snapshot"] else b"", place["batches_since"])
-            for place in self.saved.places
-        ]
+    def set_epochs(self, loader: Any) -> None:
+        """What is to be run again from the epoch's start may count epochs by itself."""
+        if (epoch := self.saved.epoch) is not None:
+            has_ended = any(place["snapshot"].get("stage") == "end" for place in self.saved.places or [])
+            again = {
+                path: number
+                for path, number in epoch.epochs.items()
+                if not (has_ended if path.startswith(".dataset") else epoch.sampler)
+            }
+            Randomness(loader).set_epochs({**self.saved.epochs, **again})
 
 
 def _is_iterable(loader: Any) -> bool:
@@ -62,12 +66,18 @@ def _sampler_of(loader: Any) -> Any:
     return own_sampler(torch_internals.index_sampler_of(loader))
 
 
+def _length_of(dataset: Any) -> int | None:
+    try:
+        return len(dataset)
+    except (NotImplementedError, TypeError):  # which a dataset with a sampler of its own may raise
+        return None
+
+
 def _described(loader: Any) -> dict[str, Any]:
     batcher = loader.batch_sampler if type(loader.batch_sampler) is torch.utils.data.BatchSampler else loader
-    is_sized = not _is_iterable(loader) and isinstance(loader.dataset, Sized)
     return {
         "dataset": "iterable" if _is_iterable(loader) else "map-style",
-        "len(dataset)": len(loader.dataset) if is_sized else None,
+        "len(dataset)": None if _is_iterable(loader) else _length_of(loader.dataset),
         "dataset.state_dict": is_stateful(loader.dataset),
         "sampler": type(_sampler_of(loader)).__name__,
         "batch_size": batcher.batch_size,
@@ -80,11 +90,15 @@ def _described(loader: Any) -> dict[str, Any]:
 def _opened(place: Place, is_strict: bool) -> dict[str, Any]:
     snapshot = pickle.loads(place.snapshot) if place.snapshot else {}
     if "error" in snapshot:
-        message = f"the dataset's state_dict() failed, or could not be pickled: {snapshot.pop('error')}"
+        message = f"the dataset's state_dict() cannot be saved: {snapshot.pop('error')}"
         if is_strict:
             raise InvalidArgument(message)
         warnings.warn(message, stacklevel=1)
     return {"snapshot": snapshot, "batches_since": place.batches_since}
+
+
+def _closed(place: dict[str, Any]) -> Place:
+    return Place(pickle.dumps(place["snapshot"]) if place["snapshot"] else b"", place["batches_since"])
 
 
 def _places_for_next_epoch(loader: Any, progress: Progress, is_strict: bool) -> list[dict[str, Any]] | None:
@@ -97,21 +111,21 @@ def _places_for_next_epoch(loader: Any, progress: Progress, is_strict: bool) -> 
         if _is_iterable(loader) and last.get("stage") != "end":
             return None  # it was left in the middle, and its state would lead back there
         if "dataset" in last:
-            first["dataset"] = last["dataset"]
+            first["dataset"] = last["dataset"] if loader.num_workers else copy.deepcopy(loader.dataset.state_dict())
         if loader.num_workers:
             first["random_at_iter"] = last.get("random") or last.get("random_at_iter", {})
         places.append({"snapshot": first, "batches_since": 0})
     return places
 
 
-def current(loader: Any, progress: Progress | None, reader: Reader) -> SavedLoader:
+def _current(loader: Any, progress: Progress | None, reader: Reader, checksums: dict[str, int]) -> SavedLoader:
     randomness, sampler = Randomness(loader), _sampler_of(loader)
     saved = SavedLoader(
         loader=_described(loader),
         rank=torch_internals.world_size_and_rank()[1],
         is_strict=reader.is_strict,
         random=randomness.states(),
-        seeds=randomness.seeds(),
+        seeds={**checksums, **randomness.seeds()},
         epochs={path: reader.epochs.get(path, epoch) for path, epoch in randomness.epochs().items()},
         epoch=None,
         sampler={},
@@ -134,7 +148,29 @@ def as_dict(saved: SavedLoader) -> dict[str, Any]:
     return {"format": FORMAT, "version": VERSION, **to_plain(fields)}
 
 
-def parsed(state: Any) -> SavedLoader:
+def current(loader: Any, progress: Progress | None, reader: Reader, checksums: dict[str, int]) -> dict[str, Any]:
+    """`checksums` are of the generators when the loader was made, and stand for the seeds that cannot be asked for."""
+    saved = _current(loader, progress, reader, checksums)
+    state = as_dict(saved)
+    if reader.is_strict or is_plain(state):
+        return state
+    warnings.warn(
+        "the checkpoint leaves out the loader's place, since torch.load would refuse it; make the indices, and the "
+        "states of the dataset and the sampler, from numbers, strings, tensors, lists and dicts",
+        stacklevel=1,
+    )
+    return as_dict(_without_place(saved))
+
+
+def _without_place(saved: SavedLoader) -> SavedLoader:
+    return replace(saved, epoch=None, sampler={}, places=None, worker_seeds=None)
+
+
+def _damaged(error: Exception) -> InvalidArgument:
+    return InvalidArgument(f"the loader's state is damaged: {type(error).__name__}: {error}")
+
+
+def _parsed(state: Any) -> SavedLoader:
     if not isinstance(state, Mapping):
         raise wrong_type("state_dict", "what a loader's state_dict() gave", state)
     if state.get("format") != FORMAT:
@@ -149,7 +185,7 @@ def parsed(state: Any) -> SavedLoader:
         fields = {name: from_plain(state[name]) for name in SavedLoader.__annotations__}
         return SavedLoader(**{**fields, "epoch": fields["epoch"] and SavedEpoch(**fields["epoch"])})
     except (KeyError, TypeError) as error:
-        raise InvalidArgument(f"the loader's state is damaged: {type(error).__name__}: {error}") from None
+        raise _damaged(error) from None
 
 
 def _fitted(loader: Any, saved: SavedLoader) -> SavedLoader:
@@ -173,19 +209,18 @@ def _fitted(loader: Any, saved: SavedLoader) -> SavedLoader:
             "the epoch again"
         )
     warnings.warn(f"the loader begins its epoch again, because {differences}", stacklevel=1)
-    return replace(saved, epoch=None, sampler={}, places=None, worker_seeds=None)
+    return _without_place(saved)
 
 
-def _for_this_rank(loader: Any, saved: SavedLoader, shares_generators: bool) -> Resumption:
+def _for_this_rank(loader: Any, saved: SavedLoader, checksums: dict[str, int], shares_generators: bool) -> Resumption:
     """Another rank's keys and dataset are not ours, but it has taken as many batches."""
-    rank, seeds = torch_internals.world_size_and_rank()[1], Randomness(loader).seeds()
+    rank, seeds = torch_internals.world_size_and_rank()[1], {**checksums, **Randomness(loader).seeds()}
     if saved.rank == rank:
         return Resumption(saved, saved)
 
     def is_shared(name: str) -> bool:
-        if "." not in name:
-            return seeds["torch"] == saved.seeds["torch"]
-        return shares_generators or (name in seeds and seeds[name] == saved.seeds.get(name))
+        is_synchronized = shares_generators and "sampler." in name
+        return is_synchronized or (name in seeds and seeds[name] == saved.seeds.get(name))
 
     def shared(states: GeneratorStates | None) -> GeneratorStates:
         return {name: state for name, state in (states or {}).items() if is_shared(name)}
@@ -212,17 +247,21 @@ def _for_this_rank(loader: Any, saved: SavedLoader, shares_generators: bool) -> 
     return Resumption(ours, saved, saved.epoch.batches_taken - skipped)
 
 
-def load(loader: Any, state: Any, shares_generators: bool = False) -> Resumption:
+def load(loader: Any, state: Any, checksums: dict[str, int], shares_generators: bool) -> Resumption:
     """Restores what need not wait for `iter()`. With `shares_generators`, the samplers of all ranks draw alike."""
-    resumption = _for_this_rank(loader, _fitted(loader, parsed(state)), shares_generators)
+    resumption = _for_this_rank(loader, _fitted(loader, _parsed(state)), checksums, shares_generators)
     saved, randomness = resumption.saved, Randomness(loader)
     try:
         with randomness.rewound_to(saved.random):  # so that a damaged one changes nothing
-            resumption.places()
+            resumption.places = [_closed(place) for place in saved.places or []] or None
     except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
-        raise InvalidArgument(f"the loader's state is damaged: {type(error).__name__}: {error}") from error
+        raise _damaged(error) from error
     randomness.restore(saved.random)
     randomness.set_epochs(saved.epochs)
     if saved.sampler:
         _sampler_of(loader).load_state_dict(copy.deepcopy(saved.sampler["sampler"]))
+    if saved.epoch is None and saved.places and not loader.num_workers:  # before the program's own `set_epoch`
+        if "dataset" in (snapshot := saved.places[0]["snapshot"]):
+            loader.dataset.load_state_dict(copy.deepcopy(snapshot["dataset"]))
+        resumption.places = None
     return resumption

@@ -41,7 +41,6 @@ class PoolSettings:
     persistent: bool
     in_order: bool
     timeout: float
-    worker_arguments: dict[str, Any]
 
 
 class WorkerPool:
@@ -58,18 +57,20 @@ class WorkerPool:
         self._kept = kept
         self._states: list[WorkerState] = []
         self._tasks: dict[int, Task] = {}  # by number, in order
+        self._places: list[Place] = []  # of persistent workers, at the start of an epoch
         self._current: Task | None = None
         self._latest = 0, -1  # the latest task's number and worker
         self._checked = time.perf_counter()
 
-    def start(self, places: list[Place] | None) -> None:
+    def start(self, worker_arguments: dict[str, Any], places: list[Place] | None) -> None:
+        self._worker_arguments = worker_arguments
         for index in range(self._settings.workers):
             self._states.append(WorkerState(Worker(self._settings.prefetch_factor, self._spares.pop(index, None))))
             self._start_worker(index, places[index] if places else None)
 
-    def _start_worker(self, index: int, place: Place | None = None) -> None:
+    def _start_worker(self, index: int, place: Place | None) -> None:
         state = self._states[index]
-        config = WorkerConfig(index, state.generation, self._kept, self._settings.worker_arguments, place)
+        config = WorkerConfig(index, state.generation, self._kept, self._worker_arguments, place)
         state.worker.start(self._settings.context, config)
         self.processes[index : index + 1] = [state.worker.process.handle]
 
@@ -91,7 +92,7 @@ class WorkerPool:
 
     def continue_workers(self, resume: object, kept: KeptNames) -> list[Place]:
         """Persistent workers finish their old tasks first, as PyTorch's do, and so draw the same random numbers."""
-        self._places = [Place()] * len(self._states)
+        self._places[:] = [Place()] * len(self._states)
         self._kept = kept
         number, _ = self._latest = self._latest[0] + 1, -1
         old = [state.worker for state in self._states]
@@ -296,11 +297,17 @@ class WorkerPool:
         Worker.stop([state.worker])
         state.worker = Worker(self._settings.prefetch_factor, None)
         state.generation += 1
-        self._start_worker(index)
+        self._start_worker(index, self._latest_place(index).of_dataset_alone())
         for task in tasks:
             state.worker.send(task.number, task.step.key)
         self.failure = earlier
         warnings.warn(f"{message}; a new one has taken over", stacklevel=1)
+
+    def _latest_place(self, index: int) -> Place:
+        place = self._progress.places_at(0)[index]
+        for task in self._tasks.values():
+            place = place.after(task.step.note) if task.step.worker == index else place
+        return place
 
     def shut_down(self, hurry: bool = False) -> None:
         """If it is interrupted, a second call finishes it."""

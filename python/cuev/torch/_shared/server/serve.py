@@ -165,7 +165,8 @@ def serve(
         publisher.publish()
         try:
             if epochs != first_epoch:
-                skip_epochs(loader, first_epoch)
+                if not (isinstance(loader, DataLoader) and extras_of(loader).resumption):  # which is there already
+                    skip_epochs(loader, first_epoch)
                 server = _Server(loader, publisher, trainers, broadcaster, endless)
                 if trainers.wait_until_attached(consumers, seconds(start_timeout)):
                     server.send_epochs(first_epoch, epochs)
