@@ -89,4 +89,9 @@ def test_pytorch_geometrics_batches(device, workers):
         theirs = list(geometric.loader.DataLoader(graphs, 3))
         assert [type(batch) for batch in ours] == [type(batch) for batch in theirs]
         assert_same([batch.to_dict() for batch in ours], [batch.to_dict() for batch in theirs], device)
-        assert_same([graph.to_dict() for graph in ours[1].to_data_list()], [graph.to_dict() for graph in graphs[3:6]])
+        assert_same(*([graph.to_dict() for graph in batches[1].to_data_list()] for batches in (ours, theirs)))
+
+    def uses_a_file(graphs):
+        return collate(graphs).x.is_shared()
+
+    assert not any(DataLoader(plain, 3, num_workers=workers, collate_fn=uses_a_file))

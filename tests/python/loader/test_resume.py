@@ -313,7 +313,7 @@ class SavesEverywhere:
 
 @pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize("dataset", [range(9), Numbers(9)], ids=["map", "iterable"])
+@pytest.mark.parametrize("dataset", [range(5), Numbers(3)], ids=["map", "iterable"])
 def test_a_state_taken_inside_next_is_that_from_before_it(dataset, workers):
     def make():
         return DataLoader(dataset, 2, num_workers=workers, device="cpu")

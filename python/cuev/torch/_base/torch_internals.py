@@ -161,19 +161,22 @@ def run_worker(
 
 
 def redirect_collation(allocate: Callable[[int], torch.Tensor]) -> None:
-    """In a worker, `default_collate` and its imitators stack into memory from one method, which uses /dev/shm."""
+    """In a worker, `default_collate` and its imitators stack into memory from a method that uses /dev/shm."""
+
+    def new_untyped(count: int, *, device: Any = None) -> Any:
+        on_cpu = torch.device(device or "cpu").type == "cpu"
+        return (allocate(count) if on_cpu else torch.empty(count, dtype=torch.uint8, device=device)).untyped_storage()
 
     def new_shared(storage: Any, size: int, *, device: Any = None) -> Any:
-        count = size * storage.dtype.itemsize
-        on_cpu = torch.device(device or "cpu").type == "cpu"
-        memory = allocate(count) if on_cpu else torch.empty(count, dtype=torch.uint8, device=device)
-        return torch.storage.TypedStorage(wrap_storage=memory.untyped_storage(), dtype=storage.dtype, _internal=True)
+        untyped = new_untyped(size * storage.dtype.itemsize, device=device)
+        return torch.storage.TypedStorage(wrap_storage=untyped, dtype=storage.dtype, _internal=True)
 
     def collate_tensors(samples: Any, *, collate_fn_map: Any = None) -> Any:
         stacked = host_copy.stack(samples, allocate)
         return collate.collate_tensor_fn(samples, collate_fn_map=collate_fn_map) if stacked is None else stacked
 
     torch.storage.TypedStorage._new_shared = new_shared
+    torch.UntypedStorage._new_shared = staticmethod(new_untyped)  # which PyTorch Geometric calls
     if collate.default_collate_fn_map.get(torch.Tensor) is collate.collate_tensor_fn:
         collate.default_collate_fn_map[torch.Tensor] = collate_tensors
 
