@@ -161,6 +161,34 @@ def test_another_rank_takes_over_only_the_generators_that_were_seeded_alike(monk
     assert [ours == theirs for ours, theirs in zip(draws(), of_rank_0, strict=True)] == [True, True, False]
 
 
+@pytest.mark.parametrize("kind", [resuming.ResetsAtEnd, resuming.ResetsAtStart])
+def test_another_rank_takes_over_a_samplers_state(kind, monkeypatch):
+    def start(rank):
+        monkeypatch.setattr(torch_internals, "world_size_and_rank", lambda: (2, rank))
+        return DataLoader(range(resuming.LENGTH), 2, sampler=resuming.as_sampler(kind), num_workers=1, device="cpu")
+
+    list(loader := start(0))
+    next(batches := iter(loader))
+    state, rest = loader.state_dict(), torch.cat(list(batches)).tolist()
+    (other := start(1)).load_state_dict(state)
+    assert torch.cat(list(other)).tolist() == rest
+
+
+def test_a_datasets_state_is_for_its_own_rank_or_for_none(monkeypatch):
+    def start(rank):
+        monkeypatch.setattr(torch_internals, "world_size_and_rank", lambda: (2, rank))
+        return DataLoader(resuming.ResetsAtEnd(), 3, collate_fn=rows, device="cpu")
+
+    list(loader := start(0))
+    state = state_after(2, loader)
+    with pytest.raises(cuev.InvalidArgument, match="rank 0's dataset, and this is rank 1"):
+        start(1).load_state_dict(state)
+    for rank in range(2):
+        (loader := start(rank)).load_state_dict({**state, "is_strict": False})  # as Lightning's is
+        assert torch.cat(list(loader))[:, 0].tolist() == list(range(6, resuming.LENGTH))
+        assert loader.dataset.epochs == 1
+
+
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_map_style_dataset_is_asked_once_for_a_state_that_is_too_large(workers):
     asked = multiprocessing.Value("i", 0)

@@ -17,7 +17,8 @@ from cuev.torch._batch.keep_on_cpu import checked_names
 from cuev.torch._batch.slot_memory import SlotMemory
 from cuev.torch._resume.progress import Progress
 from cuev.torch._resume.randomness import Randomness
-from cuev.torch._resume.state import Reader, Resumption
+from cuev.torch._resume.resumption import Resumption
+from cuev.torch._resume.state import Reader
 
 EXTRAS_ATTRIBUTE = "_cuev_extras"
 

@@ -13,7 +13,7 @@ import torch
 from cuev._errors import Closed, InvalidArgument
 from cuev.torch._base import torch_internals
 from cuev.torch._base.stats import Stats
-from cuev.torch._resume import state
+from cuev.torch._resume import resumption, saved, state
 
 from . import lightning
 from .extras import EXTRAS_ATTRIBUTE, ExtraArguments, extras_of, set_extras
@@ -90,7 +90,7 @@ class DataLoader(torch_internals.BaseLoader, Generic[_Sample]):
         """The place after the last batch that the latest iterator gave, as plain data for `torch.save`."""
         extras = extras_of(self)
         if extras.resumption is not None:
-            return state.as_dict(extras.resumption.loaded)
+            return saved.as_dict(extras.resumption.loaded)
         if extras.is_untracked and extras.reader.is_strict:
             raise InvalidArgument(f"{type(self).__name__} makes iterators of its own, so cuev cannot know its place")
         return state.current(self, extras.progress, extras.reader, extras.checksums)
@@ -103,7 +103,7 @@ class DataLoader(torch_internals.BaseLoader, Generic[_Sample]):
         extras = extras_of(self)
         is_empty = state_dict == {}
         extras.resumption = (
-            None if is_empty else state.load(self, state_dict, extras.checksums, extras.shares_generators)
+            None if is_empty else resumption.load(self, state_dict, extras.checksums, extras.shares_generators)
         )
         extras.has_loaded_state |= extras.resumption is not None
         extras.progress = None

@@ -19,9 +19,9 @@ from cuev.torch._batch.keep_on_cpu import find_kept
 from cuev.torch._batch.packing import pack, unpack
 from cuev.torch._resume.fetcher import Fetcher, Place
 from cuev.torch._resume.progress import Progress, Step
+from cuev.torch._resume.resumption import Resumption
 from cuev.torch._resume.sampling import Sampling
 from cuev.torch._resume.saved import SavedLoader
-from cuev.torch._resume.state import Resumption
 
 from .extras import current_arguments, extras_of
 from .iterator import LoaderIterator

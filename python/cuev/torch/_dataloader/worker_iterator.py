@@ -18,7 +18,7 @@ from cuev.torch._base.stats import Stats
 from cuev.torch._batch.copiers import StagedBatch, copier_for
 from cuev.torch._resume.fetcher import Place
 from cuev.torch._resume.progress import Progress
-from cuev.torch._resume.state import Resumption
+from cuev.torch._resume.resumption import Resumption
 from cuev.torch._workers import protocol
 from cuev.torch._workers.pool import PoolSettings, WorkerPool
 

@@ -128,6 +128,7 @@ class Progress:
             pending=[{"worker": step.worker, "key": self._decode(step.key), "random": step.random} for step in pending],
             latest_worker=latest.worker,
             sampler=self._loaded_sampler if is_untouched and self._loaded_sampler else self.sampling.state(),
+            sampler_at_start=self.sampling.state_at_start,
             sampler_has_ended=self._sampler_has_ended,
             epochs=self.sampling.epochs,
             random_at_iter=self.sampling.random_at_iter,

@@ -15,6 +15,7 @@ from typing import Any
 from torch.utils.data import BatchSampler
 
 from cuev._errors import InvalidArgument
+from cuev.torch._base.interrupts import is_interruption
 from cuev.torch._base.sampler_keys import NO_KEY
 
 from .plain import checksum, is_stateful
@@ -101,8 +102,15 @@ class Sampling:
     def __init__(self, loader: Any, index_sampler: Any, saved: SavedEpoch | None, has_loaded_state: bool) -> None:
         self._randomness = Randomness(loader)
         self._index_sampler = index_sampler
-        is_at_start = saved is None or saved.keys_drawn == 0
+        is_at_start = saved is None or saved.keys_drawn == 0 or saved.sampler is None
         self._watched = _Watched(own_sampler(index_sampler), may_be_spent=has_loaded_state and is_at_start)
+        self.state_at_start = {} if saved is None else saved.sampler_at_start
+        if saved is None and self._watched.is_stateful:
+            try:
+                self.state_at_start = {"sampler": copy.deepcopy(self._watched.sampler.state_dict())}
+            except Exception as error:  # it may have none until it has begun
+                if is_interruption(error):
+                    raise
         self.epochs = self._randomness.epochs() if saved is None else saved.epochs
         self.random_at_iter = self._randomness.states() if saved is None else saved.random_at_iter
         self.random_at_first_key: GeneratorStates | None = None if saved is None else saved.random_at_first_key
