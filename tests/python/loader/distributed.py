@@ -1,4 +1,4 @@
-"""Run by torchrun: each rank checks its shard and resumes it, alone and under Accelerate."""
+"""Run by torchrun: each rank checks its shard and resumes it, alone, under Accelerate and under Lightning."""
 
 import sys
 
@@ -76,6 +76,37 @@ def check_accelerate_resumes(dataset, folder):
         assert runs[1] == runs[0][2:]
 
 
+def check_lightning_resumes(dataset, folder):
+    """It gives each rank a sampler, and all of them the state of rank 0."""
+    import lightning
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.seen = torch.nn.Linear(1, 1), []
+
+        def training_step(self, batch):
+            self.seen.append(batch[0].tolist())
+            return self.layer(batch[0].float()[:, None]).sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.001)
+
+    def fit(checkpoint):
+        saver = lightning.pytorch.callbacks.ModelCheckpoint(folder, "{step}", every_n_train_steps=7, save_top_k=-1)
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+        trainer = lightning.Trainer(
+            accelerator="cpu", devices=2, strategy="ddp", max_epochs=3, callbacks=[saver], **quiet
+        )
+        loader = cuev.torch.DataLoader(dataset, 4, shuffle=True, num_workers=1, device="cpu")
+        trainer.fit(model := Model(), loader, ckpt_path=checkpoint)
+        return model.seen
+
+    whole = fit(None)
+    assert len(whole) == 15
+    assert fit(f"{folder}/step=7.ckpt") == whole[7:]
+
+
 def main(device, folder):
     from accelerate import Accelerator
 
@@ -103,6 +134,7 @@ def main(device, folder):
     assert prepared.stats().batches == 5
     check_shards_are_disjoint(ours[1])
     check_accelerate_resumes(dataset, folder)
+    check_lightning_resumes(dataset, folder)
     torch.distributed.destroy_process_group()
 
 

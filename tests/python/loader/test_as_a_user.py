@@ -108,7 +108,7 @@ def test_lightning_trains_to_the_same_weights_and_can_rebuild_the_loader(device)
 
 @pytest.mark.slow
 def test_torchrun_ranks_get_their_shards_and_resume_them(device, tmp_path):
-    pytest.importorskip("accelerate")
+    pytest.importorskip("accelerate"), pytest.importorskip("lightning")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     script = Path(__file__).with_name("distributed.py")
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
