@@ -1,6 +1,5 @@
 #include <cuev/queue.hpp>
 
-#include "client/access.hpp"
 #include "client/connection/fork_aware_handle.hpp"
 #include "client/event/monitor/broken_wait_monitor.hpp"
 #include "client/queue/open_queue.hpp"
@@ -114,7 +113,8 @@ std::vector<QueueItem> Queue::get_many(std::size_t most, Timeout timeout) const 
   } catch (const Error&) {
     if (items.empty()) throw;  // otherwise the next call meets it again, and these are not lost
   } catch (...) {              // from an interrupt check
-    for (; !items.empty(); items.pop_back()) detail::Access::put_back(items.back());
+    for (; !items.empty(); items.pop_back())
+      items.back().queue_->consumer().put_back(std::move(items.back().item_));
     throw;
   }
   return items;

@@ -12,7 +12,8 @@ endforeach()
 
 add_executable(cuev-fuzz-messages)
 target_link_libraries(cuev-fuzz-messages PRIVATE cuev_fuzz_target)
-target_link_options(cuev-fuzz-messages PRIVATE -fsanitize=fuzzer)
+# libFuzzer puts libstdc++ before a shared ASan runtime, which refuses that.
+target_link_options(cuev-fuzz-messages PRIVATE -fsanitize=fuzzer -static-libsan)
 
 # With the seeds named as files, it writes no corpus.
 add_test(NAME host.Fuzz.Messages COMMAND cuev-fuzz-messages -seed=1 -runs=15000
