@@ -27,12 +27,9 @@ class EventRecorder::RecordLock {
   ~RecordLock() { event_.state().disown(); }
 
  private:
-  // The second look closes the race: either an exiting thread sees the owner word, or this sees the gate.
   [[nodiscard]] bool try_lock() const {
-    if (exit_gate.holds_this_thread() || !event_.state().try_own(event_.holder_index())) return false;
-    if (!exit_gate.holds_this_thread()) return true;
-    event_.state().disown();
-    return false;
+    return exit_gate.try_pass(event_.threads_at_exit_gate(),
+                              [&] { return event_.state().try_own(event_.holder_index()); });
   }
 
   // An owner that dies never lets go, but its death breaks the event.

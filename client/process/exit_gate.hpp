@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 
 #include "support/deadline.hpp"
 
@@ -18,6 +19,17 @@ class ExitGate {
   [[nodiscard]] bool holds_this_thread() const {
     const auto opens = opens_.load();
     return opens != support::Clock::time_point{} && !this_thread_is_exiting && support::Clock::now() < opens;
+  }
+
+  // Calls `enter` unless the gate holds this thread. Either this sees the gate closed, or the exiting thread
+  // sees `passing` or what `enter` did, if it looks in that order. Backing out afterwards would not do, since
+  // the process could end first.
+  template <class Enter>
+  [[nodiscard]] bool try_pass(std::atomic<std::uint32_t>& passing, Enter enter) const {
+    ++passing;
+    const bool has_entered = !holds_this_thread() && enter();
+    --passing;
+    return has_entered;
   }
 
   void reset() { opens_ = support::Clock::time_point{}; }

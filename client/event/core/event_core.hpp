@@ -61,6 +61,7 @@ class EventCore : public OpenObject, public std::enable_shared_from_this<EventCo
   [[nodiscard]] const proto::EventState& state() const { return state_; }
   [[nodiscard]] proto::HolderEntry& holder() const { return holder_; }
   [[nodiscard]] QueuedWaits& queued_waits() { return queued_waits_; }
+  [[nodiscard]] std::atomic<std::uint32_t>& threads_at_exit_gate() { return threads_at_exit_gate_; }
   [[nodiscard]] RecordOrder& record_order() { return record_order_; }
   [[nodiscard]] LastReportedWait& last_reported_wait() { return last_reported_wait_; }
   [[nodiscard]] ContextMappings& contexts() const { return contexts_; }
@@ -122,6 +123,7 @@ class EventCore : public OpenObject, public std::enable_shared_from_this<EventCo
   proto::EventState state_;
   proto::HolderEntry& holder_;
   std::atomic<std::uint32_t> calls_{0};
+  std::atomic<std::uint32_t> threads_at_exit_gate_{0};
   TraceSinks sinks_;
   RecordOrder record_order_;
   QueuedWaits queued_waits_;

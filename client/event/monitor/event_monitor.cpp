@@ -99,7 +99,8 @@ void EventMonitor::notify_subscribers() {
 // Lost contexts are looked for until the end of the wait, since a record in one would never complete.
 void EventMonitor::prepare_for_exit(support::Deadline deadline) {
   const auto is_pending = [](const auto& event) {
-    return event->state().is_owned_by(event->holder_index()) || event->has_pending_record();
+    return event->threads_at_exit_gate() != 0 || event->state().is_owned_by(event->holder_index()) ||
+           event->has_pending_record();
   };
   std::unique_lock lock(mutex_);
   while (std::ranges::any_of(events_, is_pending) && !deadline.passed()) {

@@ -74,6 +74,24 @@ TEST(ExitTest, PreparingBeforeAnyUseStopsNothing) {
   });
 }
 
+TEST(ExitGateTest, CountsAThreadFromBeforeItsLookUntilItHasEntered) {
+  detail::ExitGate gate;
+  std::atomic<std::uint32_t> passing{0};
+  std::vector<std::uint32_t> counts;
+  const auto another_thread_passes = [&] {
+    bool has_passed = false;
+    std::thread([&] {
+      has_passed = gate.try_pass(passing, [&] { return counts.emplace_back(passing) != 0; });
+    }).join();
+    return has_passed;
+  };
+  EXPECT_TRUE(another_thread_passes());
+  gate.close_until(support::Clock::time_point::max());
+  EXPECT_FALSE(another_thread_passes());
+  EXPECT_EQ(counts, std::vector<std::uint32_t>{1});
+  EXPECT_EQ(passing, 0U);
+}
+
 TEST(ExitGateTest, HoldsOtherThreadsUntilItsTime) {
   detail::ExitGate gate;
   const auto holds_another = [&] {
