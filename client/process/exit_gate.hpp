@@ -26,6 +26,7 @@ class ExitGate {
   // the process could end first.
   template <class Enter>
   [[nodiscard]] bool try_pass(std::atomic<std::uint32_t>& passing, Enter enter) const {
+    if (holds_this_thread()) return false;  // or threads that keep trying could keep the count up
     ++passing;
     const bool has_entered = !holds_this_thread() && enter();
     --passing;
