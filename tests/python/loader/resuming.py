@@ -2,6 +2,7 @@
 
 import io
 import random
+import time
 
 import numpy
 import torch
@@ -52,6 +53,16 @@ def share():
     """Workers get unequal ones."""
     info = get_worker_info()
     return range(LENGTH) if info is None else range(100 * info.id, 100 * info.id + 9 - 5 * info.id)
+
+
+class Numbers(IterableDataset):
+    def __init__(self, count, pause=0):
+        self.count, self.pause = count, pause
+
+    def __iter__(self):
+        for number in range(self.count):
+            time.sleep(self.pause)
+            yield number
 
 
 class Stream(IterableDataset):

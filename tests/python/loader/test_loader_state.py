@@ -5,15 +5,14 @@ import json
 import multiprocessing
 import pickle
 import random
-import time
 from pathlib import Path
 
 import numpy
 import pytest
 import resuming
 import torch
-from resuming import rows, run, seed_all, stored
-from torch.utils.data import DistributedSampler, IterableDataset
+from resuming import Numbers, rows, run, seed_all, stored
+from torch.utils.data import DistributedSampler
 
 import cuev
 from cuev.torch import DataLoader
@@ -213,16 +212,6 @@ def test_a_pending_key_keeps_its_type(key):
 
     (resumed := make()).load_state_dict(state_after(1, make()))
     assert [batch.tolist() for batch in resumed] == [torch.arange(9)[key].tolist()] * 2
-
-
-class Numbers(IterableDataset):
-    def __init__(self, count, pause=0):
-        self.count, self.pause = count, pause
-
-    def __iter__(self):
-        for number in range(self.count):
-            time.sleep(self.pause)
-            yield number
 
 
 class Unsaveable:

@@ -11,7 +11,7 @@ import sys
 import pytest
 import resuming
 import torch
-from resuming import LENGTH, rows, run, seed_all, stored
+from resuming import LENGTH, Numbers, rows, run, seed_all, stored
 from torch.utils.data import ConcatDataset, DistributedSampler, IterableDataset, Subset
 
 import cuev
@@ -221,16 +221,8 @@ def failing(samples):
     return torch.tensor(samples)
 
 
-class Numbers(IterableDataset):
-    def __init__(self, count=6):
-        self.count = count
-
-    def __iter__(self):
-        return iter(range(self.count))
-
-
 @pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("dataset", [range(6), Numbers()], ids=["map", "iterable"])
+@pytest.mark.parametrize("dataset", [range(6), Numbers(6)], ids=["map", "iterable"])
 def test_a_batch_that_failed_does_not_come_again(dataset, workers):
     loader = DataLoader(dataset, num_workers=workers, collate_fn=failing, device="cpu")
     batches = state_after(2, loader)[2]

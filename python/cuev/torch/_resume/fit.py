@@ -10,6 +10,7 @@ import torch
 
 from cuev._errors import InvalidArgument
 from cuev.torch._base import torch_internals
+from cuev.torch._base.length import length_of
 
 from .plain import is_stateful
 from .sampling import own_sampler
@@ -24,18 +25,11 @@ def sampler_of(loader: Any) -> Any:
     return own_sampler(torch_internals.index_sampler_of(loader))
 
 
-def _length_of(dataset: Any) -> int | None:
-    try:
-        return len(dataset)
-    except (NotImplementedError, TypeError):  # which a dataset with a sampler of its own may raise
-        return None
-
-
 def described(loader: Any) -> dict[str, Any]:
     batcher = loader.batch_sampler if type(loader.batch_sampler) is torch.utils.data.BatchSampler else loader
     return {
         "dataset": "iterable" if is_iterable(loader) else "map-style",
-        "len(dataset)": None if is_iterable(loader) else _length_of(loader.dataset),
+        "len(dataset)": None if is_iterable(loader) else length_of(loader.dataset),
         "dataset.state_dict": is_stateful(loader.dataset),
         "sampler": type(sampler_of(loader)).__name__,
         "batch_size": batcher.batch_size,

@@ -72,7 +72,7 @@ def _memory_of(value: object) -> bytes:
 
 
 def _fingerprint(generator: Any) -> object:
-    """Changes at every draw. Python's and NumPy's objects hold their states, which take 50 times as long to ask for."""
+    """Changes at every draw. Python's and NumPy's objects hold their states, which are slow to ask for."""
     if type(generator) is torch.Generator:
         return _bytes_of(generator)
     if isinstance(generator, random.Random):

@@ -8,15 +8,10 @@ from typing import Any
 
 import torch
 
+from cuev.torch._base.length import length_of
+
 # A longer sampler stands for an endless one, and is only started.
 _LONGEST_SAMPLER = 10**8
-
-
-def length_of(value: Any) -> int | None:
-    try:
-        return len(value)
-    except (TypeError, NotImplementedError):
-        return None
 
 
 def set_epoch(loader: Any, epoch: int) -> None:

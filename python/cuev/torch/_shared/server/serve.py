@@ -13,6 +13,7 @@ from typing import Any, Literal
 from cuev._arguments import seconds, utf8, whole_number, wrong_type
 from cuev._errors import AlreadyExists, Error, InvalidArgument, TimeoutError
 from cuev.torch._base import gpus
+from cuev.torch._base.length import length_of
 from cuev.torch._batch.keep_on_cpu import checked_names, find_kept
 from cuev.torch._batch.packing import pack
 from cuev.torch._dataloader.extras import current_arguments, extras_of
@@ -23,7 +24,7 @@ from cuev.torch._shared.protocol.state_channel import StatePublisher, create_sta
 from cuev.torch._shared.protocol.wording import loader_label, reword_for_loader
 
 from .broadcaster import Broadcaster
-from .epochs import length_of, set_epoch, skip_epochs
+from .epochs import set_epoch, skip_epochs
 from .trainers import TrainerSet
 
 # A character can take 12 bytes of the server's state.
