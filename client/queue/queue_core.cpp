@@ -2,8 +2,8 @@
 
 #include <stop_token>
 #include <thread>
-#include "client/base/thread_tag.hpp"
 
+#include "client/base/thread_tag.hpp"
 #include "client/event/core/event_errors.hpp"
 #include "client/wait/interrupts.hpp"
 #include "support/format.hpp"

@@ -28,6 +28,13 @@ def device(request):
     return request.param
 
 
+@pytest.fixture
+def only_device(device, monkeypatch):
+    """For libraries that take a GPU if they see one."""
+    if device == "cpu":
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
 @pytest.fixture(autouse=True)
 def _private_daemon(daemon):
     pass

@@ -4,6 +4,7 @@ import sys
 
 import torch
 import torch.distributed
+from rows import TensorStream
 from torch.utils.data import DistributedSampler, IterableDataset, TensorDataset
 
 import cuev.torch
@@ -50,15 +51,10 @@ def check_every_rank_resumes_from_rank_0s_state(dataset, device):
         assert len(rest) == 3
 
 
-class Numbers(IterableDataset):
-    def __iter__(self):
-        return ((torch.tensor(number),) for number in range(40))
-
-
 def check_accelerate_resumes(dataset, folder):
     from accelerate import Accelerator, DataLoaderConfiguration
 
-    for arguments in {"dataset": dataset, "shuffle": True}, {"dataset": Numbers()}:  # it dispatches the second
+    for arguments in {"dataset": dataset, "shuffle": True}, {"dataset": TensorStream(40)}:  # it dispatches the second
         runs = []
         for is_resumed in False, True:
             torch.manual_seed(torch.distributed.get_rank() + 10 * is_resumed)

@@ -1,10 +1,18 @@
-"""A dataset that can kill its worker."""
+"""Small datasets."""
 
 import multiprocessing
 import os
 import signal
 
 import torch
+
+
+class TensorStream(torch.utils.data.IterableDataset):
+    def __init__(self, count):
+        self.count = count
+
+    def __iter__(self):
+        return ((torch.tensor(number),) for number in range(self.count))
 
 
 class Rows:

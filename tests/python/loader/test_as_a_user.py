@@ -17,14 +17,9 @@ from helpers import TIMEOUT
 LOADERS = [torch.utils.data.DataLoader, cuev.torch.DataLoader]
 
 
-def hide_the_gpu_unless(device):
-    if device == "cpu":
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
-
-
 @pytest.mark.slow
+@pytest.mark.usefixtures("only_device")
 def test_training_on_augmented_jpegs_gives_the_same_losses(device, tmp_path):
-    hide_the_gpu_unless(device)
     os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
     torchvision, image = pytest.importorskip("torchvision"), pytest.importorskip("PIL.Image")
     for number in range(48):
@@ -73,8 +68,8 @@ def test_a_batch_encoding_may_be_a_hundred_times_the_first(device):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("only_device")
 def test_lightning_trains_to_the_same_weights_and_can_rebuild_the_loader(device):
-    hide_the_gpu_unless(device)
     lightning = pytest.importorskip("lightning")
 
     class Model(lightning.LightningModule):

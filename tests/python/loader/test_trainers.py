@@ -8,19 +8,15 @@ import pytest
 import resuming
 import torch
 from resuming import seed_all
-from torch.utils.data import DistributedSampler, IterableDataset, TensorDataset
+from rows import TensorStream
+from torch.utils.data import DistributedSampler, TensorDataset
 
 import cuev
 import cuev.torch
 from compare import assert_same
 from cuev.torch import DataLoader
 
-
-@pytest.fixture
-def device(device, monkeypatch):
-    if device == "cpu":
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    return device
+pytestmark = pytest.mark.usefixtures("only_device")
 
 
 def as_rows(samples):
@@ -36,12 +32,7 @@ def loader_of(kind, workers, **options):
     return DataLoader(kind(), 3, num_workers=workers, collate_fn=as_rows, **order, **options)
 
 
-class Numbers(IterableDataset):
-    def __iter__(self):
-        return ((torch.tensor(number),) for number in range(10))
-
-
-@pytest.mark.parametrize("dataset", [TensorDataset(torch.arange(10)), Numbers()], ids=["map", "iterable"])
+@pytest.mark.parametrize("dataset", [TensorDataset(torch.arange(10)), TensorStream(10)], ids=["map", "iterable"])
 def test_accelerate_keeps_the_loader_and_leaves_pytorchs_alone(device, dataset):
     pytest.importorskip("accelerate")
     from accelerate import Accelerator, skip_first_batches

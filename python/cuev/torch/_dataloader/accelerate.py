@@ -12,6 +12,7 @@ from cuev._errors import InvalidArgument
 from cuev._wrapping import wrap, wrap_in_place
 
 from . import accelerate_state
+from .accelerate_state import our_loader_in
 from .extras import ExtraArguments, current_arguments, extras_of, set_extras
 from .loader import DataLoader
 
@@ -59,19 +60,14 @@ def _adopt_rebuilt(rebuilt: Any, source: Any) -> Any:
     return rebuilt
 
 
-def _our_loader_in(loader: Any) -> DataLoader[Any] | None:
-    base = getattr(loader, "__dict__", {}).get("base_dataloader", loader)
-    return base if isinstance(base, DataLoader) else None
-
-
 def _prepare(prepare: Callable[..., Any], dataloader: Any, *arguments: Any, **options: Any) -> Any:
-    if (source := _our_loader_in(dataloader)) is None:
+    if (source := our_loader_in(dataloader)) is None:
         return prepare(dataloader, *arguments, **options)
     call = inspect.signature(prepare).bind(dataloader, *arguments, **options)
     if is_saved := call.arguments.get("use_stateful_dataloader", False):
         call.arguments["use_stateful_dataloader"] = False  # or it would make torchdata's
     prepared = _adopt_rebuilt(prepare(*call.args, **call.kwargs), source)
-    if extras_of(source).resumption is not None and _our_loader_in(prepared) is not None:
+    if extras_of(source).resumption is not None and our_loader_in(prepared) is not None:
         prepared.load_state_dict(source.state_dict())
     if is_saved:
         accelerate_state.save_with_checkpoints(prepared)
@@ -79,7 +75,7 @@ def _prepare(prepare: Callable[..., Any], dataloader: Any, *arguments: Any, **op
 
 
 def _skip_first_batches(skip: Callable[..., Any], dataloader: Any, *arguments: Any, **options: Any) -> Any:
-    skipping, source = skip(dataloader, *arguments, **options), _our_loader_in(dataloader)
+    skipping, source = skip(dataloader, *arguments, **options), our_loader_in(dataloader)
     if source is None:
         return skipping
     if accelerate_state.is_saved(dataloader):
@@ -129,7 +125,7 @@ def accelerate(
     if keep_on_cpu is not None and accelerate_state.dispatches(target):
         raise InvalidArgument("keep_on_cpu cannot work while Accelerate dispatches; set dispatch_batches=False")
     install()
-    ours = _our_loader_in(target)
+    ours = our_loader_in(target)
     before = ExtraArguments(_placed_on(target) or "cpu") if ours is None else current_arguments(ours)
     _adopt(target, before._replace(device=_placed_on(target) or before.device)._replace(**given))
     return prepared

@@ -26,8 +26,14 @@ def dispatches(wrapper: Any) -> bool:
     return "state" in vars(wrapper)
 
 
+def our_loader_in(loader: Any) -> DataLoader[Any] | None:
+    """That inside a wrapper, or the loader itself."""
+    base = getattr(loader, "__dict__", {}).get("base_dataloader", loader)
+    return base if isinstance(base, DataLoader) else None
+
+
 def _is_ours(wrapper: Any) -> bool:
-    return isinstance(getattr(wrapper, "base_dataloader", None), DataLoader)
+    return our_loader_in(wrapper) is not None
 
 
 def _batches_per_step(wrapper: Any) -> int:
@@ -70,11 +76,8 @@ def _state_dict(state_dict: Callable[[Any], Any], wrapper: Any) -> Any:
     has_ended = wrapper.end_of_dataloader and extras.progress is not None
     if has_ended and epoch is not None and epoch == vars(wrapper).get(_LATEST_EPOCH):
         epoch += 1  # which it does itself once the last batch has been used
-    try:
-        extras.reader = Reader(_batches_ahead(wrapper), has_left_epoch=has_ended)
+    with extras.read_by(Reader(_batches_ahead(wrapper), has_left_epoch=has_ended)):
         return {**wrapper.base_dataloader.state_dict(), _EPOCH: epoch}
-    finally:
-        extras.reader = Reader()
 
 
 def _load_state_dict(load: Callable[..., None], wrapper: Any, state_dict: Mapping[str, Any]) -> None:

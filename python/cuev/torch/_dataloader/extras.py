@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-
-import torch
 
 from cuev._arguments import whole_number
 from cuev._errors import InvalidArgument
@@ -15,6 +14,7 @@ from cuev.torch._base.interrupts import is_interruption
 from cuev.torch._base.stats import Stats
 from cuev.torch._batch.keep_on_cpu import checked_names
 from cuev.torch._batch.slot_memory import SlotMemory
+from cuev.torch._resume.fit import is_iterable
 from cuev.torch._resume.progress import Progress
 from cuev.torch._resume.randomness import Randomness
 from cuev.torch._resume.resumption import Resumption
@@ -50,7 +50,15 @@ class Extras:
     has_loaded_state: bool = False
     most_ahead: int = 0  # how many batches a framework may take before it trains on them
     shares_generators: bool = False  # a framework keeps those of its sampler the same on all ranks
-    reader: Reader = field(default_factory=Reader)  # set while a framework asks for the state
+    reader: Reader = field(default_factory=Reader)  # the framework that is asking for the state
+
+    @contextlib.contextmanager
+    def read_by(self, reader: Reader) -> Iterator[None]:
+        try:
+            self.reader = reader
+            yield
+        finally:
+            self.reader = Reader()
 
     def __reduce__(self) -> tuple[Any, ...]:
         kept = {name: getattr(self, name) for name in ("resumption", "has_loaded_state", "checksums")}
@@ -94,6 +102,6 @@ def current_arguments(loader: Any) -> ExtraArguments:
     """The extra arguments as they are now, checked."""
     device, kept, restarts = (_value_of(name, loader, extras_of(loader)) for name in ExtraArguments._fields)
     now = ExtraArguments(gpus.checked_device(device), checked_names(kept), whole_number("restart_workers", restarts))
-    if now.restart_workers and isinstance(loader.dataset, torch.utils.data.IterableDataset):
+    if now.restart_workers and is_iterable(loader):
         raise InvalidArgument("restart_workers needs a map-style dataset: an iterable one's place cannot be known")
     return now

@@ -4,6 +4,7 @@ Lightning saves and loads them itself. But it takes a batch ahead from a loader 
 without asking for the batch after the last. It has no hook between a loader and a checkpoint.
 """
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable
@@ -37,13 +38,10 @@ def _reader_for(extras: Extras, loop: Any) -> Reader:
 def _save_checkpoint(save: Callable[[Any], Any], loop: Any) -> Any:
     loaders = getattr(loop._combined_loader, "flattened", [])
     ours = [extras_of(loader) for loader in loaders if EXTRAS_ATTRIBUTE in getattr(loader, "__dict__", {})]
-    try:
+    with contextlib.ExitStack() as stack:
         for extras in ours:
-            extras.reader = _reader_for(extras, loop)
+            stack.enter_context(extras.read_by(_reader_for(extras, loop)))
         return save(loop)
-    finally:
-        for extras in ours:
-            extras.reader = Reader()
 
 
 @functools.cache

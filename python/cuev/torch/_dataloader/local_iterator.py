@@ -18,6 +18,7 @@ from cuev.torch._base.stats import Stats
 from cuev.torch._batch.keep_on_cpu import find_kept
 from cuev.torch._batch.packing import pack, unpack
 from cuev.torch._resume.fetcher import Fetcher, Place
+from cuev.torch._resume.fit import is_iterable
 from cuev.torch._resume.progress import Progress, Step
 from cuev.torch._resume.resumption import Resumption
 from cuev.torch._resume.sampling import Sampling
@@ -45,7 +46,7 @@ class LocalIterator(LoaderIterator, torch_internals.BaseLocalIterator):
         sampling = self._new_sampling(loader, saved)
         super().__init__(loader, saved)
         self._check_and_shard()
-        self._is_iterable = isinstance(self._dataset, torch.utils.data.IterableDataset)
+        self._is_iterable = is_iterable(loader)
         self._fetcher = Fetcher(
             self._dataset,
             self._fetcher_factory(),

@@ -164,9 +164,11 @@ class Fetcher:
             if is_interruption(error):
                 raise
 
-    def _snapshot(self, stage: str) -> bytes:
+    def _snapshot(self, stage: str, *, has_checked_generators: bool = False) -> bytes:
         snapshot: dict[str, Any] = {"stage": stage}
         if self._in_worker or self._is_iterable:
+            if not has_checked_generators:
+                self.randomness.have_changed()
             snapshot["random_at_iter" if stage == "start" else "random"] = self.randomness.states_to_pickle()
         try:
             states = {"dataset": self._dataset.state_dict()} if self._dataset_is_stateful else {}
@@ -192,8 +194,9 @@ class Fetcher:
     def note(self) -> bytes:
         """For `Place.after`, once a fetch has returned or raised. If it is interrupted, call it again."""
         if not self._is_iterable:
-            is_news = self._is_stateful or (self._in_worker and (self._fetches == 1 or self.randomness.have_changed()))
-            return _COUNT.pack(0) + (self._failure or self._snapshot("middle")) if is_news else b""
+            if not (self._in_worker and (self.randomness.have_changed() or self._fetches == 1)) and not self._is_stateful:
+                return b""
+            return _COUNT.pack(0) + (self._failure or self._snapshot("middle", has_checked_generators=True))
         if self._start and self._fetches == 0:
             return _COUNT.pack(0) + self._start
         fetches, snapshot = self._latest

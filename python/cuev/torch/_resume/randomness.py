@@ -123,8 +123,8 @@ class Randomness:
         return changed
 
     def states_to_pickle(self) -> dict[str, _Pickled]:
-        """What unpickles as `states`, at little cost for the generators that have not changed."""
-        for name, state in self.states().items():
+        """What unpickles as the states at the latest `have_changed`, at little cost for those that had not."""
+        for name, (_, state) in self._latest.items():
             if self._pickled.get(name, (None,))[0] is not state:
                 self._pickled[name] = state, _Pickled(state)
         return {name: pickled for name, (_, pickled) in self._pickled.items()}
