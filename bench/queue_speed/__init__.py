@@ -1,5 +1,5 @@
 import sys
 from pathlib import Path
 
-# The weights are sent by the example's own code.
+# The actors run the example's own code.
 sys.path.append(str(Path(__file__).resolve().parents[2] / "examples"))

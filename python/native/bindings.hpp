@@ -25,6 +25,7 @@ void bind_client(nb::module_& module);
 void bind_events(nb::module_& module);
 void bind_host_memory(nb::module_& module);
 void bind_queue(nb::module_& module);
+void bind_upload(nb::module_& module);
 void bind_waits(nb::module_& module);
 void bind_buffer(nb::module_& module);
 

@@ -68,6 +68,7 @@ NB_MODULE(_native, module) {
   bind_queue(module);
   bind_client(module);
   bind_host_memory(module);
+  bind_upload(module);
   bind_devices(module);
   bind_process(module);
 }

@@ -4,6 +4,7 @@ Their tensors are in host memory, and are known by their storage. Call it only i
 """
 
 import ctypes
+import math
 import os
 from types import SimpleNamespace
 
@@ -83,6 +84,7 @@ class Gpus:
     def _patch_tensors(self):
         tensor = torch.Tensor
         plain_empty, plain_view, plain_copy = torch.empty, torch.from_dlpack, tensor.copy_
+        plain_new_empty, plain_upload = tensor.new_empty, cuev._native.upload
 
         def to(source, device, non_blocking=False):
             if source.device == device:
@@ -94,7 +96,17 @@ class Gpus:
             return source
 
         def empty(*size, device=None, pin_memory=False, **options):
+            if torch.device(device or "cpu").type == "cuda":  # with a byte to be known by
+                return self._put(plain_empty(1, **options), device.index)[:0]
             return pin(plain_empty(*size, **options)) if pin_memory else plain_empty(*size, **options)
+
+        def new_empty(like, size, **options):
+            made = plain_new_empty(like, size, **options)
+            return self._put(made, self.of(like)) if like.is_cuda and made.numel() else made
+
+        def upload(*arguments):
+            (uploaded := plain_upload(*arguments)).synchronize(math.inf)  # the tests read on the host
+            return uploaded
 
         def view(buffer):
             if buffer.device is None:
@@ -117,6 +129,7 @@ class Gpus:
             return torch.device("cpu") if self.of(source) is None else torch.device("cuda", self.of(source))
 
         torch.empty, torch.from_dlpack = empty, view
+        tensor.new_empty, cuev._native.upload = new_empty, upload
         tensor.to, tensor.pin_memory, tensor.copy_, tensor.clone = to, pin, copy, clone
         tensor.record_stream = lambda *_: None
         tensor.device = property(device)

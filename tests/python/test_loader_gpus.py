@@ -6,12 +6,13 @@ Importing PyTorch takes seconds, so one test does it for all of the scenarios, w
 import ctypes
 import itertools
 import os
+import signal
 import warnings
 
 import pytest
 
 import cuev
-from helpers import TIMEOUT, finish, require, start
+from helpers import TIMEOUT, ctl_json, finish, require, running_daemon, start, state_of, wait_until
 
 pytestmark = [pytest.mark.usefixtures("daemon"), pytest.mark.slow]
 
@@ -199,6 +200,68 @@ def a_fault_is_not_taken_for_a_missing_feature_and_a_working_gpu_gets_pinned_slo
                 iter(loader(device=1))
 
     each(case, [None, 2, 700])
+
+
+def loader_with_gpu_workers(before=lambda number: None, **options):
+    """Each batch has a tensor on GPU 1, which outgrows its slot, and one on the CPU. Call `iter` before `Gpus`."""
+
+    def start_gpus(_worker):
+        fake_gpus.Gpus()
+
+    def collate(number):
+        before(number)
+        length = torch.utils.data.default_collate([torch.tensor(number)])
+        return torch.full((1 + 40_000 * (number // 3),), number).to(torch.device("cuda", 1)), length
+
+    options = {"num_workers": 2, "device": "cpu", "collate_fn": collate, "worker_init_fn": start_gpus, **options}
+    return cuev.torch.DataLoader(range(COUNT), None, **options)
+
+
+def gpu_channels():
+    return [channel for channel in ctl_json("list")["channels"] if channel["gpu"]]
+
+
+def check_from_gpu_workers(gpus, batches):
+    found = [(made.unique().tolist(), gpus.of(made), int(length), gpus.of(length)) for made, length in batches]
+    assert sorted(found) == [([number], 1, number, None) for number in range(COUNT)]
+
+
+@scenario
+def a_workers_gpu_tensors_come_through_that_gpu():
+    def case(options):
+        batches = loader_with_gpu_workers(persistent_workers=True, **options)
+        first, gpus = iter(batches), fake_gpus.Gpus()
+        next(first)
+        check_from_gpu_workers(gpus, batches)
+        assert gpus.contexts() == {1}
+        wait_until(lambda: len(gpu_channels()) == 2)
+        del first, batches
+        wait_until(lambda: not gpu_channels())
+
+    each(case, [{}, {"prefetch_factor": 1}, {"in_order": False}])
+
+
+@scenario
+def a_gpu_worker_that_dies_is_named_after_whole_batches():
+    def case():
+        batches = iter(loader_with_gpu_workers(lambda number: number == 5 and os.kill(os.getpid(), signal.SIGKILL)))
+        _, seen = fake_gpus.Gpus(), []
+        with pytest.raises(cuev.PeerLost, match="SIGKILL"):
+            seen.extend(made.unique().tolist() for made, _ in batches)
+        assert seen == [[number] for number in range(len(seen))]
+
+    each(case)
+
+
+@pytest.mark.simulated
+def test_gpu_workers_lose_no_batch_with_the_daemon(daemon):
+    import_torch()
+    batches = iter(loader_with_gpu_workers())
+    wait_until(lambda: len(gpu_channels()) == 2)  # which the trainer has yet to join
+    os.kill(daemon.pid, signal.SIGKILL)
+    wait_until(lambda: state_of(daemon.pid) == "Z")
+    with running_daemon():
+        check_from_gpu_workers(fake_gpus.Gpus(), batches)
 
 
 @pytest.mark.simulated

@@ -92,8 +92,9 @@ def epoch_through(interrupter, batches):
         (range(7), {"num_workers": 2, "in_order": False}, KeyboardInterrupt),
         (Uneven(), {"num_workers": 2}, KeyboardInterrupt),
         (range(7), {}, KeyboardInterrupt),
+        (range(7), {"num_workers": 1, "device_transform": torch.clone}, AlarmError),
     ],
-    ids=["plain", "persistent", "unordered", "iterable", "no workers"],
+    ids=["plain", "persistent", "unordered", "iterable", "no workers", "transform"],
 )
 def test_an_interrupt_before_any_bytecode_of_next_costs_no_batch(dataset, options, kind, device):
     for countdown in 0, 1500 if options else 300:

@@ -143,6 +143,19 @@ def test_a_resumed_server_shuffles_as_the_first_would_have(loader_type, has_gene
     finish(server)
 
 
+def test_a_server_whose_loader_has_a_state_skips_no_epochs_again():
+    def seeded():
+        generator = torch.Generator().manual_seed(4)
+        return cuev.torch.DataLoader(range(30), 4, shuffle=True, generator=generator, device="cpu")
+
+    original = seeded()
+    list(original)
+    (resumed := seeded()).load_state_dict(original.state_dict())
+    server = start_server("cpu", resumed, first_epoch=1, epochs=2, begun=1)
+    assert torch.cat(list(attach("cpu"))).tolist() == torch.cat(list(original)).tolist()
+    finish(server)
+
+
 def test_a_server_that_lingers_gives_each_later_trial_every_epoch():
     server = start_server("cpu", epochs=2, linger=None)
     first = attach("cpu")

@@ -57,9 +57,12 @@ def test_accelerate_keeps_the_loader_and_leaves_pytorchs_alone(device, dataset):
 def test_accelerate_keeps_the_extra_arguments(device):
     accelerator = pytest.importorskip("accelerate").Accelerator()
     dataset = TensorDataset(torch.arange(8), torch.arange(8))
-    prepared = accelerator.prepare(DataLoader(dataset, 2, num_workers=1, keep_on_cpu=1, restart_workers=2))
+    prepared = accelerator.prepare(
+        DataLoader(dataset, 2, num_workers=1, keep_on_cpu=1, restart_workers=2, device_transform=tuple)
+    )
     for loader in prepared, accelerator.skip_first_batches(prepared, 1), cuev.torch.accelerate(prepared):
         assert (loader.restart_workers, set(loader.base_dataloader.keep_on_cpu)) == (2, {1})
+        assert {type(batch) for batch in loader} == {tuple}
         assert {(first.device.type, second.device.type) for first, second in loader} == {(device, "cpu")}
 
 

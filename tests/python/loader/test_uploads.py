@@ -45,6 +45,18 @@ def test_pytorchs_way_gives_the_same_batches():
     assert all(sample["image"].is_cuda and sample["none"].is_cpu for batch in ours for sample in batch)
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_many_files_cost_one_upload(workers):
+    files = [torch.randint(256, (1000 + 13 * number,), dtype=torch.uint8) for number in range(300)]
+    batches = iter(DataLoader(files, 300, num_workers=workers, collate_fn=list, device="cuda"))
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        batch = next(batches)
+        torch.cuda.synchronize()
+    assert len([event for event in profile.events() if "HtoD" in event.name]) == 1
+    assert_same(batch, files, "cuda")
+    assert [each.untyped_storage().nbytes() for each in batch] == list(map(len, files))
+
+
 def test_a_server_follows_its_trainers_of_which_one_uploads_in_pytorchs_way():
     def train(is_refused):
         if is_refused:

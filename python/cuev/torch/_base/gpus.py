@@ -78,6 +78,11 @@ def side_stream(device: torch.device) -> Any:
     return torch.cuda.Stream(device)
 
 
+@functools.cache
+def transform_stream(device: torch.device) -> Any:
+    return torch.cuda.Stream(device)
+
+
 def initialize(device: torch.device) -> None:
     """Until some GPU has a context and streams, pinning memory or asking for a stream starts the current one."""
     side_stream(device)

@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+from collections import deque
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from cuev import _native
 from cuev._channel_ends import ON_HOST
 from cuev._errors import DaemonLost, NotFound
 from cuev._streams import THREADS_GPU, RawStream
+
+from .interrupts import store_result
 
 _Result = TypeVar("_Result")
 
@@ -30,15 +33,16 @@ def create_and_join(
     slot_bytes: int,
     metadata_bytes: int,
     buffer: _native.Buffer | None = None,
+    gpu: str | None = None,
 ) -> _Result:
-    """Creates an unnamed queue in host memory, and returns what `join` makes of it.
+    """Creates an unnamed queue, in host memory unless `gpu` is given, and returns what `join` makes of it.
 
     The library waits for a daemon, and starts again if one dies, until the channel exists. Only that daemon can let
     anyone join it, so if it dies before `join` returns, this creates another.
     """
 
     def create() -> _native.Channel:
-        name, gpu, ipc, latest = None, None, False, False
+        name, ipc, latest = None, False, False
         return client.create_channel(name, slot_bytes, gpu, buffer, slots, metadata_bytes, THREADS_GPU, ipc, latest)
 
     for _ in range(_JOIN_ATTEMPTS - 1):
@@ -62,6 +66,14 @@ def describe_wait(consumer: _native.Consumer, awaited: str) -> None:
 def receive_into(messages: list[_native.Message], consumer: _native.Consumer, timeout: float) -> None:
     """The thread waits for the message. No bytecode runs between receiving and appending it."""
     messages.extend(itertools.starmap(consumer.receive, [(*ON_HOST, timeout)]))
+
+
+def receive_into_cell(cell: deque[Any], consumer: _native.Consumer, timeout: float) -> None:
+    """The same, but with no time to wait it stores None in place of raising `TimeoutError`."""
+    if timeout:
+        store_result(cell, consumer.receive, *ON_HOST, timeout)
+    else:
+        store_result(cell, consumer.try_receive, *ON_HOST)
 
 
 def create_counter(client: _native.Client) -> _native.SharedEvent:

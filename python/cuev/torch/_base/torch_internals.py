@@ -3,7 +3,7 @@
 import inspect
 import re
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -195,18 +195,23 @@ class StreamSwitch:
 
     def __init__(self, stream: Any) -> None:
         self._stream = self._last_current = stream
-        self._gpu = stream.device_index
+        self.gpu: int = stream.device_index
 
     def current(self) -> Any:
-        if torch._C._cuda_getCurrentRawStream(self._gpu) != self._last_current.cuda_stream:
-            self._last_current = torch.cuda.current_stream(self._gpu)
-        return self._last_current
+        current = self._last_current  # which another thread may change
+        if torch._C._cuda_getCurrentRawStream(self.gpu) != current.cuda_stream:
+            current = self._last_current = torch.cuda.current_stream(self.gpu)
+        return current
+
+    def make_current(self) -> None:
+        """With its GPU."""
+        torch.cuda.set_stream(self._stream)
 
     def run(self, work: Callable[[], Any]) -> Any:
         """Not a `with`, which an interrupt in `__enter__` or `__exit__` would leave on our stream."""
         before = self.current(), torch._C._cuda_getDevice()
         try:
-            torch.cuda.set_stream(self._stream)  # which also makes its GPU current
+            self.make_current()
             result = work()
             self._restore(*before)
         except BaseException:
@@ -216,8 +221,36 @@ class StreamSwitch:
 
     def _restore(self, stream: Any, gpu: int) -> None:
         torch.cuda.set_stream(stream)
-        if gpu != self._gpu:
+        if gpu != self.gpu:
             torch.cuda._maybe_exchange_device(gpu)  # which creates no context
+
+
+def has_forked_after_cuda() -> bool:
+    return bool(torch.cuda._is_in_bad_fork())
+
+
+def clone_each(ranges: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    """On a GPU, with one kernel for many."""
+    clones: Sequence[torch.Tensor] = torch._foreach_add(ranges, 0)
+    return clones
+
+
+def gpu_memory_of(tensors: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
+    """Dense tensors over all the GPU memory of these, whatever their kinds."""
+    for tensor in tensors:
+        if not tensor.is_cuda:
+            continue
+        if hasattr(tensor, "__tensor_flatten__"):
+            yield from gpu_memory_of(getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+        elif is_ordinary(tensor):
+            yield from [tensor] if tensor.layout == torch.strided else sparse_parts(tensor.detach())
+        elif tensor.is_nested or tensor.is_quantized:
+            yield torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+
+
+def record_current_streams(tensors: Iterable[torch.Tensor]) -> None:
+    for data in gpu_memory_of(tensors):
+        data.record_stream(torch.cuda.current_stream(data.device))
 
 
 def identity_of(storage: Any) -> int:

@@ -6,7 +6,7 @@ A pickler finds the tensors, so they may be anywhere in any object. A skeleton n
 
 import io
 import pickle
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,11 +15,14 @@ from torch.nn.utils.rnn import PackedSequence
 
 from cuev.torch._base import torch_internals
 
+from .bundles import BundleSizes, bundle, unbundle
 from .keep_on_cpu import tensors_in
 from .layout import ByteRange, TensorView, lay_out
 
-# The views and the pickle.
-Skeleton: TypeAlias = tuple[list[TensorView], bytes]
+# The views, the pickle and the bundles.
+Skeleton: TypeAlias = tuple[list[TensorView], bytes, BundleSizes]
+# Which of the tensors that are on a GPU become ranges there.
+_GpuFilter: TypeAlias = Callable[[torch.Tensor], bool]
 # Tensors and their copies, by identity and the copy's device.
 _Moved: TypeAlias = dict[tuple[int, torch.device], tuple[torch.Tensor, torch.Tensor]]
 
@@ -90,7 +93,9 @@ def _load_wrapper(body: bytes, inner: list[torch.Tensor], device: torch.device, 
 
 
 class _BatchPickler(ForkingPickler):
-    def __init__(self, file: io.BytesIO, kept: Iterable[torch.Tensor], may_borrow: bool, also_on_gpu: bool) -> None:
+    def __init__(
+        self, file: io.BytesIO, kept: Iterable[torch.Tensor], may_borrow: bool, also_on_gpu: bool | _GpuFilter
+    ) -> None:
         super().__init__(file, 4)  # with 5, a read-only NumPy array would stay read-only
         self.tensors: list[tuple[torch.Tensor, bool]] = []
         self.borrowed: list[object] = []
@@ -114,7 +119,8 @@ class _BatchPickler(ForkingPickler):
         return NotImplemented
 
     def _reduce_tensor(self, tensor: torch.Tensor, kept: bool) -> Any:
-        from_gpu = self._also_on_gpu and tensor.is_cuda
+        wanted = self._also_on_gpu
+        from_gpu = tensor.is_cuda and (wanted if isinstance(wanted, bool) else wanted(tensor))
         if not ((from_gpu or tensor.is_cpu) and torch_internals.is_ordinary(tensor)):
             if not self._may_borrow and type(tensor) is not torch.Tensor and (from_gpu or tensor.is_cpu):
                 return _reduce_wrapper(tensor, kept)
@@ -138,14 +144,18 @@ class _BatchPickler(ForkingPickler):
 
 
 def pack(
-    batch: object, kept: Iterable[torch.Tensor] = (), *, may_borrow: bool = False, also_on_gpu: bool = False
+    batch: object,
+    kept: Iterable[torch.Tensor] = (),
+    *,
+    may_borrow: bool = False,
+    also_on_gpu: bool | _GpuFilter = False,
 ) -> PackedBatch:
     """With `may_borrow`, the result is good only in this process. With `also_on_gpu`, a range may be on a GPU."""
     file = io.BytesIO()
     pickler = _BatchPickler(file, kept, may_borrow, also_on_gpu)
     pickler.dump(batch)
-    ranges, views = lay_out(pickler.tensors, by_address=may_borrow)
-    return PackedBatch(ranges, (views, file.getvalue()), pickler.borrowed)
+    ranges, views, bundles = bundle(*lay_out(pickler.tensors, by_address=may_borrow))
+    return PackedBatch(ranges, (views, file.getvalue(), bundles), pickler.borrowed)
 
 
 class _BatchUnpickler(pickle.Unpickler):
@@ -177,7 +187,9 @@ def unpack(
     ranges: Sequence[torch.Tensor], skeleton: Skeleton, device: torch.device, borrowed: Sequence[object] = ()
 ) -> Any:
     """Each of `ranges` is a whole allocation, and becomes the storage of its tensors."""
-    views, body = skeleton
+    views, body, bundles = skeleton
+    if bundles:
+        ranges = unbundle(list(ranges), bundles)
     unpickler = _BatchUnpickler(io.BytesIO(body))
     unpickler.tensors, unpickler.borrowed, unpickler.device = [], borrowed, device
     for index, dtype, offset, shape, strides, requires_grad in views:

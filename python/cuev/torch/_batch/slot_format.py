@@ -41,9 +41,9 @@ def encode_index(entries: list[RangeEntry], skeleton: Skeleton) -> bytes:
     return pickle.dumps((entries, skeleton))
 
 
-def batch_metadata(index_start: int) -> bytes:
-    """A sender may add a space, and anything after it."""
-    return b"%s%d" % (BATCH, index_start)
+def batch_metadata(index_start: int, kind: bytes = BATCH) -> bytes:
+    """A sender may use a kind of its own, and add a space and anything after it."""
+    return b"%s%d" % (kind, index_start)
 
 
 def read_index(memory: memoryview, message: _native.Message) -> tuple[int, list[RangeEntry], Skeleton]:

@@ -21,6 +21,7 @@ class SlotMemory:
 
     def __post_init__(self) -> None:
         self.memory = memoryview(_native.Exporter(self.buffer))
+        self.address = self.buffer.data()
         self.bytes = torch.frombuffer(self.memory, dtype=torch.uint8)
 
     @classmethod

@@ -36,7 +36,7 @@ def _placed_on(wrapper: Any) -> Any:
 def _adopt(wrapper: Any, arguments: ExtraArguments) -> None:
     base = wrapper.base_dataloader
     if isinstance(base, DataLoader):  # which may have workers, or a state to go on from
-        base.device, base.keep_on_cpu, base.restart_workers = arguments
+        base.device, base.keep_on_cpu, base.restart_workers, base.device_transform = arguments
         current_arguments(base)
     else:
         wrapper.base_dataloader = _as_ours(base, arguments)
@@ -104,13 +104,14 @@ def accelerate(
     device: torch.device | str | int | None = None,
     keep_on_cpu: str | int | Iterable[str | int] | None = None,
     restart_workers: int | None = None,
+    device_transform: Callable[[Any], Any] | None = None,
 ) -> _Target:
     """Makes a Hugging Face `Trainer`, or a loader from `Accelerator.prepare`, load through cuev, and returns it.
 
     The other arguments are those of `DataLoader`. The default device is Accelerate's.
     """
     target: Any = prepared
-    given = ExtraArguments(device, keep_on_cpu, restart_workers)._asdict()
+    given = ExtraArguments(device, keep_on_cpu, restart_workers, device_transform)._asdict()
     given = {name: value for name, value in given.items() if value is not None}
     if all(hasattr(type(target), name) for name in _TRAINERS_LOADERS):
         for name in _TRAINERS_LOADERS:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from cuev._arguments import whole_number
+from cuev._arguments import whole_number, wrong_type
 from cuev._errors import InvalidArgument
 from cuev.torch._base import gpus
 from cuev.torch._base.interrupts import is_interruption
@@ -22,10 +22,18 @@ from cuev.torch._resume.state import Reader
 
 EXTRAS_ATTRIBUTE = "_cuev_extras"
 
+
+def _checked_transform(transform: Any) -> Any:
+    if transform is not None and not callable(transform):
+        raise wrong_type("device_transform", "a function that takes a batch and returns one", transform)
+    return transform
+
+
 _CHECKS: dict[str, Callable[[Any], object]] = {
     "device": gpus.resolve,
     "keep_on_cpu": checked_names,
     "restart_workers": lambda value: whole_number("restart_workers", value),
+    "device_transform": _checked_transform,
 }
 
 
@@ -33,6 +41,7 @@ class ExtraArguments(NamedTuple):
     device: Any = None
     keep_on_cpu: Any = None
     restart_workers: Any = 0
+    device_transform: Any = None
 
 
 @dataclass
@@ -79,6 +88,8 @@ def set_extras(loader: Any, given: ExtraArguments, is_subclass: bool) -> None:
                 shadowed.add(name)
         else:
             setattr(loader, name, value)
+    if is_subclass and given.device_transform is None:
+        shadowed.add("device_transform")  # one that it sets later, it may well run itself
     vars(loader)[EXTRAS_ATTRIBUTE] = Extras(
         given, frozenset(shadowed), is_subclass, checksums=Randomness(loader).checksums()
     )
@@ -100,8 +111,13 @@ def _value_of(name: str, loader: Any, extras: Extras) -> Any:
 
 def current_arguments(loader: Any) -> ExtraArguments:
     """The extra arguments as they are now, checked."""
-    device, kept, restarts = (_value_of(name, loader, extras_of(loader)) for name in ExtraArguments._fields)
-    now = ExtraArguments(gpus.checked_device(device), checked_names(kept), whole_number("restart_workers", restarts))
+    device, kept, restarts, transform = (_value_of(name, loader, extras_of(loader)) for name in ExtraArguments._fields)
+    now = ExtraArguments(
+        gpus.checked_device(device),
+        checked_names(kept),
+        whole_number("restart_workers", restarts),
+        _checked_transform(transform),
+    )
     if now.restart_workers and is_iterable(loader):
         raise InvalidArgument("restart_workers needs a map-style dataset: an iterable one's place cannot be known")
     return now

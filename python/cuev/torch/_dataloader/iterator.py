@@ -16,12 +16,14 @@ from cuev.torch._resume.sampling import Sampling
 from cuev.torch._resume.saved import SavedLoader
 
 from .extras import extras_of
+from .transform import TransformRunner
 
 
 class LoaderIterator(torch_internals.BaseIterator):
     _stats: Stats
     _ready: tuple[Any] | None = None  # the batch, from when it is whole until it is returned
     _step: Step  # that batch's
+    _runner: TransformRunner | None = None
 
     def __init__(self, loader: Any, saved: SavedLoader | None) -> None:
         seeds = saved.worker_seeds if saved else None
@@ -47,6 +49,12 @@ class LoaderIterator(torch_internals.BaseIterator):
         """Sets `_ready`, or raises."""
         raise NotImplementedError
 
+    def _set_transform(self, transform: Callable[[Any], Any] | None) -> None:
+        """At the start and the end of each epoch."""
+        if self._runner is not None:
+            self._runner.stop()
+        self._runner = None if transform is None else TransformRunner(transform, self._stats)
+
     def _new_sampling(self, loader: Any, saved: SavedLoader | None) -> Sampling:
         index_sampler = torch_internals.index_sampler_of(loader)
         return Sampling(loader, index_sampler, saved.epoch if saved else None, extras_of(loader).has_loaded_state)
@@ -71,5 +79,7 @@ class LoaderIterator(torch_internals.BaseIterator):
                     if is_interruption(again):
                         raise
                     skip()
+                    if self._runner is not None:
+                        self._runner.drop_current()
                     self._step.is_taken = True
             raise

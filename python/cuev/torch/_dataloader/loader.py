@@ -31,11 +31,14 @@ class DataLoader(torch_internals.BaseLoader, Generic[_Sample]):
             sees several and uses none yet, batches stay on the CPU until it does.
         keep_on_cpu: What stays on the CPU: keys and attributes at any depth, and positions in the batch itself.
         restart_workers: How many dead workers of a map-style dataset to replace in an epoch, with no batch lost.
+        device_transform: Takes each batch once it is on the device, and returns what the loop gets. It runs on a
+            thread and a stream of its own, while the previous batch trains.
     """
 
     device: torch.device | str | int | None
     keep_on_cpu: str | int | Iterable[str | int] | None
     restart_workers: int
+    device_transform: Callable[[Any], Any] | None
 
     def __init__(
         self,
@@ -60,6 +63,7 @@ class DataLoader(torch_internals.BaseLoader, Generic[_Sample]):
         device: torch.device | str | int | None = None,
         keep_on_cpu: str | int | Iterable[str | int] | None = None,
         restart_workers: int = 0,
+        device_transform: Callable[[Any], Any] | None = None,
     ) -> None:
         super().__init__(
             dataset,
@@ -80,7 +84,9 @@ class DataLoader(torch_internals.BaseLoader, Generic[_Sample]):
             pin_memory_device=pin_memory_device,
         )
         self.in_order = in_order  # PyTorch takes it only from 2.6 on, and does no more than keep it
-        set_extras(self, ExtraArguments(device, keep_on_cpu, restart_workers), type(self) is not DataLoader)
+        set_extras(
+            self, ExtraArguments(device, keep_on_cpu, restart_workers, device_transform), type(self) is not DataLoader
+        )
 
     def stats(self) -> Stats:
         """Where the latest epoch's time went, so far."""

@@ -59,6 +59,7 @@ class LocalIterator(LoaderIterator, torch_internals.BaseLocalIterator):
         self._kept = extras.keep_on_cpu
         self._pinned = bool(loader.pin_memory)
         self._stats = extras_of(loader).stats = Stats()
+        self._set_transform(extras.device_transform)
         self._left = time.perf_counter()
         self._stats.waiting = self._left - entered
 
@@ -97,8 +98,8 @@ class LocalIterator(LoaderIterator, torch_internals.BaseLocalIterator):
             finally:
                 self._left = fetched = time.perf_counter()
                 self._stats.waiting += fetched - entered
-            if device is not None and device.type == "cuda":
-                batch = self._build(partial(self._uploaded, device), batch, self._advance)
+            if self._runner is not None or (device is not None and device.type == "cuda"):
+                batch = self._build(partial(self._on_device, device or gpus.CPU), batch, self._advance)
                 self._left = time.perf_counter()
                 self._stats.uploading += self._left - fetched
             self._ready = (batch,)
@@ -160,8 +161,9 @@ class LocalIterator(LoaderIterator, torch_internals.BaseLocalIterator):
         self._progress.is_over |= is_end
         self._advance()
 
-    def _uploaded(self, device: torch.device, batch: Any) -> Any:
-        kept = find_kept(batch, self._kept, warn=self._stats.batches == 0)
-        packed = pack(batch, kept, may_borrow=True)
-        ranges = [byte_range.data.to(device, non_blocking=self._pinned) for byte_range in packed.ranges]
-        return unpack(ranges, packed.skeleton, device, packed.borrowed)
+    def _on_device(self, device: torch.device, batch: Any) -> Any:
+        if device.type == "cuda":
+            packed = pack(batch, find_kept(batch, self._kept, warn=self._stats.batches == 0), may_borrow=True)
+            ranges = [byte_range.data.to(device, non_blocking=self._pinned) for byte_range in packed.ranges]
+            batch = unpack(ranges, packed.skeleton, device, packed.borrowed)
+        return batch if self._runner is None else self._runner.run_behind_step(self._step, batch, device)

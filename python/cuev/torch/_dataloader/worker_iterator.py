@@ -6,6 +6,7 @@ import operator
 import os
 import sys
 import time
+from functools import partial
 from typing import Any
 
 import torch
@@ -24,6 +25,7 @@ from cuev.torch._workers.pool import PoolSettings, WorkerPool
 
 from .extras import ExtraArguments, current_arguments, extras_of
 from .iterator import LoaderIterator
+from .transform import TransformCall, TransformRunner
 
 
 def _integer(name: str, value: Any) -> int:
@@ -73,6 +75,7 @@ class WorkerIterator(LoaderIterator, torch_internals.BaseWorkerIterator):
             pool.failure = Closed, "this DataLoader's epoch did not start; call iter() again"
             self._ready = None
             self._stats = extras_of(loader).stats = Stats()
+            self._set_transform(extras.device_transform)
             self._begin_loading(loader, extras, resumption, first)
             # Last, so that the workers load while CUDA starts.
             device = gpus.resolve(extras.device)
@@ -158,16 +161,26 @@ class WorkerIterator(LoaderIterator, torch_internals.BaseWorkerIterator):
                 pool.shut_down(hurry=True)
             raise
         if current is None:
+            self._set_transform(None)
             if not self._persistent_workers:
                 pool.shut_down()
             raise StopIteration
         staged, self._step = current
         batch = self._build(self._delivered, staged, pool.advance)
-        pool.look_ahead()
+        if self._runner is not None and self._runner.may_run_ahead and pool.copier.is_decided:
+            if (upcoming := pool.look_ahead()) is not None:
+                self._start_transform(self._runner, upcoming)
+        elif pool.copier.looks_ahead:
+            pool.look_ahead()
         return batch
 
+    def _start_transform(self, runner: TransformRunner, staged: StagedBatch) -> TransformCall:
+        return runner.start(staged, partial(self._pool.copier.deliver, staged), self._pool.copier.device)
+
     def _delivered(self, staged: StagedBatch) -> Any:
-        batch, device = self._pool.copier.deliver(staged), self._pool.copier.device
+        runner, copier = self._runner, self._pool.copier
+        batch = copier.deliver(staged) if runner is None else runner.result(self._start_transform(runner, staged))
+        device = copier.device
         return self._pinned_for(device, batch) if self._pin_memory and device.type == "cpu" else batch
 
     # These three names are private in PyTorch, but it has no public way to reach or end a loader's workers.
@@ -183,11 +196,16 @@ class WorkerIterator(LoaderIterator, torch_internals.BaseWorkerIterator):
         # At exit, `multiprocessing` has already ended the workers.
         if self._pid == os.getpid() and not sys.is_finalizing():
             self._ready = None
-            self._pool.shut_down(hurry=self._was_cancelled)
+            self._stop(hurry=self._was_cancelled)
+
+    def _stop(self, hurry: bool) -> None:
+        self._pool.shut_down(hurry)
+        if self._runner is not None:
+            self._runner.stop(hurry)
 
     def _release_workers(self, hurry: bool) -> None:
         if self._pid == os.getpid() and not sys.is_finalizing():
-            self._pool.shut_down(hurry)
+            self._stop(hurry)
             # Their own finalizers would swallow an interrupt, if they ran after ours.
             self._pool.drop_references()
             self._sampler_iter: Any = iter(())

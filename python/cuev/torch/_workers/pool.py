@@ -16,7 +16,6 @@ from cuev._errors import Closed, Error, PeerLost, TimeoutError
 from cuev.torch._base.interrupts import is_interruption
 from cuev.torch._base.sampler_keys import NO_KEY, SamplerKeys
 from cuev.torch._base.stats import Stats
-from cuev.torch._batch import slot_format
 from cuev.torch._batch.copiers import CpuCopier, StagedBatch
 from cuev.torch._batch.keep_on_cpu import KeptNames
 from cuev.torch._batch.slot_memory import SlotMemory
@@ -182,14 +181,15 @@ class WorkerPool:
             return [next(iter(self._tasks.values())).step.worker]
         return list({task.step.worker: None for task in self._tasks.values()})
 
-    def look_ahead(self) -> None:
-        """Starts the next batch's upload, if it is there. What goes wrong will do so again in its turn."""
-        if self._tasks and self.copier.looks_ahead:
-            try:
-                self._poll()
-            except RuntimeError as error:
-                if is_interruption(error):
-                    raise
+    def look_ahead(self) -> StagedBatch | None:
+        """Stages the next batch, if it is there. What goes wrong will do so again in its turn."""
+        try:
+            task = self._poll() if self._tasks else None
+        except (Error, RuntimeError) as error:
+            if is_interruption(error):
+                raise
+            return None
+        return None if task is None else task.batch
 
     def _poll(self) -> Task | None:
         if self._settings.in_order:
@@ -215,9 +215,7 @@ class WorkerPool:
         note_start, note_length, number = protocol.numbers_in(metadata)
         note = receiver.read(message, note_start, note_length) if note_length else b""
         if (task := self._tasks.get(number)) is not None and not task.answered:
-            if metadata.startswith(slot_format.BATCH):
-                receiver.reader = self.copier.stream
-                task.batch = self.copier.copy_out(receiver.slots, message)
+            task.batch = receiver.copy_out(message, self.copier)
             task.step.note = note
             task.answered = True
         elif metadata.startswith(protocol.RESUMED):

@@ -4,6 +4,9 @@ Tasks go down a socket, each a pickle after its length. Answers come back throug
 order. An answer's metadata starts with its kind, and ends with three numbers after spaces: where its fetcher's note
 starts in the slot, that note's length, and its task's number. A batch is as in `slot_format`.
 
+A worker that makes tensors on a GPU announces a second channel there, and waits until the trainer has joined it. Each
+GPU_BATCH answer then has one message in that channel, whose metadata lists its ranges.
+
 A channel that both have joined needs no daemon. If the daemon goes before that, the worker makes another through the
 next daemon, sends its answers again there, and says so in a line up the socket: see `ChannelChange`.
 """
@@ -19,9 +22,16 @@ from typing import Any, Final, NamedTuple
 
 import torch
 
+from cuev.torch._batch import slot_format
+
 TASK_LENGTH: Final = struct.Struct("=Q")
 
-# The kinds of answer besides a batch.
+MOST_METADATA: Final = 65536  # a channel's limit
+_GPU_RANGE = struct.Struct("=IQ")
+
+# The kinds of answer besides a batch that is all in the slot.
+GPU_BATCH: Final = b"g"
+GPU_CHANNEL: Final = b"c"  # then its name
 EXHAUSTED: Final = b"e"
 RESUMED: Final = b"r"
 MOVED: Final = b"m"  # then whether the worker still collates in place, 0 or 1, and the name of its new channel
@@ -79,6 +89,19 @@ def decode_move(metadata: bytes) -> tuple[bytes, bool]:
 def numbers_in(metadata: bytes) -> tuple[int, int, int]:
     _, note_start, note_length, task = metadata.split(b" ")
     return int(note_start), int(note_length), int(task)
+
+
+def encode_gpu_ranges(ranges: dict[int, torch.Tensor]) -> bytes:
+    """They come by their places among all of the batch's."""
+    return b"".join(_GPU_RANGE.pack(place, data.numel()) for place, data in ranges.items())
+
+
+def gpu_ranges_in(metadata: bytes) -> tuple[dict[int, slice], int]:
+    """Where each lies in its slot, and how much of the slot they take."""
+    spans, end = {}, 0
+    for place, count in _GPU_RANGE.iter_unpack(metadata):
+        spans[place], end = slice(end, end + count), end + slot_format.padded(count)
+    return spans, end
 
 
 def is_readable(connection: socket.socket | int, timeout: float) -> bool:

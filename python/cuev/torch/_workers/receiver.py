@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cuev import _native
-from cuev._channel_ends import ON_HOST
 from cuev._client import connect
 from cuev._errors import (
     AlreadyExists,
@@ -29,9 +28,11 @@ from cuev._streams import THREADS_GPU
 from cuev.torch._base import native_calls
 from cuev.torch._base.interrupts import new_cell, store_result
 from cuev.torch._batch import slot_format
+from cuev.torch._batch.copiers import CpuCopier, StagedBatch
 from cuev.torch._batch.slot_memory import SlotMemory
 
 from . import protocol
+from .gpu_receiver import GpuReceiver
 
 _FIRST_SLOT_BYTES = 4096
 _MOST_SLOTS = 65536  # a channel's limit
@@ -55,11 +56,12 @@ class BatchReceiver:
         self._worker_is_alive = is_alive
         self.has_gone = False  # all that the worker sent has been taken, and no more will come
         self.latest = 0  # the number of the latest task whose answer has come
-        self.reader: int | None = None  # the stream that reads the answer in hand
+        self._reader: int | None = None  # the stream that reads the answer in hand
         self._message = new_cell()
+        self._gpu: GpuReceiver | None = None
         self._move: _Move | None = None  # kept until the daemon has answered
         self._from_socket: list[bytes] = []
-        self._tried: set[bytes] = set()  # the metadata of moves
+        self._tried: set[bytes] = set()  # the metadata of moves, and of channels on a GPU
         self._make_channel(slot_count, spare)
 
     def _make_channel(self, slot_count: int, spare: SlotMemory | None) -> None:
@@ -116,18 +118,32 @@ class BatchReceiver:
         cell = self._message
         while True:
             if cell[0] is None:
-                self.reader = None
+                self._reader = None
                 if self._move is not None:
                     self._follow(self._move)
-                if timeout:
-                    store_result(cell, self._consumer.receive, *ON_HOST, timeout)
-                else:
-                    store_result(cell, self._consumer.try_receive, *ON_HOST)
+                native_calls.receive_into_cell(cell, self._consumer, timeout)
             message: _native.Message | None = cell[0]
-            if message is None or not (metadata := message.metadata()).startswith(protocol.MOVED):
+            if message is None:
+                return None
+            metadata = message.metadata()
+            if (kind := metadata[:1]) == protocol.MOVED:
+                self._move = _Move(metadata)
+            elif kind == protocol.GPU_CHANNEL:
+                self._join_gpu_channel(metadata)
+            elif kind == protocol.GPU_BATCH and self._gpu and protocol.numbers_in(metadata)[2] > self.latest:
+                return message if self._gpu.has_message(timeout) else None
+            else:
                 return message
-            self._move = _Move(metadata)
             self.release(self.latest)
+
+    def _join_gpu_channel(self, metadata: bytes) -> None:
+        if metadata not in self._tried:
+            if self._gpu is not None and self._gpu.name != metadata[1:]:
+                self._gpu.close()
+                self._gpu = None
+            self._gpu = self._gpu or GpuReceiver(self._client, metadata[1:])
+            self._gpu.join()
+            self._tried.add(metadata)
 
     def _follow(self, move: _Move) -> None:
         self._tried.add(move.metadata)
@@ -162,15 +178,29 @@ class BatchReceiver:
         start += message.offset()
         return bytes(self.slots.memory[start : start + length])
 
+    def copy_out(self, message: _native.Message, copier: CpuCopier) -> StagedBatch | None:
+        """The batch of the answer in hand, if it has one."""
+        if (kind := message.metadata()[:1]) not in (slot_format.BATCH, protocol.GPU_BATCH):
+            return None
+        self._reader = copier.stream
+        staged = copier.copy_out(self.slots, message)
+        if kind == protocol.GPU_BATCH and self._gpu is not None:
+            return staged._replace(from_gpu=self._gpu.copy_out(copier))
+        return staged
+
     def release(self, number: int) -> None:
         """Gives back the answer in hand, which was to that task. After a `ChannelChange`, answers may come twice."""
         if number > self.latest:
             self.latest = number
         if self.awaited:
             self.describe("")
-        store_result(self._message, self._message[0].release, self.reader, THREADS_GPU)
+        if self._gpu is not None:
+            self._gpu.release()
+        store_result(self._message, self._message[0].release, self._reader, THREADS_GPU)
 
     def waitable(self) -> _native.Waitable:
+        if self._gpu is not None and self._message[0] is not None:
+            return self._gpu.waitable()
         return self._consumer.waitable(True)  # for the thread, not a stream
 
     def progress(self) -> object:
@@ -181,6 +211,8 @@ class BatchReceiver:
         self.has_gone = True
         self._message[0] = self._move = None
         self._consumer.close()
+        if self._gpu is not None:
+            self._gpu.close()
 
     def close(self) -> None:
         self._channel.close()

@@ -21,6 +21,7 @@ from cuev.torch._batch import slot_format
 from cuev.torch._batch.packing import PackedBatch
 
 from . import protocol
+from .gpu_sender import GpuSender
 
 _WAIT_SLICE = 0.1
 _IDLE_SLEEP = 0.01
@@ -47,6 +48,7 @@ class BatchSender:
         self._answered = self._last_in_joined_channel = 0
         # The metadata and the bytes of the answers in a channel that the trainer has yet to join. None once it has.
         self._unjoined_answers: list[tuple[bytes, memoryview]] | None = None
+        self.gpu = GpuSender(self._client, spec.slots, self._announce_gpu_channel, self._wait_on_gpu_channel)
         try:
             channel = self._wait_until_hang_up(
                 lambda _: native_calls.open_channel(self._client, spec.name, timeout=0.0)
@@ -153,6 +155,22 @@ class BatchSender:
         growth, self._growth = self._growth, 1.0  # once a batch, however many steps it takes to learn its size
         return self._move(slot_format.capacity_for(needed, self._capacity, growth))
 
+    def _wait_on_gpu_channel(self, wait: Callable[[float], _Result]) -> _Result:
+        def attempt(timeout: float) -> _Result:
+            self.is_joined()  # or the trainer might never learn of it
+            return wait(timeout)
+
+        return self._wait_until_hang_up(attempt)
+
+    def _announce_gpu_channel(self, name: bytes) -> None:
+        slot, metadata = self._acquire(), protocol.GPU_CHANNEL + name
+        if self._used:  # the batch's other tensors are in it
+            slot = self._move(self._capacity)
+        if self._unjoined_answers is not None:
+            self._unjoined_answers.append((metadata, memoryview(b"")))
+        slot.publish(*ON_HOST, 0, metadata)
+        self._slot = None
+
     def allocate(self, count: int) -> torch.Tensor:
         """Bytes for collation: in the slot if they fit, which saves the batch a copy."""
         if self._in_place and count > 0 and self._owner == (os.getpid(), threading.get_ident()):
@@ -180,6 +198,10 @@ class BatchSender:
         return entries, end, note + slot_format.encode_index(entries, batch.skeleton)
 
     def send(self, batch: PackedBatch, note: bytes) -> None:
+        publish_on_gpu = None
+        if on_gpu := {place: data for place, (data, _) in enumerate(batch.ranges) if data.is_cuda}:
+            publish_on_gpu = self.gpu.fill(on_gpu)
+            batch = batch._replace(ranges=[each for each in batch.ranges if not each.data.is_cuda])
         slot = self._acquire()
         entries, end, contents = self._plan(batch, note, slot, self._used)
         if end + len(contents) > self._capacity:
@@ -197,7 +219,10 @@ class BatchSender:
                     byte_range.data,
                 )
         self._memory[start + end : start + end + len(contents)] = contents
-        self._publish(slot_format.batch_metadata(end + len(note)), end + len(contents), end, len(note))
+        if publish_on_gpu is not None:  # last, so that no error can take this answer's place afterwards
+            publish_on_gpu()
+        kind = protocol.GPU_BATCH if on_gpu else slot_format.BATCH
+        self._publish(slot_format.batch_metadata(end + len(note), kind), end + len(contents), end, len(note))
 
     def send_without_batch(self, kind: bytes, note: bytes) -> None:
         slot = self._acquire()
@@ -219,4 +244,5 @@ class BatchSender:
 
     def close(self) -> None:
         self._slot = None
+        self.gpu.close()
         self._producer.close()

@@ -30,6 +30,10 @@ EXIT_TIMEOUT = 5.0
 _IDLE_INTERVAL = 0.05
 _PARENT_INTERVAL = 1.0
 _READ_BYTES = 65536
+_FORK_ADVICE = (
+    "A worker that is forked after CUDA has started cannot use the GPU. Give the DataLoader "
+    'multiprocessing_context="forkserver", and persistent_workers=True so that workers start CUDA only once.'
+)
 
 
 class WorkerConfig(NamedTuple):
@@ -121,9 +125,12 @@ class _QueueAdapter:
         if failure is None:
             try:
                 warn, self._check_names = self._check_names, False
-                return self._sender.send(pack(result, find_kept(result, self._kept, warn)), note)
+                kept = find_kept(result, self._kept, warn)
+                return self._sender.send(pack(result, kept, also_on_gpu=self._sender.gpu.carries), note)
             except Exception:
                 failure = torch_internals.ExceptionWrapper(where=self._where)
+        if torch_internals.has_forked_after_cuda() and "CUDA" in failure.exc_msg:
+            failure.exc_msg += _FORK_ADVICE
         try:
             pickle.dumps(failure)
         except Exception:  # the exception's class is local to a function

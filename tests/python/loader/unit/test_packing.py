@@ -37,6 +37,17 @@ def test_views_still_share_memory():
     assert (whole.tolist(), base.tolist()) == ([0, 0, 1, 1], [0, 0, 0, 0])
 
 
+def test_many_small_tensors_travel_as_one_range_and_arrive_each_in_its_own_memory():
+    files = [torch.randint(256, (length,), dtype=torch.uint8) for length in range(0, 300, 7)]
+    kept, large = torch.rand(3), torch.rand(300_000)
+    batch = [kept, *files, torch.rand(5, dtype=torch.float64).requires_grad_(), large, files[9][1:]]
+    packed = pack(batch, [kept])
+    assert sorted(each.data.numel() for each in packed.ranges) == [0, 12, sum(map(len, files)) + 40, large.nbytes]
+    assert_same(copy := rebuilt(packed), batch)
+    assert [each.untyped_storage().nbytes() for each in copy[:-1]] == [each.nbytes for each in batch[:-1]]
+    assert copy[-1].data_ptr() == copy[10].data_ptr() + 1
+
+
 def test_kept_tensors_and_a_packed_sequences_sizes_stay_on_the_cpu():
     kept, sequence = torch.zeros(5, dtype=torch.uint8), torch.nn.utils.rnn.pack_sequence([torch.ones(3)])
     ranges = pack([kept, sequence], [kept]).ranges

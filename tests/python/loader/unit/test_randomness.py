@@ -26,6 +26,7 @@ def test_every_kind_of_draw_is_noticed_and_can_be_undone():
     draws += [lambda each=each: each.integers(1 << 30, dtype="int32") for each in own.values()]
     for draw in draws:
         for _ in range(3):
+            randomness.have_changed()
             before = pickle.loads(pickle.dumps(randomness.states_to_pickle()))
             assert not randomness.have_changed()
             number = draw()
