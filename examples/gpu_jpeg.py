@@ -14,7 +14,7 @@ from typing import Any
 import torch
 import torchvision
 from PIL import Image
-from torch.nn.functional import cross_entropy, interpolate
+from torch.nn.functional import cross_entropy
 
 from cuev.torch import DataLoader
 
@@ -30,30 +30,57 @@ def read(path: str) -> dict[str, Any]:
         if image.format != "JPEG" or image.mode not in ("RGB", "L"):  # the GPU decodes neither PNG nor CMYK
             image.convert("RGB").save(converted := io.BytesIO(), "JPEG", quality=100, subsampling=0)
             data = converted.getvalue()
-    return {"file": data, "box": box, "flip": bool(torch.rand(1) < 0.5)}
+        return {"file": data, "crop": (*box, int(torch.rand(1) < 0.5), image.height, image.width)}
 
 
 def collate(samples: list[tuple[dict[str, Any], int]]) -> dict[str, Any]:
+    """Sorts the crops into a few groups by size, since each group is padded to its largest."""
     images, labels = zip(*samples, strict=True)
+    by_size: dict[int, list[tuple[int, ...]]] = {}
+    start = 0  # among all of the batch's decoded bytes
+    for place, image in enumerate(images):
+        _, _, height, width, _, rows, columns = image["crop"]
+        by_size.setdefault(max(height, width, SIZE).bit_length(), []).append((place, start, *image["crop"]))
+        start += 3 * rows * columns
+    groups = [torch.tensor(group).T for group in by_size.values()]
     return {
         "files": torch.frombuffer(bytearray().join(image["file"] for image in images), dtype=torch.uint8),
         "lengths": [len(image["file"]) for image in images],
-        "boxes": [image["box"] for image in images],
-        "flips": torch.tensor([image["flip"] for image in images]),
+        "groups": groups,
+        "padded": [[-(-int(length.max()) // 8) * 8 for length in group[4:6]] for group in groups],
         "labels": torch.tensor(labels),
     }
+
+
+def resize_weights(lengths: torch.Tensor, padded: int) -> torch.Tensor:
+    """For each length, the matrix of an antialiased bilinear resize to SIZE."""
+    scales = lengths.view(-1, 1, 1) / SIZE
+    sources = torch.arange(0.5, padded, device=lengths.device)
+    centres = torch.arange(0.5, SIZE, device=lengths.device).view(-1, 1) * scales
+    weights = (1 - (sources - centres).abs() / scales.clamp(min=1)).clamp(min=0) * (sources < lengths.view(-1, 1, 1))
+    return (weights / weights.sum(2, keepdim=True)).to(torch.float16 if lengths.is_cuda else torch.float32)
+
+
+def resized_crops(decoded: torch.Tensor, group: torch.Tensor, padded_height: int, padded_width: int) -> torch.Tensor:
+    """With two matrix products for the group. A resize for each image would keep the thread busy for longer."""
+    _, start, top, left, height, width, flip, rows, columns = group.reshape(len(group), -1, 1, 1)
+    channel, row = torch.arange(3, device=group.device).view(-1, 1), torch.arange(padded_height, device=group.device)
+    row_starts = start + (channel * rows + top + row.minimum(height - 1)) * columns + left
+    down, across = resize_weights(height, padded_height), resize_weights(width, padded_width)
+    crops = decoded.unfold(0, padded_width, 1)[row_starts].to(down.dtype)  # the padding has no weight
+    across = torch.where(flip == 1, across.flip(1), across)
+    return down.unsqueeze(1) @ (crops.flatten(1, 2) @ across.mT).unflatten(1, (3, -1))
 
 
 def decode(batch: dict[str, Any]) -> tuple[torch.Tensor, torch.Tensor]:
     """The decoder takes the files from the CPU, and puts the pixels where the labels are."""
     files, device = list(batch["files"].split(batch["lengths"])), batch["labels"].device
-    decoded = torchvision.io.decode_jpeg(files, torchvision.io.ImageReadMode.RGB, device=device)
-    crops = [
-        interpolate(image[None, :, y : y + height, x : x + width].float(), SIZE, mode="bilinear", antialias=True)
-        for image, (y, x, height, width) in zip(decoded, batch["boxes"], strict=True)
-    ]
-    pixels = torch.cat(crops)
-    pixels = torch.where(batch["flips"].view(-1, 1, 1, 1), pixels.flip(3), pixels)
+    images = torchvision.io.decode_jpeg(files, torchvision.io.ImageReadMode.RGB, device=device)
+    padding = images[0].new_zeros(max(width for _, width in batch["padded"]))
+    decoded = torch.cat([*map(torch.flatten, images), padding])
+    pixels = torch.empty(len(files), 3, SIZE, SIZE, device=device)
+    for group, padded in zip(batch["groups"], batch["padded"], strict=True):
+        pixels[group[0]] = resized_crops(decoded, group, *padded).float()
     for channel, mean, deviation in zip(pixels.unbind(1), MEAN, DEVIATION, strict=True):
         channel.sub_(255 * mean).div_(255 * deviation)
     return pixels, batch["labels"]

@@ -46,12 +46,13 @@ def _as_floats(batches: Iterable[Any]) -> Iterator[Any]:
 
 
 def _decoded(batch: dict[str, Any], device: str) -> Any:
-    return gpu_jpeg.decode({**batch, **{key: batch[key].to(device, non_blocking=True) for key in ("flips", "labels")}})
+    labels, *groups = next(_moved([[batch["labels"], *batch["groups"]]], device))
+    return gpu_jpeg.decode({**batch, "labels": labels, "groups": groups})
 
 
 def _decoded_beside_the_step(loader: Iterable[Any]) -> Iterator[Any]:
     """On a second stream, so that the GPU trains on one batch while the thread waits for the decoder."""
-    side = torch.cuda.Stream()
+    side = torch.cuda.Stream(priority=-1)
     for batch in loader:
         side.synchronize()  # the decoder may write to memory that the last batch's crops still read
         with torch.cuda.stream(side):

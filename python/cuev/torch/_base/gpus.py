@@ -80,7 +80,8 @@ def side_stream(device: torch.device) -> Any:
 
 @functools.cache
 def transform_stream(device: torch.device) -> Any:
-    return torch.cuda.Stream(device)
+    # Or each of a transform's small kernels would wait for one of the step's large ones.
+    return torch.cuda.Stream(device, priority=-1)
 
 
 def initialize(device: torch.device) -> None:

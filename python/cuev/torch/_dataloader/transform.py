@@ -111,7 +111,8 @@ class TransformRunner:
         self._transform, self._stats = transform, stats
         self._thread: threading.Thread | None = None
         self._side: SideStream | None = None
-        self._calls: list[TransformCall] = []  # that of the current batch, and that of the next
+        self._calls: list[TransformCall] = []  # that of the current batch, and those that are ahead
+        self._current: TransformCall | None = None
 
     def run_behind_step(self, owner: object, batch: Any, device: torch.device) -> Any:
         """For a batch that the current stream has made."""
@@ -148,7 +149,8 @@ class TransformRunner:
 
     def result(self, call: TransformCall) -> Any:
         """The batch, ready on the current stream; or it raises what the function did."""
-        del self._calls[: self._calls.index(call)]
+        self._calls = [each for each in self._calls if each is call or each is not self._current]
+        self._current = call
         while call.outcome is None:
             call.unfinished.acquire()
         batch = call.outcome[0]
@@ -162,12 +164,12 @@ class TransformRunner:
 
     def drop_current(self) -> None:
         """After it has failed. Its error holds the iterator's frames, and so the workers."""
-        for call in self._calls[:1]:
-            call.outcome = None, None
+        if self._current is not None:
+            self._current.outcome = None, None
 
     def stop(self, hurry: bool = False) -> None:
         for call in self._calls:
             call.is_cancelled = True
-        self._calls = []
+        self._calls, self._current = [], None
         if self._thread is not None:
             _stop(self._thread, 0.0 if hurry else _STOP_TIMEOUT)

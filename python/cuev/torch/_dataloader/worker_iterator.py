@@ -167,19 +167,28 @@ class WorkerIterator(LoaderIterator, torch_internals.BaseWorkerIterator):
             raise StopIteration
         staged, self._step = current
         batch = self._build(self._delivered, staged, pool.advance)
-        if self._runner is not None and self._runner.may_run_ahead and pool.copier.is_decided:
+        self._look_ahead()
+        return batch
+
+    def _look_ahead(self) -> None:
+        pool, runner = self._pool, self._runner
+        if runner is not None and runner.may_run_ahead and pool.copier.is_decided:
             if (upcoming := pool.look_ahead()) is not None:
-                self._start_transform(self._runner, upcoming)
+                self._start_transform(runner, upcoming)
         elif pool.copier.looks_ahead:
             pool.look_ahead()
-        return batch
 
     def _start_transform(self, runner: TransformRunner, staged: StagedBatch) -> TransformCall:
         return runner.start(staged, partial(self._pool.copier.deliver, staged), self._pool.copier.device)
 
     def _delivered(self, staged: StagedBatch) -> Any:
         runner, copier = self._runner, self._pool.copier
-        batch = copier.deliver(staged) if runner is None else runner.result(self._start_transform(runner, staged))
+        if runner is None:
+            batch = copier.deliver(staged)
+        else:
+            call = self._start_transform(runner, staged)
+            self._look_ahead()  # before the wait, so that the thread goes straight on
+            batch = runner.result(call)
         device = copier.device
         return self._pinned_for(device, batch) if self._pin_memory and device.type == "cpu" else batch
 
