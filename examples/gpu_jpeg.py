@@ -6,10 +6,11 @@ Workers only read the files and draw the random numbers, so a seed gives the sam
 """
 
 import argparse
+import functools
 import io
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torchvision
@@ -22,68 +23,87 @@ SIZE = 224
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def read(path: str) -> dict[str, Any]:
+class Sample(NamedTuple):
+    file: bytes
+    size: tuple[int, int]  # rows and columns
+    box: tuple[int, int, int, int]  # top, left, height and width
+    flip: bool
+
+
+class Group(NamedTuple):
+    """Crops of a similar size, padded to one square."""
+
+    places: torch.Tensor  # in the batch
+    row_starts: torch.Tensor  # by crop, channel and row: where that begins among all of the batch's decoded bytes
+    lengths: torch.Tensor  # by crop and axis
+    centres: torch.Tensor  # by crop, axis and output pixel: where that lies in the crop
+
+
+def read(path: str) -> Sample:
     """In a worker. Opening an image reads only its header."""
-    data = Path(path).read_bytes()
-    with Image.open(io.BytesIO(data)) as image:
+    file = Path(path).read_bytes()
+    with Image.open(io.BytesIO(file)) as image:
         box = torchvision.transforms.RandomResizedCrop.get_params(image, (0.08, 1.0), (3 / 4, 4 / 3))
         if image.format != "JPEG" or image.mode not in ("RGB", "L"):  # the GPU decodes neither PNG nor CMYK
             image.convert("RGB").save(converted := io.BytesIO(), "JPEG", quality=100, subsampling=0)
-            data = converted.getvalue()
-        return {"file": data, "crop": (*box, int(torch.rand(1) < 0.5), image.height, image.width)}
+            file = converted.getvalue()
+        return Sample(file, (image.height, image.width), box, bool(torch.rand(1) < 0.5))
 
 
-def collate(samples: list[tuple[dict[str, Any], int]]) -> dict[str, Any]:
-    """Sorts the crops into a few groups by size, since each group is padded to its largest."""
+def group_of(crops: list[tuple[int, ...]]) -> Group:
+    place, start, rows, columns, top, left, height, width, flip = torch.tensor(crops).T[..., None, None]
+    lengths = torch.stack([height, width], 1)
+    row = torch.arange(-(-int(lengths.max()) // 8) * 8).minimum(height - 1)
+    centres = torch.arange(0.5, SIZE).view(-1, 1) * lengths / SIZE
+    centres[:, 1] = torch.where(flip == 1, centres[:, 1].flip(1), centres[:, 1])
+    row_starts = start + (torch.arange(3).view(-1, 1) * rows + top + row) * columns + left
+    return Group(place.flatten().clone(), row_starts, lengths, centres)
+
+
+def collate(samples: list[tuple[Sample, int]]) -> dict[str, Any]:
+    """In a worker too, which does all the arithmetic that needs no pixels."""
     images, labels = zip(*samples, strict=True)
     by_size: dict[int, list[tuple[int, ...]]] = {}
-    start = 0  # among all of the batch's decoded bytes
-    for place, image in enumerate(images):
-        _, _, height, width, _, rows, columns = image["crop"]
-        by_size.setdefault(max(height, width, SIZE).bit_length(), []).append((place, start, *image["crop"]))
-        start += 3 * rows * columns
-    groups = [torch.tensor(group).T for group in by_size.values()]
+    start = 0
+    for place, (_, size, box, flip) in enumerate(images):
+        by_size.setdefault(max(*box[2:], SIZE).bit_length(), []).append((place, start, *size, *box, int(flip)))
+        start += 3 * size[0] * size[1]
     return {
-        "files": torch.frombuffer(bytearray().join(image["file"] for image in images), dtype=torch.uint8),
-        "lengths": [len(image["file"]) for image in images],
-        "groups": groups,
-        "padded": [[-(-int(length.max()) // 8) * 8 for length in group[4:6]] for group in groups],
+        "files": torch.frombuffer(bytearray().join(image.file for image in images), dtype=torch.uint8),
+        "lengths": [len(image.file) for image in images],
+        "groups": [group_of(crops) for crops in by_size.values()],
         "labels": torch.tensor(labels),
     }
 
 
-def resize_weights(lengths: torch.Tensor, padded: int) -> torch.Tensor:
-    """For each length, the matrix of an antialiased bilinear resize to SIZE."""
-    scales = lengths.view(-1, 1, 1) / SIZE
-    sources = torch.arange(0.5, padded, device=lengths.device)
-    centres = torch.arange(0.5, SIZE, device=lengths.device).view(-1, 1) * scales
-    weights = (1 - (sources - centres).abs() / scales.clamp(min=1)).clamp(min=0) * (sources < lengths.view(-1, 1, 1))
-    return (weights / weights.sum(2, keepdim=True)).to(torch.float16 if lengths.is_cuda else torch.float32)
+def resized(decoded: torch.Tensor, group: Group) -> torch.Tensor:
+    """An antialiased bilinear resize as two matrix products. A call for each image would keep the thread busy."""
+    side = group.row_starts.shape[-1]
+    sources = torch.arange(0.5, side, device=decoded.device)
+    distances = (sources - group.centres).abs_()
+    weights = (group.lengths.div(SIZE).clamp_(min=1) - distances).clamp_(min=0).mul_(sources < group.lengths)
+    weights = weights.div_(weights.sum(-1, keepdim=True)).to(torch.float16 if decoded.is_cuda else torch.float32)
+    down, across = weights.unbind(1)
+    crops = decoded.unfold(0, side, 1)[group.row_starts].to(weights.dtype)  # the padding has no weight
+    return down.unsqueeze(1) @ (crops.flatten(1, 2) @ across.mT).unflatten(1, (3, side))
 
 
-def resized_crops(decoded: torch.Tensor, group: torch.Tensor, padded_height: int, padded_width: int) -> torch.Tensor:
-    """With two matrix products for the group. A resize for each image would keep the thread busy for longer."""
-    _, start, top, left, height, width, flip, rows, columns = group.reshape(len(group), -1, 1, 1)
-    channel, row = torch.arange(3, device=group.device).view(-1, 1), torch.arange(padded_height, device=group.device)
-    row_starts = start + (channel * rows + top + row.minimum(height - 1)) * columns + left
-    down, across = resize_weights(height, padded_height), resize_weights(width, padded_width)
-    crops = decoded.unfold(0, padded_width, 1)[row_starts].to(down.dtype)  # the padding has no weight
-    across = torch.where(flip == 1, across.flip(1), across)
-    return down.unsqueeze(1) @ (crops.flatten(1, 2) @ across.mT).unflatten(1, (3, -1))
+@functools.cache
+def normalization(device: torch.device) -> torch.Tensor:
+    return 255 * torch.tensor([MEAN, DEVIATION], device=device).view(2, 3, 1, 1)
 
 
 def decode(batch: dict[str, Any]) -> tuple[torch.Tensor, torch.Tensor]:
     """The decoder takes the files from the CPU, and puts the pixels where the labels are."""
     files, device = list(batch["files"].split(batch["lengths"])), batch["labels"].device
     images = torchvision.io.decode_jpeg(files, torchvision.io.ImageReadMode.RGB, device=device)
-    padding = images[0].new_zeros(max(width for _, width in batch["padded"]))
-    decoded = torch.cat([*map(torch.flatten, images), padding])
-    pixels = torch.empty(len(files), 3, SIZE, SIZE, device=device)
-    for group, padded in zip(batch["groups"], batch["padded"], strict=True):
-        pixels[group[0]] = resized_crops(decoded, group, *padded).float()
-    for channel, mean, deviation in zip(pixels.unbind(1), MEAN, DEVIATION, strict=True):
-        channel.sub_(255 * mean).div_(255 * deviation)
-    return pixels, batch["labels"]
+    padding = images[0].new_zeros(max(group.row_starts.shape[-1] for group in batch["groups"]))
+    decoded = torch._utils._flatten_dense_tensors([*images, padding])  # as `cat` would, with no call for each
+    pixels = torch.empty(len(files), 3, SIZE, SIZE, device=device, memory_format=torch.channels_last)
+    for group in batch["groups"]:
+        pixels[group.places] = resized(decoded, group).float()
+    mean, deviation = normalization(device)
+    return pixels.sub_(mean).div_(deviation), batch["labels"]
 
 
 def loader_for(dataset: Any, batch_size: int, **options: Any) -> DataLoader[Any]:

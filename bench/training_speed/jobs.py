@@ -46,8 +46,8 @@ def _as_floats(batches: Iterable[Any]) -> Iterator[Any]:
 
 
 def _decoded(batch: dict[str, Any], device: str) -> Any:
-    labels, *groups = next(_moved([[batch["labels"], *batch["groups"]]], device))
-    return gpu_jpeg.decode({**batch, "labels": labels, "groups": groups})
+    (labels,), *groups = _moved([[batch["labels"]], *batch["groups"]], device)
+    return gpu_jpeg.decode({**batch, "labels": labels, "groups": [gpu_jpeg.Group(*group) for group in groups]})
 
 
 def _decoded_beside_the_step(loader: Iterable[Any]) -> Iterator[Any]:

@@ -253,6 +253,28 @@ def a_gpu_worker_that_dies_is_named_after_whole_batches():
     each(case)
 
 
+@scenario
+def a_worker_whose_gpu_cannot_share_memory_goes_through_the_host():
+    def case():
+        os.environ["CUEV_SIM_LACKS"] = NO_EXPORT
+        batches = iter(loader_with_gpu_workers())
+        assert [made.unique().tolist() for made, _ in batches] == [[number] for number in range(COUNT)]
+
+    each(case)
+
+
+@scenario
+def a_batch_that_was_staged_before_the_program_used_a_gpu_goes_there():
+    def case():
+        gpus = fake_gpus.Gpus()
+        batches = iter(loader())
+        wait_until(batches._pool.look_ahead)
+        gpus.use(1)
+        assert gpus_of(gpus, batches) == [1] * COUNT
+
+    each(case)
+
+
 @pytest.mark.simulated
 def test_gpu_workers_lose_no_batch_with_the_daemon(daemon):
     import_torch()

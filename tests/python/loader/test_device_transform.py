@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import random
 import threading
 import weakref
@@ -10,7 +11,7 @@ from rows import Rows
 from sharing import numbers
 
 from cuev.torch import DataLoader
-from helpers import TIMEOUT, run_python, wait_until
+from helpers import TIMEOUT, finish, run_python, start, wait_until
 
 each_kind = pytest.mark.parametrize("workers", [0, 2])
 
@@ -131,6 +132,36 @@ def test_a_state_leaves_out_the_batch_that_is_ahead(workers):
     (resumed := new()).load_state_dict(state)
     assert numbers(resumed) == rest
     assert sorted(taken + rest) == list(range(-8, 1))
+
+
+@each_kind
+def test_it_has_the_loops_grad_mode(workers):
+    weight = torch.ones(1, requires_grad=True)
+    loader = DataLoader(range(3), num_workers=workers, device="cpu", device_transform=lambda each: each.neg_() * weight)
+    for mode in torch.inference_mode, torch.no_grad, torch.enable_grad:
+        with mode():
+            assert [batch.requires_grad for batch in loader] == [mode is torch.enable_grad] * 3
+
+
+def test_a_method_of_the_loaders_owner_keeps_no_worker_alive():
+    class Owner:
+        def __init__(self):
+            options = {"num_workers": 1, "persistent_workers": True, "device": "cpu"}
+            self.loader = DataLoader(range(9), device_transform=self.transform, **options)
+
+        def transform(self, batch):
+            return batch
+
+    next(iter(Owner().loader))
+    wait_until(lambda: (gc.collect(), multiprocessing.active_children(), transform_threads())[1:] == ([], []))
+
+
+def test_an_epoch_with_no_workers_goes_on_in_a_fork():
+    def go_on():
+        assert numbers(batches) == [-1, -2]
+
+    next(batches := iter(DataLoader(range(3), device="cpu", device_transform=torch.neg)))
+    finish(start(go_on))
 
 
 def test_it_must_be_a_function():

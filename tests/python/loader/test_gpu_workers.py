@@ -47,6 +47,17 @@ def test_batches_on_the_cpu_and_errors_may_come_between():
     assert found == [(number, number % 3 != 0) for number in range(8) if number != 4]
 
 
+def test_a_transform_of_a_loader_for_the_cpu_may_use_them():
+    def slowly(batch):
+        made = torch.zeros_like(batch)
+        torch.cuda._sleep(gpu_batches.SLOW)
+        return made.copy_(batch)
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        batches = loader_of(gpu_batches.late, 6, device="cpu", device_transform=slowly, num_workers=1)
+        assert numbers(batches) == list(range(6))
+
+
 def test_a_worker_neither_waits_for_its_stream_nor_copies_to_the_host():
     batches = loader_of(gpu_batches.never_synchronizes, 6, device_transform=torch.neg)
     assert numbers(batches) == [0, -1, -2, -3, -4, -5]

@@ -138,7 +138,7 @@ def _pinned_clone(source: torch.Tensor, start: int, count: int) -> torch.Tensor:
     return target
 
 
-class SideStreamCopier(CpuCopier):
+class SideStreamCopier(PinnedMemoryCopier):
     """Straight from the slots, on a side stream."""
 
     looks_ahead = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import os
 import queue
 import threading
 import weakref
@@ -24,6 +25,7 @@ from cuev.torch._resume.randomness import Randomness
 _STOP_TIMEOUT = 10.0
 
 _running: dict[threading.Thread, queue.SimpleQueue[Any]] = {}
+os.register_at_fork(after_in_child=_running.clear)
 
 
 def _held_lock() -> threading.Lock:
@@ -37,14 +39,19 @@ class TransformCall:
 
     owner: object  # stands for the batch
     make: Callable[[], Any]
+    transform: Callable[[Any], Any]  # which the idle thread must not hold, since it may hold the loader
     side: SideStream | None
     after: _native.Event | None
     is_first: bool
     outcome: tuple[Any, BaseException | None] | None = None
     traceback: TracebackType | None = None
     made: _native.Event | None = None
+    on_own_gpu: list[torch.Tensor] = field(default_factory=list)  # the result's memory
+    elsewhere: list[torch.Tensor] = field(default_factory=list)
     has_drawn: bool | None = None  # from the process's generators, which only the first is watched for
     is_cancelled: bool = False
+    infers: bool = field(default_factory=torch.is_inference_mode_enabled)  # as the loop does
+    has_grad: bool = field(default_factory=torch.is_grad_enabled)
     unfinished: threading.Lock = field(default_factory=_held_lock)
 
 
@@ -52,7 +59,7 @@ def _random_states(side: SideStream | None) -> object:
     return Randomness().checksums(), side and torch.cuda.get_rng_state(side.gpu).tolist()
 
 
-def _transformed(transform: Callable[[Any], Any], call: TransformCall) -> Any:
+def _transformed(call: TransformCall) -> Any:
     if (side := call.side) is not None:
         side.make_current()
         # torchvision's decoder writes to this stream's free memory from another stream, without waiting for this one.
@@ -64,22 +71,27 @@ def _transformed(transform: Callable[[Any], Any], call: TransformCall) -> Any:
         return batch
     before = call.is_first and _random_states(side)
     try:
-        batch = transform(batch)
+        batch = call.transform(batch)
     except StopIteration as error:  # which would end the epoch
         raise RuntimeError("device_transform raised StopIteration") from error
     if call.is_first:
         call.has_drawn = before != _random_states(side)
     if batch is None:
         raise TypeError("device_transform returned None; it must return the batch")
+    for data in torch_internals.gpu_memory_of(tensors_in(batch)):
+        (call.on_own_gpu if side is not None and data.get_device() == side.gpu else call.elsewhere).append(data)
+    for device in {data.device for data in call.elsewhere}:
+        torch.cuda.current_stream(device).synchronize()
     call.made = None if side is None else side.record()
     return batch
 
 
-def _serve(transform: Callable[[Any], Any], calls: queue.SimpleQueue[Any], _owner: object) -> None:
+def _serve(calls: queue.SimpleQueue[Any], _owner: object) -> None:
     while isinstance(call := calls.get(), TransformCall):
         if call.outcome is None and not call.is_cancelled:
             try:
-                call.outcome = _transformed(transform, call), None
+                with torch.inference_mode(call.infers), torch.set_grad_enabled(call.has_grad):
+                    call.outcome = _transformed(call), None
             except BaseException as error:
                 call.traceback, call.outcome = error.__traceback__, (None, error)
             call.unfinished.release()
@@ -132,7 +144,7 @@ class TransformRunner:
             if device.type == "cuda" and self._side is None:
                 self._side, follows_step = SideStream(gpus.transform_stream(device), self._stats), True
             after = self._side.record_current() if self._side is not None and follows_step else None
-            self._calls.append(call := TransformCall(owner, make, self._side, after, self._is_first))
+            self._calls.append(call := TransformCall(owner, make, self._transform, self._side, after, self._is_first))
         if call.outcome is None:
             self._queue().put(call)
         return call
@@ -140,7 +152,7 @@ class TransformRunner:
     def _queue(self) -> queue.SimpleQueue[Any]:
         if self._thread not in _running:
             calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
-            arguments = self._transform, calls, weakref.ref(self, calls.put)  # which ends it once this is dropped
+            arguments = calls, weakref.ref(self, calls.put)  # which ends it once this is dropped
             thread = threading.Thread(target=_serve, args=arguments, name="device_transform", daemon=True)
             _running[thread] = calls
             thread.start()
@@ -159,7 +171,8 @@ class TransformRunner:
         if call.has_drawn is not None:
             self.may_run_ahead, self._is_first = not call.has_drawn, False
         if call.side is not None and call.made is not None:
-            call.side.hand_over(call.made, torch_internals.gpu_memory_of(tensors_in(batch)))
+            call.side.hand_over(call.made, call.on_own_gpu)
+        torch_internals.record_current_streams(call.elsewhere)
         return batch
 
     def drop_current(self) -> None:

@@ -29,12 +29,13 @@ class GpuSender:
         wait: Callable[[Callable[[float], Any]], Any],
     ) -> None:
         self._client, self._slots, self._announce, self._wait = client, slots, announce, wait
+        self.is_supported = True  # until the GPU turns out not to share memory
         self._device: torch.device | None = None  # of the first such tensor
         self._producer: _native.Producer | None = None
         self._capacity = self._metadata_bytes = 0
 
     def carries(self, tensor: torch.Tensor) -> bool:
-        if not torch_internals.is_ordinary(tensor):
+        if not (self.is_supported and torch_internals.is_ordinary(tensor)):
             return False
         if self._device is None and gpus.is_supported(tensor.device):
             self._device = tensor.device

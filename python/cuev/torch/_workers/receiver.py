@@ -163,7 +163,8 @@ class BatchReceiver:
                 store_result(self._from_socket, self._socket.recv, 4096)
             except ConnectionError:
                 self._from_socket.append(b"")
-        if (change := self._next_change()) is None or change.after_task > self.latest:
+        is_waiting_for_gpu = self._message[0] is not None
+        if is_waiting_for_gpu or (change := self._next_change()) is None or change.after_task > self.latest:
             return False
         if change.metadata.startswith(protocol.FAILED):
             raise DaemonLost(f"a DataLoader worker has lost its daemon: {change.metadata[1:].decode()}")
@@ -199,7 +200,7 @@ class BatchReceiver:
         store_result(self._message, self._message[0].release, self._reader, THREADS_GPU)
 
     def waitable(self) -> _native.Waitable:
-        if self._gpu is not None and self._message[0] is not None:
+        if self._gpu and self._message[0] is not None and self._message[0].metadata().startswith(protocol.GPU_BATCH):
             return self._gpu.waitable()
         return self._consumer.waitable(True)  # for the thread, not a stream
 

@@ -16,8 +16,8 @@ import torch
 
 from cuev import _native
 from cuev._client import _name_the_program
-from cuev._errors import Closed, DaemonLost, PeerLost
-from cuev.torch._base import torch_internals
+from cuev._errors import Closed, CudaError, DaemonLost, PeerLost
+from cuev.torch._base import gpus, torch_internals
 from cuev.torch._batch.keep_on_cpu import KeptNames, find_kept
 from cuev.torch._batch.packing import pack
 from cuev.torch._resume.fetcher import Fetcher, Place
@@ -125,8 +125,7 @@ class _QueueAdapter:
         if failure is None:
             try:
                 warn, self._check_names = self._check_names, False
-                kept = find_kept(result, self._kept, warn)
-                return self._sender.send(pack(result, kept, also_on_gpu=self._sender.gpu.carries), note)
+                return self._send_batch(result, find_kept(result, self._kept, warn), note)
             except Exception:
                 failure = torch_internals.ExceptionWrapper(where=self._where)
         if torch_internals.has_forked_after_cuda() and "CUDA" in failure.exc_msg:
@@ -136,6 +135,15 @@ class _QueueAdapter:
         except Exception:  # the exception's class is local to a function
             failure.exc_type = RuntimeError
         self._sender.send(pack(failure), note)
+
+    def _send_batch(self, batch: Any, kept: list[torch.Tensor], note: bytes) -> None:
+        try:
+            self._sender.send(pack(batch, kept, also_on_gpu=self._sender.gpu.carries), note)
+        except CudaError as error:
+            if not gpus.is_unsupported(error):
+                raise
+            self._sender.gpu.is_supported = False
+            self._sender.send(pack(batch, kept), note)
 
     def is_set(self) -> bool:
         return self._stopping
