@@ -107,6 +107,7 @@ def decode(batch: dict[str, Any]) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def loader_for(dataset: Any, batch_size: int, **options: Any) -> DataLoader[Any]:
+    options["pin_memory"] = torch.cuda.is_available()  # the decoder is faster from pinned files
     return DataLoader(dataset, batch_size, collate_fn=collate, keep_on_cpu="files", device_transform=decode, **options)
 
 
@@ -130,7 +131,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--batch-size", type=int, default=256)
-    parser.add_argument("--workers", type=int, default=8)
+    parser.add_argument("--workers", type=int, default=6)
     arguments = parser.parse_args()
 
     dataset = torchvision.datasets.ImageFolder(arguments.folder, loader=read)

@@ -65,7 +65,8 @@ def _decoded_beside_the_step(loader: Iterable[Any]) -> Iterator[Any]:
 
 def _collate_on_gpu(samples: list[Any]) -> Any:
     torch.cuda.synchronize()  # as in `_decoded_beside_the_step`
-    return _decoded(gpu_jpeg.collate(samples), "cuda")
+    batch = gpu_jpeg.collate(samples)
+    return _decoded({**batch, "files": batch["files"].pin_memory()}, "cuda")
 
 
 def _made_on_gpu(dtype: torch.dtype, keys: list[int]) -> Any:
@@ -110,15 +111,16 @@ class Feeds:
         usual = transforms.Compose([*steps, transforms.Normalize(gpu_jpeg.MEAN, gpu_jpeg.DEVIATION)])
         yield from self._uploading("cpu-decode", datasets.ImageFolder(scale.folder, usual))
         files = datasets.ImageFolder(scale.folder, loader=gpu_jpeg.read)
-        stock = functools.partial(self._stock, files, collate_fn=gpu_jpeg.collate, num_workers=min(scale.workers, 8))
-        ours = functools.partial(self._loader, gpu_jpeg.loader_for, files, num_workers=min(scale.workers, 8))
+        options = {"num_workers": min(scale.workers, 6), "pin_memory": scale.device == "cuda"}
+        stock = functools.partial(self._stock, files, collate_fn=gpu_jpeg.collate, **options)
+        ours = functools.partial(self._loader, gpu_jpeg.loader_for, files, **options)
         yield Feed("gpu-decode", "stock", "in the loop", lambda: (_decoded(each, scale.device) for each in stock()))
         yield Feed("gpu-decode", "cuev", "device_transform", lambda: ours(device=scale.device))
         if scale.device == "cuda":
             yield Feed("gpu-decode", "stock", "on a second stream", lambda: _decoded_beside_the_step(stock()))
-            for (family, make), workers in itertools.product(self._families(), (2, 4)):
-                batches = functools.partial(make, files, collate_fn=_collate_on_gpu, num_workers=workers, **_ON_GPU)
-                yield Feed("gpu-decode", family, f"in {workers} workers", batches)
+            for family, make in self._families():
+                batches = functools.partial(make, files, collate_fn=_collate_on_gpu, num_workers=4, **_ON_GPU)
+                yield Feed("gpu-decode", family, "in 4 workers", batches)
 
     def _families(self) -> list[tuple[str, Callable[..., Any]]]:
         return [("stock", self._stock), ("cuev", self._ours)]

@@ -78,6 +78,7 @@ class Gpus:
         cuda.current_device = private._cuda_getDevice = lambda: self.current
         cuda.Stream, cuda.current_stream, cuda.set_stream = self._new_stream, self._current_stream, self._set_stream
         cuda._maybe_exchange_device = lambda gpu: setattr(self, "current", gpu)
+        cuda.synchronize = lambda _gpu: None
         private._cuda_hasPrimaryContext = lambda gpu: gpu in self.contexts()
         private._cuda_getCurrentRawStream = lambda gpu: self._current_stream(gpu).cuda_stream
 

@@ -3,6 +3,7 @@
 Importing PyTorch takes seconds, so one test does it for all of the scenarios, which fork a process for each case.
 """
 
+import contextlib
 import ctypes
 import itertools
 import os
@@ -10,9 +11,10 @@ import signal
 import warnings
 
 import pytest
+from interrupter import Interrupter
 
 import cuev
-from helpers import TIMEOUT, ctl_json, finish, require, running_daemon, start, state_of, wait_until
+from helpers import TIMEOUT, ctl_json, finish, require, running_daemon, start, state_of, stopped, wait_until
 
 pytestmark = [pytest.mark.usefixtures("daemon"), pytest.mark.slow]
 
@@ -254,6 +256,22 @@ def a_gpu_worker_that_dies_is_named_after_whole_batches():
 
 
 @scenario
+def an_interrupt_before_any_bytecode_costs_no_batch_of_a_gpu_worker():
+    def case(countdown):
+        batches, gpus, seen = iter(loader_with_gpu_workers(num_workers=1)), fake_gpus.Gpus(), []
+        interrupter = Interrupter(
+            InterruptedError, countdown, spared=("sampler_keys", "sampling")
+        )  # which cannot go on
+        while len(seen) < COUNT:
+            with contextlib.suppress(InterruptedError):
+                seen.append(interrupter.call(next, batches))
+        check_from_gpu_workers(gpus, seen)
+        assert len(interrupter.raised_at) > 100
+
+    each(case, [0, 3000])
+
+
+@scenario
 def a_worker_whose_gpu_cannot_share_memory_goes_through_the_host():
     def case():
         os.environ["CUEV_SIM_LACKS"] = NO_EXPORT
@@ -273,6 +291,28 @@ def a_batch_that_was_staged_before_the_program_used_a_gpu_goes_there():
         assert gpus_of(gpus, batches) == [1] * COUNT
 
     each(case)
+
+
+@pytest.mark.simulated
+def test_gpu_workers_outwait_a_daemon_that_is_stopped(daemon):
+    import_torch()
+    batches = iter(
+        loader_with_gpu_workers(
+            collate_fn=lambda number: torch.tensor([number]).to(torch.device("cuda", 1)), in_order=False
+        )
+    )
+    wait_until(lambda: len(gpu_channels()) == 2)
+    fake_gpus.Gpus()
+    first_ready = batches._pool._first_ready
+
+    def resume_the_daemon(*arguments):
+        index = first_ready(*arguments)
+        os.kill(daemon.pid, signal.SIGCONT)
+        return index
+
+    batches._pool._first_ready = resume_the_daemon
+    with stopped(daemon):
+        assert sorted(map(int, batches)) == list(range(COUNT))
 
 
 @pytest.mark.simulated

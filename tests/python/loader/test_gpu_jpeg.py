@@ -10,7 +10,7 @@ from forked import ROOT, run_benchmark
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("only_device")]
 
 # In levels of 255, for each image. docs/gpu-loading.md states them.
-MEAN_ERROR, WORST_ERROR = 2, 24
+MEAN_ERROR, WORST_ERROR = 1.5, 24
 
 
 def write_pictures(folder):
@@ -44,7 +44,6 @@ def test_the_example_gives_torchvisions_pixels_and_trains(device, tmp_path, caps
     assert (pixels.device.type, labels.tolist()) == (device, expected_labels.tolist())
     mean, deviation = (torch.tensor(each).view(3, 1, 1) for each in (example.MEAN, example.DEVIATION))
     errors = ((pixels.cpu() * deviation + mean) * 255 - expected).abs().flatten(1)
-    print(errors.mean(1).max(), errors.max(), file=sys.__stderr__)
     assert errors.mean(1).max() < MEAN_ERROR
     assert errors.max() < WORST_ERROR
 

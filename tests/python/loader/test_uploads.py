@@ -57,6 +57,14 @@ def test_many_files_cost_one_upload(workers):
     assert [each.untyped_storage().nbytes() for each in batch] == list(map(len, files))
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("pinned", [False, True])
+def test_what_stays_on_the_cpu_is_pinned_as_asked(workers, pinned):
+    samples = [(torch.ones(3), torch.arange(5))]
+    ((moved, kept),) = DataLoader(samples, num_workers=workers, keep_on_cpu=1, pin_memory=pinned)
+    assert (moved.is_cuda, kept.is_pinned(), kept.tolist()) == (True, pinned, [[0, 1, 2, 3, 4]])
+
+
 def test_a_server_follows_its_trainers_of_which_one_uploads_in_pytorchs_way():
     def train(is_refused):
         if is_refused:

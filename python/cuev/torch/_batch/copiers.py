@@ -98,26 +98,27 @@ class UndecidedCopier(CpuCopier):
 
     is_decided = False
 
-    def __init__(self, stats: Stats, warns: bool) -> None:
+    def __init__(self, stats: Stats, warns: bool, pins_kept: bool) -> None:
         super().__init__(gpus.CPU, stats)
-        self._warns = warns
+        self._warns, self._pins_kept = warns, pins_kept
 
     def resolved(self) -> CpuCopier:
         device = gpus.in_use_or_warn(self._warns)
-        return self if device is None else copier_for(device, self._stats)
+        return self if device is None else copier_for(device, self._stats, pins_kept=self._pins_kept)
 
 
 class PinnedMemoryCopier(CpuCopier):
     """Where cuev does not support the GPU: into PyTorch's pinned memory, and from there on the current stream."""
 
-    def __init__(self, device: torch.device, stats: Stats) -> None:
+    def __init__(self, device: torch.device, stats: Stats, pins_kept: bool) -> None:
         super().__init__(device, stats)
+        self._clone_kept = _pinned_clone if pins_kept else clone_bytes
         keep_forks_from_freeing_batches()
 
     def copy_out(self, slots: SlotMemory, message: _native.Message) -> StagedBatch:
         start, entries, skeleton = slot_format.read_index(slots.memory, message)
         ranges = [
-            (clone_bytes if stays_on_cpu else _pinned_clone)(slots.bytes, start + offset, count)
+            (self._clone_kept if stays_on_cpu else _pinned_clone)(slots.bytes, start + offset, count)
             for offset, count, stays_on_cpu in entries
         ]
         return StagedBatch(ranges, skeleton, entries=entries)
@@ -143,8 +144,8 @@ class SideStreamCopier(PinnedMemoryCopier):
 
     looks_ahead = True
 
-    def __init__(self, device: torch.device, stats: Stats) -> None:
-        super().__init__(device, stats)
+    def __init__(self, device: torch.device, stats: Stats, pins_kept: bool) -> None:
+        super().__init__(device, stats, pins_kept)
         self._side = self._side_stream(device)
         self._no_bytes = torch.empty(0, dtype=torch.uint8, device=device)
         self.stream: int = self._side.handle
@@ -160,7 +161,7 @@ class SideStreamCopier(PinnedMemoryCopier):
             ranges, copies = [], []
             for offset, count, stays_on_cpu in entries:
                 if stays_on_cpu:
-                    ranges.append(clone_bytes(slots.bytes, start + offset, count))
+                    ranges.append(self._clone_kept(slots.bytes, start + offset, count))
                 else:
                     ranges.append(target := self._no_bytes.new_empty(count))
                     copies.append((target.data_ptr(), slots.address + start + offset, count))
@@ -186,9 +187,9 @@ class SideStreamCopier(PinnedMemoryCopier):
         return StagedBatch(ranges, skeleton, (self._side, self._side.record()))
 
 
-def copier_for(device: torch.device | None, stats: Stats, warns: bool = True) -> CpuCopier:
+def copier_for(device: torch.device | None, stats: Stats, warns: bool = True, pins_kept: bool = False) -> CpuCopier:
     if device is None:
-        return UndecidedCopier(stats, warns)
+        return UndecidedCopier(stats, warns, pins_kept)
     if device.type == "cpu":
         return CpuCopier(device, stats)
-    return (SideStreamCopier if gpus.is_supported(device) else PinnedMemoryCopier)(device, stats)
+    return (SideStreamCopier if gpus.is_supported(device) else PinnedMemoryCopier)(device, stats, pins_kept)

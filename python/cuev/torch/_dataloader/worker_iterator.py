@@ -81,7 +81,9 @@ class WorkerIterator(LoaderIterator, torch_internals.BaseWorkerIterator):
             device = gpus.resolve(extras.device)
             if not first:
                 pool.copier.finish()
-            pool.copier = copier_for(device, self._stats, warns=not extras_of(loader).is_served)
+            pool.copier = copier_for(
+                device, self._stats, warns=not extras_of(loader).is_served, pins_kept=self._pin_memory
+            )
             self._left = time.perf_counter()
             self._stats.waiting = self._left - self._entered
             pool.failure = None
