@@ -23,8 +23,17 @@ Event upload(const std::vector<Copy>& copies, std::uintptr_t handle, int gpu) {
   });
 }
 
+bool is_idle(std::uintptr_t handle, int gpu) {
+  return on_stream(handle, gpu, [](CUstream stream) {
+    return driver::cuda().stream_query.unchecked(stream) == CUDA_SUCCESS;
+  });
+}
+
 }  // namespace
 
-void bind_upload(nb::module_& module) { module.def("upload", upload, "copies"_a, "stream"_a, "gpu"_a); }
+void bind_upload(nb::module_& module) {
+  module.def("upload", upload, "copies"_a, "stream"_a, "gpu"_a);
+  module.def("is_idle", is_idle, "stream"_a, "gpu"_a);
+}
 
 }  // namespace cuev::python

@@ -85,7 +85,7 @@ class Gpus:
     def _patch_tensors(self):
         tensor = torch.Tensor
         plain_empty, plain_view, plain_copy = torch.empty, torch.from_dlpack, tensor.copy_
-        plain_new_empty, plain_upload = tensor.new_empty, cuev._native.upload
+        plain_new_empty, plain_upload = tensor.new_empty_strided, cuev._native.upload
 
         def to(source, device, non_blocking=False):
             if source.device == device:
@@ -101,8 +101,8 @@ class Gpus:
                 return self._put(plain_empty(1, **options), device.index)[:0]
             return pin(plain_empty(*size, **options)) if pin_memory else plain_empty(*size, **options)
 
-        def new_empty(like, size, **options):
-            made = plain_new_empty(like, size, **options)
+        def new_empty_strided(like, *layout, **options):
+            made = plain_new_empty(like, *layout, **options)
             return self._put(made, self.of(like)) if like.is_cuda and made.numel() else made
 
         def upload(*arguments):
@@ -130,7 +130,7 @@ class Gpus:
             return torch.device("cpu") if self.of(source) is None else torch.device("cuda", self.of(source))
 
         torch.empty, torch.from_dlpack = empty, view
-        tensor.new_empty, cuev._native.upload = new_empty, upload
+        tensor.new_empty_strided, cuev._native.upload = new_empty_strided, upload
         tensor.to, tensor.pin_memory, tensor.copy_, tensor.clone = to, pin, copy, clone
         tensor.record_stream = lambda *_: None
         tensor.device = property(device)

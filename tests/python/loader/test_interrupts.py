@@ -96,6 +96,23 @@ def test_an_interrupt_in_iter_leaves_a_loader_that_works():
             break
 
 
+@pytest.mark.slow
+def test_an_epoch_that_an_interrupted_iter_replaces_never_looks_finished():
+    class InBegin(Interrupter):
+        def trace(self, frame, event, argument):
+            return super().trace(frame, event, argument) if frame.f_code.co_name == "_begin" else None
+
+    loader = DataLoader(range(3), None, num_workers=1, collate_fn=growing, persistent_workers=True, device="cpu")
+    interrupter, count = InBegin(AlarmError), -1
+    while len(interrupter.raised_at) > count:
+        old, count = iter(loader), len(interrupter.raised_at)
+        with contextlib.suppress(AlarmError):
+            interrupter.call(iter, loader)
+        with contextlib.suppress(cuev.Closed):
+            assert numbers(old) == [0, 1, 2]
+    assert count > 20
+
+
 def raise_on_usr1(error):
     def handler(*_):
         raise error

@@ -65,6 +65,29 @@ def test_what_stays_on_the_cpu_is_pinned_as_asked(workers, pinned):
     assert (moved.is_cuda, kept.is_pinned(), kept.tolist()) == (True, pinned, [[0, 1, 2, 3, 4]])
 
 
+def test_small_batches_are_whole_on_whichever_stream_takes_them():
+    streams, copies = [torch.cuda.Stream() for _ in range(2)], []
+    batches = iter(DataLoader(Rows(120), num_workers=2))
+    for number in range(120):
+        with torch.cuda.stream(streams[number // 3 % 2]):
+            batch = next(batches)
+            if number % 10 == 2:
+                torch.cuda._sleep(20_000_000)
+            copies.append(batch.clone())
+            del batch
+    torch.cuda.synchronize()
+    assert numbers(copies) == list(range(120))
+
+
+def test_a_busy_stream_holds_up_no_worker():
+    batches = iter(DataLoader(Rows(12), num_workers=1))
+    taken = [next(batches) for _ in range(4)]
+    torch.cuda._sleep(4_000_000_000)
+    taken += [next(batches) for _ in range(7)]
+    assert not torch.cuda.current_stream().query()
+    assert numbers(taken) == list(range(11))
+
+
 def test_a_server_follows_its_trainers_of_which_one_uploads_in_pytorchs_way():
     def train(is_refused):
         if is_refused:

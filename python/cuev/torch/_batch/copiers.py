@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import torch
 
 from cuev import _devices, _native
+from cuev._slots import ON_HOST, RawStreamOrHost
+from cuev._streams import THREADS_GPU
 from cuev.torch._base import gpus, torch_internals
 from cuev.torch._base.host_copy import clone_bytes, copy_bytes
 from cuev.torch._base.side_stream import SideStream, keep_forks_from_freeing_batches
@@ -14,8 +17,11 @@ from cuev.torch._base.stats import Stats
 
 from . import slot_format
 from .keep_on_cpu import tensors_in
-from .packing import Skeleton, unpack
+from .packing import Skeleton, forms_of, unpack
 from .slot_memory import SlotMemory
+
+# Its upload delays the step by about 10 µs at most.
+_SMALL_BATCH = 512 << 10
 
 
 class WorkersRanges(NamedTuple):
@@ -27,10 +33,16 @@ class WorkersRanges(NamedTuple):
     copied: _native.Event
 
 
+class Upload(NamedTuple):
+    side: SideStream
+    stream: int  # that has allocated and filled the ranges
+    done: _native.Event
+
+
 class StagedBatch(NamedTuple):
     ranges: list[torch.Tensor]
     skeleton: Skeleton
-    uploaded: tuple[SideStream, _native.Event] | None = None
+    uploaded: Upload | None = None
     # For ranges that are all on the host, where they were in the slot.
     entries: list[slot_format.RangeEntry] | None = None
     from_gpu: WorkersRanges | None = None
@@ -58,8 +70,12 @@ class CpuCopier:
         """The copier for the next batch. It takes what this one has staged."""
         return self
 
-    def copy_out(self, slots: SlotMemory, message: _native.Message) -> StagedBatch:
-        """The message is then to be released on `stream`."""
+    def reader_for(self, message: _native.Message) -> RawStreamOrHost:
+        """What is best to copy that message out."""
+        return ON_HOST
+
+    def copy_out(self, slots: SlotMemory, message: _native.Message, reader: int | None = None) -> StagedBatch:
+        """The message is then to be released on `reader`, which `reader_for` gave, or else on `stream`."""
         start, entries, skeleton = slot_format.read_index(slots.memory, message)
         ranges = [clone_bytes(slots.bytes, start + offset, count) for offset, count, _ in entries]
         return StagedBatch(ranges, skeleton, entries=entries)
@@ -71,9 +87,8 @@ class CpuCopier:
 
     def deliver(self, staged: StagedBatch) -> Any:
         ranges = staged.ranges
-        if staged.uploaded is not None:
-            side, uploaded = staged.uploaded
-            side.hand_over(uploaded, ranges)
+        if (upload := staged.uploaded) is not None and upload.stream != upload.side.current().cuda_stream:
+            upload.side.hand_over(upload.done, ranges)
         if (from_gpu := staged.from_gpu) is not None:
             from_gpu.side.hand_over(from_gpu.copied, from_gpu.ranges)
             ranges = list(ranges)
@@ -115,7 +130,7 @@ class PinnedMemoryCopier(CpuCopier):
         self._clone_kept = _pinned_clone if pins_kept else clone_bytes
         keep_forks_from_freeing_batches()
 
-    def copy_out(self, slots: SlotMemory, message: _native.Message) -> StagedBatch:
+    def copy_out(self, slots: SlotMemory, message: _native.Message, reader: int | None = None) -> StagedBatch:
         start, entries, skeleton = slot_format.read_index(slots.memory, message)
         ranges = [
             (self._clone_kept if stays_on_cpu else _pinned_clone)(slots.bytes, start + offset, count)
@@ -150,25 +165,42 @@ class SideStreamCopier(PinnedMemoryCopier):
         self._no_bytes = torch.empty(0, dtype=torch.uint8, device=device)
         self.stream: int = self._side.handle
         self.gpu = _devices.uuid_of(device)
+        self._latest_uploads: dict[int, _native.Event] = {}  # by stream
 
-    def copy_out(self, slots: SlotMemory, message: _native.Message) -> StagedBatch:
-        start, entries, skeleton = slot_format.read_index(slots.memory, message)
+    def reader_for(self, message: _native.Message) -> RawStreamOrHost:
+        """A small batch costs the thread a third less on the current stream. If that is busy, the slot would wait."""
+        if message.size() <= _SMALL_BATCH:
+            current = self._side.current().cuda_stream, self._side.gpu
+            if _native.is_idle(*current):
+                return current
+        return self.stream, THREADS_GPU
 
-        def upload() -> StagedBatch:
-            if not slots.pinned:
-                slots.buffer.pin()
-                slots.pinned = True
-            ranges, copies = [], []
-            for offset, count, stays_on_cpu in entries:
-                if stays_on_cpu:
-                    ranges.append(self._clone_kept(slots.bytes, start + offset, count))
-                else:
-                    ranges.append(target := self._no_bytes.new_empty(count))
-                    copies.append((target.data_ptr(), slots.address + start + offset, count))
-            return StagedBatch(ranges, skeleton, (self._side, _native.upload(copies, self.stream, self._side.gpu)))
-
-        staged: StagedBatch = self._side.run(upload)
+    def copy_out(self, slots: SlotMemory, message: _native.Message, reader: int | None = None) -> StagedBatch:
+        if reader is not None and reader != self.stream:
+            return self._upload(slots, message, reader)
+        staged: StagedBatch = self._side.run(lambda: self._upload(slots, message, self.stream))
         return staged
+
+    def _upload(self, slots: SlotMemory, message: _native.Message, current: int) -> StagedBatch:
+        start, entries, skeleton = slot_format.read_index(slots.memory, message)
+        if not slots.pinned:
+            slots.buffer.pin()
+            slots.pinned = True
+        ranges, copies, forms = [], [], forms_of(skeleton, len(entries))
+        for index, (offset, count, stays_on_cpu) in enumerate(entries):
+            if stays_on_cpu:
+                ranges.append(self._clone_kept(slots.bytes, start + offset, count))
+                continue
+            dtype, shape, strides = forms.get(index) or (torch.uint8, (count,), (1,))
+            ranges.append(target := self._no_bytes.new_empty_strided(shape, strides, dtype=dtype))
+            copies.append((target.data_ptr(), slots.address + start + offset, count))
+        uploaded = self._latest_uploads[current] = _native.upload(copies, current, self._side.gpu)
+        return StagedBatch(ranges, skeleton, Upload(self._side, current, uploaded))
+
+    def finish(self) -> None:
+        super().finish()
+        for uploaded in self._latest_uploads.values():
+            uploaded.synchronize(math.inf)
 
     def copy_out_of_gpu(self, slots: SlotMemory, message: _native.Message, slot: torch.Tensor) -> StagedBatch:
         """The same where the ranges that are bound for the GPU are already there, in `slot`, which `stream` reads.
@@ -184,7 +216,7 @@ class SideStreamCopier(PinnedMemoryCopier):
                 for offset, count, stays_on_cpu in entries
             ]
         )
-        return StagedBatch(ranges, skeleton, (self._side, self._side.record()))
+        return StagedBatch(ranges, skeleton, Upload(self._side, self.stream, self._side.record()))
 
 
 def copier_for(device: torch.device | None, stats: Stats, warns: bool = True, pins_kept: bool = False) -> CpuCopier:

@@ -183,6 +183,13 @@ class _BatchUnpickler(pickle.Unpickler):
         return fill
 
 
+def forms_of(skeleton: Skeleton, count: int) -> dict[int, tuple[torch.dtype, tuple[int, ...], tuple[int, ...]]]:
+    """If each of the `count` ranges is just one tensor, their dtypes, shapes and strides. Allocated so, they spare
+    `unpack` its work."""
+    views = skeleton[0]
+    return {view[0]: (view[1], view[3], view[4]) for view in views} if len(views) == count else {}
+
+
 def unpack(
     ranges: Sequence[torch.Tensor], skeleton: Skeleton, device: torch.device, borrowed: Sequence[object] = ()
 ) -> Any:
@@ -193,7 +200,13 @@ def unpack(
     unpickler = _BatchUnpickler(io.BytesIO(body))
     unpickler.tensors, unpickler.borrowed, unpickler.device = [], borrowed, device
     for index, dtype, offset, shape, strides, requires_grad in views:
-        byte_range = ranges[index]
-        tensor = byte_range.new_empty(0, dtype=dtype).set_(byte_range.untyped_storage(), offset, shape, strides)
+        tensor = ranges[index]
+        is_ready = len(views) == len(ranges) and (tensor.dtype, tensor.shape, tensor.stride()) == (
+            dtype,
+            shape,
+            strides,
+        )
+        if not is_ready or tensor.is_inference():  # it may have been staged in another mode
+            tensor = tensor.new_empty(0, dtype=dtype).set_(tensor.untyped_storage(), offset, shape, strides)
         unpickler.tensors.append(tensor.requires_grad_() if requires_grad else tensor)
     return unpickler.load()

@@ -70,9 +70,9 @@ class WorkerIterator(LoaderIterator, torch_internals.BaseWorkerIterator):
         self._begin(loader, current_arguments(loader), None, first=False)
 
     def _begin(self, loader: Any, extras: ExtraArguments, resumption: Resumption | None, first: bool) -> None:
-        pool = self._pool
+        pool, failure = self._pool, (Closed, "this DataLoader's epoch did not start; call iter() again")
         try:
-            pool.failure = Closed, "this DataLoader's epoch did not start; call iter() again"
+            pool.failure = failure
             self._ready = None
             self._stats = extras_of(loader).stats = Stats()
             self._set_transform(extras.device_transform)
@@ -88,6 +88,7 @@ class WorkerIterator(LoaderIterator, torch_internals.BaseWorkerIterator):
             self._stats.waiting = self._left - self._entered
             pool.failure = None
         except BaseException:
+            pool.failure = failure  # again, for an interrupt at either end of the block
             pool.shut_down(hurry=True)
             raise
 

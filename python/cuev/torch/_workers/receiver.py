@@ -24,7 +24,7 @@ from cuev._errors import (
     PeerLost,
     TimeoutError,
 )
-from cuev._streams import THREADS_GPU
+from cuev._slots import ON_HOST
 from cuev.torch._base import native_calls
 from cuev.torch._base.interrupts import new_cell, store_result
 from cuev.torch._batch import slot_format
@@ -56,7 +56,7 @@ class BatchReceiver:
         self._worker_is_alive = is_alive
         self.has_gone = False  # all that the worker sent has been taken, and no more will come
         self.latest = 0  # the number of the latest task whose answer has come
-        self._reader: int | None = None  # the stream that reads the answer in hand
+        self._reader = ON_HOST  # what reads the answer in hand
         self._message = new_cell()
         self._gpu: GpuReceiver | None = None
         self._move: _Move | None = None  # kept until the daemon has answered
@@ -118,7 +118,7 @@ class BatchReceiver:
         cell = self._message
         while True:
             if cell[0] is None:
-                self._reader = None
+                self._reader = ON_HOST
                 if self._move is not None:
                     self._follow(self._move)
                 native_calls.receive_into_cell(cell, self._consumer, timeout)
@@ -183,8 +183,8 @@ class BatchReceiver:
         """The batch of the answer in hand, if it has one."""
         if (kind := message.metadata()[:1]) not in (slot_format.BATCH, protocol.GPU_BATCH):
             return None
-        self._reader = copier.stream
-        staged = copier.copy_out(self.slots, message)
+        self._reader = copier.reader_for(message)
+        staged = copier.copy_out(self.slots, message, self._reader[0])
         if kind == protocol.GPU_BATCH and self._gpu is not None:
             return staged._replace(from_gpu=self._gpu.copy_out(copier))
         return staged
@@ -197,7 +197,7 @@ class BatchReceiver:
             self.describe("")
         if self._gpu is not None:
             self._gpu.release()
-        store_result(self._message, self._message[0].release, self._reader, THREADS_GPU)
+        store_result(self._message, self._message[0].release, *self._reader)
 
     def waitable(self) -> _native.Waitable:
         if self._gpu and self._message[0] is not None and self._message[0].metadata().startswith(protocol.GPU_BATCH):
