@@ -1,4 +1,4 @@
-"""Workers that make their batches on the GPU. ../test_loader_gpus.py has the cases for a simulated one."""
+"""Workers that make their batches on the GPU. ../test_loader_gpu_workers.py has the cases for a simulated one."""
 
 import functools
 import multiprocessing

@@ -194,10 +194,8 @@ class Fetcher:
     def note(self) -> bytes:
         """For `Place.after`, once a fetch has returned or raised. If it is interrupted, call it again."""
         if not self._is_iterable:
-            if (
-                not (self._in_worker and (self.randomness.have_changed() or self._fetches == 1))
-                and not self._is_stateful
-            ):
+            has_drawn = self._in_worker and (self.randomness.have_changed() or self._fetches == 1)
+            if not (has_drawn or self._is_stateful):
                 return b""
             return _COUNT.pack(0) + (self._failure or self._snapshot("middle", has_checked_generators=True))
         if self._start and self._fetches == 0:
