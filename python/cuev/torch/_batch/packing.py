@@ -193,19 +193,16 @@ def forms_of(skeleton: Skeleton, count: int) -> dict[int, tuple[torch.dtype, tup
 def unpack(
     ranges: Sequence[torch.Tensor], skeleton: Skeleton, device: torch.device, borrowed: Sequence[object] = ()
 ) -> Any:
-    """Each of `ranges` is a whole allocation, and becomes the storage of its tensors."""
+    """Each of `ranges` is a whole allocation. It becomes the storage of its tensors, or is the only one already."""
     views, body, bundles = skeleton
     if bundles:
         ranges = unbundle(list(ranges), bundles)
     unpickler = _BatchUnpickler(io.BytesIO(body))
     unpickler.tensors, unpickler.borrowed, unpickler.device = [], borrowed, device
+    has_one_each = len(views) == len(ranges)
     for index, dtype, offset, shape, strides, requires_grad in views:
         tensor = ranges[index]
-        is_ready = len(views) == len(ranges) and (tensor.dtype, tensor.shape, tensor.stride()) == (
-            dtype,
-            shape,
-            strides,
-        )
+        is_ready = has_one_each and tensor.dtype == dtype and tensor.shape == shape and tensor.stride() == strides
         if not is_ready or tensor.is_inference():  # it may have been staged in another mode
             tensor = tensor.new_empty(0, dtype=dtype).set_(tensor.untyped_storage(), offset, shape, strides)
         unpickler.tensors.append(tensor.requires_grad_() if requires_grad else tensor)

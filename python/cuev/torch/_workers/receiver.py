@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cuev import _native
+from cuev._channel_ends import ON_HOST
 from cuev._client import connect
 from cuev._errors import (
     AlreadyExists,
@@ -24,7 +25,6 @@ from cuev._errors import (
     PeerLost,
     TimeoutError,
 )
-from cuev._slots import ON_HOST
 from cuev.torch._base import native_calls
 from cuev.torch._base.interrupts import new_cell, store_result
 from cuev.torch._batch import slot_format

@@ -13,7 +13,7 @@ MAX_TRAINERS: Final = 64
 POLL_INTERVAL: Final = 0.1
 
 # Of these states, the attributes and the batches. A field may be added without changing it.
-_FORMAT = 3
+_FORMAT = 4
 
 
 @dataclasses.dataclass
