@@ -132,8 +132,8 @@ void Actor::record(const SharedEvent& event, const SharedBuffer& counts, std::si
 
 void Actor::wait(const SharedEvent& event, const SharedBuffer& counts) {
   const auto* const words = static_cast<const std::uint64_t*>(counts.data());
-  for (Ticket good{0};;) {
-    const Ticket wanted = std::max(good.next(), event.issued());
+  for (Ticket passed{0}, good{0};;) {
+    const Ticket wanted = std::max(passed.next(), event.issued());
     try {
       stream_.block(event, wanted);
       const auto& first = stream_.load(words);
@@ -145,10 +145,14 @@ void Actor::wait(const SharedEvent& event, const SharedBuffer& counts) {
       require(first + second >= wanted.value(), "ticket {} of {} succeeded after only {} writes",
               wanted.value(), event.name(), first + second);
     } catch (const Error&) {
-      require(event.completed() >= good, "a completed ticket of {} went bad", event.name());
+      require(event.completed() >= good, "ticket {} of {} had completed, but went bad", good.value(),
+              event.name());
       throw;
     }
-    good = wanted;
+    passed = wanted;
+    // A dying recorder's GPU may complete a ticket between a break and the closing of the gates. A stream
+    // then passes it, with the right data, although no call ever reports it as completed.
+    good = asks() ? wanted : std::min(wanted, event.completed());
     count_one();
   }
 }
