@@ -3,10 +3,12 @@
 #include <linux/capability.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 
 #include <list>
 #include <thread>
 
+#include "proto/wire.hpp"
 #include "tests/harness/fixtures.hpp"
 
 namespace cuev::test {
@@ -115,6 +117,11 @@ TEST(UnreadDescriptorsTest, FailOnlyTheRequestThatMeetsThem) {
   auto hoarder = fork_process([&] {
     RawClient raw(daemon.socket());
     raw.greet();
+    // These alone exceed the limit. Otherwise the count could fall below it when another test reads its own.
+    std::array<int, 2> unread{};
+    ASSERT_EQ(::socketpair(AF_UNIX, SOCK_STREAM, 0, unread.data()), 0);
+    const support::UniqueFd file(::open("/dev/null", O_RDONLY));
+    for (int count = 0; count <= 64; ++count) ASSERT_TRUE(proto::send_some(unread[0], "x", file.get()));
     for (std::uint64_t id = 2; id < 100; ++id) {
       raw.send(proto::encode(
           proto::Request{id, proto::OpenByName{.name = "buffer", .kind = proto::Kind::buffer}}));
