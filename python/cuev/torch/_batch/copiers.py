@@ -20,7 +20,7 @@ from .keep_on_cpu import tensors_in
 from .packing import Skeleton, forms_of, unpack
 from .slot_memory import SlotMemory
 
-# Its upload delays the step by about 10 µs at most.
+# So small that its upload hardly delays the step.
 _SMALL_BATCH = 512 << 10
 
 
@@ -168,7 +168,7 @@ class SideStreamCopier(PinnedMemoryCopier):
         self._latest_uploads: dict[int, _native.Event] = {}  # by stream
 
     def reader_for(self, message: _native.Message) -> RawStreamOrHost:
-        """A small batch costs the thread a third less on the current stream. If that is busy, the slot would wait."""
+        """A small batch costs the thread fewer calls on the current stream. If that is busy, the slot would wait."""
         if message.size() <= _SMALL_BATCH:
             current = self._side.current().cuda_stream, self._side.gpu
             if _native.is_idle(*current):
