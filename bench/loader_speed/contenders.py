@@ -41,20 +41,20 @@ def _ours(work: Workload, dataset: Repeated, **setting: Any) -> Batches:
     )
 
 
-def _moved(loader: Any, device: str) -> Batches:
+def moved(loader: Any, device: str) -> Batches:
     for batch in loader:
         yield [part.to(device, non_blocking=True) for part in _parts(batch)]
 
 
 def _stock(work: Workload, dataset: Repeated, **setting: Any) -> Batches:
-    return _moved(DataLoader(dataset, work.batch_size, True, num_workers=work.workers, **setting), work.device)
+    return moved(DataLoader(dataset, work.batch_size, True, num_workers=work.workers, **setting), work.device)
 
 
 def _spdl_processes(work: Workload, dataset: Repeated) -> Batches:
     from spdl.dataloader import get_pytorch_dataloader
 
     options = {"num_workers": work.workers, "pin_memory": True, "multiprocessing_context": "fork"}
-    return _moved(get_pytorch_dataloader(dataset, work.batch_size, True, **options), work.device)
+    return moved(get_pytorch_dataloader(dataset, work.batch_size, True, **options), work.device)
 
 
 def _collate_pinned(samples: list[Any]) -> list[Any]:

@@ -54,16 +54,22 @@ def _tokens(_folder: Path) -> Any:
     return list(torch.randint(0, 50_000, (4096, 2048)))
 
 
+def augmented_on_cpu(folder: Path) -> Any:
+    """An `ImageFolder` with ImageNet's usual crop and flip."""
+    from torchvision import datasets, transforms
+
+    steps = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
+    return datasets.ImageFolder(folder, transforms.Compose([*steps, transforms.Normalize(0.45, 0.22)]))
+
+
 def _jpegs(folder: Path) -> Any:
     from PIL import Image
-    from torchvision import datasets, transforms
 
     (pictures := folder / "jpegs" / "class").mkdir(parents=True)
     for number in range(128):
         coarse = torch.randint(0, 256, (47, 63, 3), dtype=torch.uint8).numpy()
         Image.fromarray(coarse).resize((500, 375)).save(pictures / f"{number}.jpg", quality=90)
-    steps = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
-    return datasets.ImageFolder(pictures.parent, transforms.Compose([*steps, transforms.Normalize(0.45, 0.22)]))
+    return augmented_on_cpu(pictures.parent)
 
 
 def all_workloads(quick: bool) -> list[Workload]:

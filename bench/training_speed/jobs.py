@@ -9,9 +9,10 @@ from typing import Any
 
 import gpu_jpeg
 import torch
-from loader_speed.workloads import Repeated
+from loader_speed.contenders import moved
+from loader_speed.workloads import Repeated, augmented_on_cpu
 from torch.utils.data import DataLoader
-from torchvision import datasets, transforms
+from torchvision import datasets
 
 import cuev.torch
 
@@ -36,17 +37,12 @@ class Feed:
     trains: bool = True
 
 
-def _moved(loader: Iterable[Any], device: str) -> Iterator[Any]:
-    for batch in loader:
-        yield [part.to(device, non_blocking=True) for part in batch]
-
-
 def _as_floats(batches: Iterable[Any]) -> Iterator[Any]:
     return ((images.float().div_(255), labels) for images, labels in batches)
 
 
 def _decoded(batch: dict[str, Any], device: str) -> Any:
-    (labels,), *groups = _moved([[batch["labels"]], *batch["groups"]], device)
+    (labels,), *groups = moved([[batch["labels"]], *batch["groups"]], device)
     return gpu_jpeg.decode({**batch, "labels": labels, "groups": [gpu_jpeg.Group(*group) for group in groups]})
 
 
@@ -92,7 +88,7 @@ class Feeds:
         device = self._scale.device
 
         def stock(pinned: bool) -> Any:
-            return finish(_moved(self._stock(samples, pin_memory=pinned), device))
+            return finish(moved(self._stock(samples, pin_memory=pinned), device))
 
         for pinned in (True, False) if device == "cuda" else (False,):
             yield Feed(job, "stock", f"pin_memory={pinned}", functools.partial(stock, pinned))
@@ -102,14 +98,12 @@ class Feeds:
         scale = self._scale
         pixels = torch.randint(256, (4 * scale.batch_size, 3, gpu_jpeg.SIZE, gpu_jpeg.SIZE), dtype=torch.uint8)
         one = pixels[: scale.batch_size], torch.arange(scale.batch_size) % 10
-        yield Feed("resident", "none", "", lambda: _as_floats(itertools.repeat(next(_moved([one], scale.device)))))
+        yield Feed("resident", "none", "", lambda: _as_floats(itertools.repeat(next(moved([one], scale.device)))))
         yield from self._uploading("memory", [(image, key % 10) for key, image in enumerate(pixels)], _as_floats)
 
     def _from_jpegs(self) -> Iterator[Feed]:
         scale = self._scale
-        steps = [transforms.RandomResizedCrop(gpu_jpeg.SIZE), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
-        usual = transforms.Compose([*steps, transforms.Normalize(gpu_jpeg.MEAN, gpu_jpeg.DEVIATION)])
-        yield from self._uploading("cpu-decode", datasets.ImageFolder(scale.folder, usual))
+        yield from self._uploading("cpu-decode", augmented_on_cpu(scale.folder))
         files = datasets.ImageFolder(scale.folder, loader=gpu_jpeg.read)
         options = {"num_workers": min(scale.workers, 6), "pin_memory": scale.device == "cuda"}
         stock = functools.partial(self._stock, files, collate_fn=gpu_jpeg.collate, **options)

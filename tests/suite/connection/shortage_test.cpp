@@ -1,6 +1,7 @@
 // Limits, and running out of descriptors.
 #include <fcntl.h>
 #include <linux/capability.h>
+#include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -106,6 +107,9 @@ TEST_F(ShortageTest, AClientThatRunsOutAtAnyStepOfConnectingIsToldAndRecovers) {
 
 // The kernel counts a user's unread descriptors against the sender's limit, unless that is privileged.
 TEST(UnreadDescriptorsTest, FailOnlyTheRequestThatMeetsThem) {
+  // Another build's copy of this test would add to the count. Both can lock this file, and it is no litter.
+  const support::UniqueFd file(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+  ASSERT_EQ(::flock(file.get(), LOCK_EX), 0);
   const Daemon daemon({}, {}, [] {
     limit_descriptors(0, 64, 64);
     for (const int capability : {CAP_SYS_RESOURCE, CAP_SYS_ADMIN}) ::prctl(PR_CAPBSET_DROP, capability);
@@ -120,7 +124,6 @@ TEST(UnreadDescriptorsTest, FailOnlyTheRequestThatMeetsThem) {
     // These alone exceed the limit. Otherwise the count could fall below it when another test reads its own.
     std::array<int, 2> unread{};
     ASSERT_EQ(::socketpair(AF_UNIX, SOCK_STREAM, 0, unread.data()), 0);
-    const support::UniqueFd file(::open("/dev/null", O_RDONLY));
     for (int count = 0; count <= 64; ++count) ASSERT_TRUE(proto::send_some(unread[0], "x", file.get()));
     for (std::uint64_t id = 2; id < 100; ++id) {
       raw.send(proto::encode(

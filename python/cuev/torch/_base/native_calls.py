@@ -12,9 +12,12 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import torch
+
 from cuev import _native
 from cuev._channel_ends import ON_HOST
 from cuev._errors import DaemonLost, NotFound
+from cuev._shared_buffer import wrap
 from cuev._streams import THREADS_GPU, RawStream
 
 from .interrupts import store_result
@@ -55,6 +58,11 @@ def create_and_join(
 def open_channel(client: _native.Client, name: bytes, *, timeout: float = _AT_ONCE) -> _native.Channel:
     is_token = False
     return client.open_channel(name, is_token, timeout)
+
+
+def gpu_bytes_of(client: _native.Client, channel: _native.Channel) -> torch.Tensor:
+    """All of the slots of a channel on a GPU."""
+    return torch.from_dlpack(wrap(client.socket(), channel.buffer()))
 
 
 def describe_wait(consumer: _native.Consumer, awaited: str) -> None:

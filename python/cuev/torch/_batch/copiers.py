@@ -98,9 +98,10 @@ class CpuCopier:
 
     def deliver_again(self, batch: Any) -> None:
         """For a batch that an interrupt kept from the program, whose current stream may be another by now."""
-        for device in {tensor.device for tensor in tensors_in(batch) if tensor.is_cuda}:
+        tensors = list(tensors_in(batch))
+        for device in {tensor.device for tensor in tensors if tensor.is_cuda}:
             torch.cuda.synchronize(device)
-        torch_internals.record_current_streams(tensors_in(batch))
+        torch_internals.record_current_streams(tensors)
 
     def finish(self) -> None:
         """Waits until nothing reads a slot any more."""

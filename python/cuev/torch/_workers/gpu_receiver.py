@@ -4,11 +4,8 @@ import contextlib
 import functools
 from typing import Any
 
-import torch
-
 from cuev import _native
 from cuev._errors import DaemonLost, NotFound
-from cuev._shared_buffer import wrap
 from cuev._streams import THREADS_GPU
 from cuev.torch._base import gpus, native_calls
 from cuev.torch._base.interrupts import new_cell, store_result
@@ -43,7 +40,7 @@ class GpuReceiver:
     @functools.cached_property
     def _bytes(self) -> Any:
         assert self._channel is not None
-        return torch.from_dlpack(wrap(self._client.socket(), self._channel.buffer()))
+        return native_calls.gpu_bytes_of(self._client, self._channel)
 
     def copy_out(self, copier: CpuCopier) -> WorkersRanges:
         message, memory = self._message[0], self._bytes

@@ -9,7 +9,6 @@ import torch
 from cuev import _devices, _native, _streams
 from cuev._channel_ends import ON_HOST
 from cuev._errors import DaemonLost
-from cuev._shared_buffer import wrap
 from cuev.torch._base import gpus, native_calls, torch_internals
 from cuev.torch._batch import slot_format
 
@@ -71,7 +70,7 @@ class GpuSender:
                 metadata_bytes=metadata_bytes,
                 gpu=_devices.uuid_of(device),
             )
-            self._bytes = torch.from_dlpack(wrap(self._client.socket(), channel.buffer()))
+            self._bytes = native_calls.gpu_bytes_of(self._client, channel)
             self._announce(channel.name().encode())
             try:
                 self._wait(functools.partial(producer.wait_for_consumers, 1))

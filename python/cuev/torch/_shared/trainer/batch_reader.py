@@ -6,13 +6,10 @@ import contextlib
 import math
 from typing import Any
 
-import torch
-
 from cuev import _native
 from cuev._channel_ends import ON_HOST
 from cuev._client import connect
 from cuev._errors import Error
-from cuev._shared_buffer import wrap
 from cuev._streams import THREADS_GPU
 from cuev.torch._base import native_calls
 from cuev.torch._batch.copiers import CpuCopier, SideStreamCopier, StagedBatch
@@ -50,7 +47,7 @@ class BatchReader:
                 slots.pinned = not self._pins
                 self.slots, self._host_memory = slots, memory
             elif device != "cpu" and memory != self._gpu_memory:
-                self._gpu_bytes = torch.from_dlpack(wrap(client.socket(), channel.buffer()))
+                self._gpu_bytes = native_calls.gpu_bytes_of(client, channel)
                 self._gpu_memory = memory
 
     def take(self, number: int, copier: CpuCopier, timeout: float = math.inf) -> StagedBatch:
