@@ -73,7 +73,10 @@ int run(const std::vector<std::string_view>& arguments) {
   register_rows(host_rows());
   const bool has_gpu = Device::count() > 0;
   if (has_gpu) {
-    for (const auto& rows : {gpu_rows(), local_rows(), python_rows()}) register_rows(rows);
+    const bool under_mps =
+        in_fresh_process([] { return driver::uses_mps(driver::likeliest_gpu()).value_or(false); });
+    benchmark::AddCustomContext("mps", under_mps ? "in use" : "not in use");
+    for (const auto& rows : {gpu_rows(under_mps), local_rows(), python_rows()}) register_rows(rows);
   }
   benchmark::AddCustomContext("gpu", has_gpu ? gpu_model() : "none, so the GPU rows are skipped");
   if (json) {

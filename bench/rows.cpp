@@ -128,21 +128,24 @@ std::vector<Row> host_rows() {
   return rows;
 }
 
-std::vector<Row> gpu_rows() {
+std::vector<Row> gpu_rows(bool under_mps) {
   constexpr Method counter = Method::counter;
   constexpr Method raw = Method::event_and_pipe;
-  const Match ipc{Method::ipc, raw, within(1.05)};
+  // Raw events gain far more from MPS than counters do.
+  const auto goal = [&](Goal time_sliced, Goal with_mps = {}) { return under_mps ? with_mps : time_sliced; };
+  const Match ipc{Method::ipc, raw, goal(within(1.05), within(1))};
   std::vector<Row> rows;
   add_round_trips(rows, "idle/host-waits", Work::nothing, false,
-                  {{counter, raw, faster(25)},
+                  {{counter, raw, goal(faster(25))},
                    {counter, Method::stream_write, within(1.15)},
                    ipc,
                    {Method::ipc, Method::event_and_write}});
   add_round_trips(rows, "idle/stream-waits", Work::nothing, true, {{counter, raw}, ipc});
   add_round_trips(rows, "upload/host-waits", Work::upload, false, {{counter, raw}, ipc});
-  add_round_trips(rows, "upload/stream-waits", Work::upload, true, {{counter, raw, faster(12)}, ipc});
+  add_round_trips(rows, "upload/stream-waits", Work::upload, true, {{counter, raw, goal(faster(12))}, ipc});
   add_round_trips(rows, "kernel/host-waits", Work::kernel, false, {{counter, raw, within(1.05)}, ipc});
-  add_round_trips(rows, "kernel/stream-waits", Work::kernel, true, {{counter, raw, within(1.05)}, ipc});
+  add_round_trips(rows, "kernel/stream-waits", Work::kernel, true,
+                  {{counter, raw, goal(within(1.05), faster(1.8))}, ipc});
 
   const auto wait = once(measure_long_wait);
   const auto footprint = once(measure_gpu_footprint);

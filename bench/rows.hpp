@@ -25,7 +25,7 @@ struct Row {
 };
 
 std::vector<Row> host_rows();
-std::vector<Row> gpu_rows();
+std::vector<Row> gpu_rows(bool under_mps);
 std::vector<Row> local_rows();
 std::vector<Row> python_rows();
 

@@ -108,7 +108,13 @@ bool is_exclusive(CUdevice device) {
   const CUresult result =
       cuda().device_get_attribute.unchecked(&mode, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, device);
   if (result == CUDA_SUCCESS && mode != CU_COMPUTEMODE_EXCLUSIVE_PROCESS) return false;
-  return !has_attribute(device, kMpsEnabled);
+  return !uses_mps(device).value_or(false);
+}
+
+std::optional<bool> uses_mps(CUdevice device) {
+  int value = 0;
+  if (cuda().device_get_attribute.unchecked(&value, kMpsEnabled, device) != CUDA_SUCCESS) return std::nullopt;
+  return value != 0;
 }
 
 bool has_attribute(CUdevice device, CUdevice_attribute attribute) {

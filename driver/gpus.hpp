@@ -34,6 +34,9 @@ CUdevice likeliest_gpu();
 // mode, and this process is no client of MPS. True if the driver cannot tell. Creates no context.
 bool is_exclusive(CUdevice device);
 
+// Whether this process is a client of MPS. None if the driver is too old to say.
+std::optional<bool> uses_mps(CUdevice device);
+
 // False too if the driver does not know the attribute.
 bool has_attribute(CUdevice device, CUdevice_attribute attribute);
 

@@ -54,7 +54,8 @@ void ChildProcess::signal(int number) const {
 }
 
 void ChildProcess::kill() {
-  signal(SIGKILL);
+  // If a `waitpid` elsewhere has reaped it, its pid may be another process's by now.
+  if (!reap(WNOHANG)) signal(SIGKILL);
   while (!reap(0)) {
   }
 }

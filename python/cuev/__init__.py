@@ -27,6 +27,7 @@ from ._errors import (
 )
 from ._event import Event
 from ._memory import Memory
+from ._private_daemon import private_daemon
 from ._queue import Queue
 from ._shared_buffer import SharedBuffer, create_buffer, open_buffer
 from ._shared_event import SharedEvent, create_counter, create_event, open_event
@@ -74,6 +75,7 @@ __all__ = [
     "open_buffer",
     "open_channel",
     "open_event",
+    "private_daemon",
     "remove",
     "wait_any",
 ]

@@ -36,6 +36,7 @@ void bind_devices(nb::module_& module) {
     return has_context ? std::optional(driver::current_device()) : std::nullopt;
   });
   module.def("may_be_a_stream", may_be_a_stream, "handle"_a);
+  module.def("has_started_cuda", &driver::started);
   module.def("process_has_context", [] { return driver::started() && driver::gpu_in_use().has_value(); });
 }
 

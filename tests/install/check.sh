@@ -62,13 +62,13 @@ check_library() {
 verify() {
   local said
   said=$(XDG_RUNTIME_DIR=$work systemd-analyze verify "$@" 2>&1) || fail "$said"
-  if grep cuevd <<<"$said"; then fail "systemd has complaints"; fi
+  if grep -E "cuevd|cuev-mps" <<<"$said"; then fail "systemd has complaints"; fi
 }
 
 check_units() {
   command -v systemd-analyze || { echo "skipped: systemd is not installed"; exit 77; }
   grep -Fx "ExecStart=\"$prefix/bin/cuevd\"" "$prefix/share/systemd/user/cuevd.service"
-  verify --user "$prefix"/share/systemd/user/cuevd.{socket,service}
+  verify --user "$prefix"/share/systemd/user/{cuevd.socket,cuevd.service,cuev-mps.service}
   verify "$prefix/lib/systemd/system/cuevd@daemon.service"
 }
 

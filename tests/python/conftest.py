@@ -14,8 +14,8 @@ import pytest
 
 from helpers import TIMEOUT, running_daemon, wait_until
 
-# No test may reach the user's own daemon by mistake.
-os.environ.update(CUEV_SOCKET="/dev/null/no-socket", CUEV_AUTOSTART="0")
+# No test may reach the user's own daemon by mistake, or kill a client of their MPS server.
+os.environ.update(CUEV_SOCKET="/dev/null/no-socket", CUEV_AUTOSTART="0", CUDA_MPS_PIPE_DIRECTORY="/dev/null/no-mps")
 
 
 @pytest.fixture

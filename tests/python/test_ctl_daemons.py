@@ -1,6 +1,7 @@
 """How `cuevctl` finds daemons, and leaves them as they are."""
 
 import ctypes
+import json
 import os
 import shutil
 import socket
@@ -74,12 +75,28 @@ def up(*arguments):
     return {sample["labels"]["socket"]: sample["value"] for sample in family["samples"]}
 
 
-@pytest.mark.slow
-def test_finds_the_daemons_of_slurm_jobs():
+def enter_user_namespace_with_group():
+    """Only then can it make files."""
     group = os.getegid()
     folder = enter_user_namespace()
     Path("/proc/self/setgroups").write_text("deny")
     Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+    return folder
+
+
+def test_finds_the_daemon_of_a_run_from_outside_it():
+    folder = enter_user_namespace_with_group()
+    try:
+        status = json.loads(ctl("run", "--", "env", "-u", "CUEV_SOCKET", "cuevctl", "status", "--json"))
+        assert [Path(each["socket"]).parent.parent for each in status["daemons"]] == [folder]
+        assert (folder.stat().st_mode & 0o777, os.listdir(folder)) == (0o700, [])
+    finally:
+        shutil.rmtree(folder)
+
+
+@pytest.mark.slow
+def test_finds_the_daemons_of_slurm_jobs():
+    folder = enter_user_namespace_with_group()
     sockets = [f"{folder}/cuevd-{job}.sock" for job in (7, 8)]
     folder.mkdir(0o700)
     daemons = [

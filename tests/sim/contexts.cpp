@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstring>
+#include <fstream>
 #include <sstream>
 #include <utility>
 
@@ -25,6 +26,7 @@ std::atomic<bool> initialised{false};
 std::atomic<bool> forked{false};
 std::array<int, kGpus> visible{};
 int visible_count = 0;
+bool has_mps_server = false;
 thread_local std::array<CUcontext, 32> stack{};
 thread_local std::size_t depth = 0;
 
@@ -35,12 +37,19 @@ CUctx_st& primary(CUdevice device) {
   return contexts->at(static_cast<std::size_t>(device));
 }
 
-std::vector<std::string> entries_of(const char* variable, const char* if_unset) {
-  const char* setting = std::getenv(variable);
-  std::istringstream text(setting != nullptr ? setting : if_unset);
+// As tests/python/fake_mps.py lays out its folder.
+std::string mps_file(const std::string& name) { return environment("CUDA_MPS_PIPE_DIRECTORY") + "/" + name; }
+
+std::vector<std::string> split(const std::string& list) {
+  std::istringstream text(list);
   std::vector<std::string> entries;
   for (std::string entry; std::getline(text, entry, ',');) entries.push_back(entry);
   return entries;
+}
+
+std::vector<std::string> entries_of(const char* variable, const char* if_unset) {
+  const char* setting = std::getenv(variable);
+  return split(setting != nullptr ? setting : if_unset);
 }
 
 std::string name_of(int gpu) {
@@ -50,21 +59,35 @@ std::string name_of(int gpu) {
 }
 
 // Like the driver, it stops at the first entry that is not a GPU, and enumerates only one MIG instance.
+std::vector<int> choose(const std::vector<int>& allowed, const std::vector<std::string>& entries) {
+  std::vector<int> chosen;
+  for (const std::string& entry : entries) {
+    std::size_t index = 0;
+    while (index < allowed.size() && entry != std::to_string(index) && entry != name_of(allowed[index]))
+      ++index;
+    if (index == allowed.size() || chosen.size() == (is_set("CUEV_SIM_MIG") ? 1 : kGpus)) break;
+    chosen.push_back(allowed[index]);
+  }
+  return chosen;
+}
+
 void read_visible_devices() {
   const auto in_cgroup = entries_of("CUEV_SIM_CGROUP", "0,1");
   std::vector<int> allowed;
   for (int gpu = 0; gpu < kGpus; ++gpu) {
     if (std::ranges::count(in_cgroup, std::to_string(gpu)) != 0) allowed.push_back(gpu);
   }
-  visible_count = 0;
-  for (const std::string& entry : entries_of("CUDA_VISIBLE_DEVICES", "0,1")) {
-    std::size_t index = 0;
-    while (index < allowed.size() && entry != std::to_string(index) && entry != name_of(allowed[index]))
-      ++index;
-    if (index == allowed.size() || visible_count == (is_set("CUEV_SIM_MIG") ? 1 : kGpus)) break;
-    visible.at(static_cast<std::size_t>(visible_count++)) = allowed[index];
-  }
+  // A client of MPS chooses among the server's GPUs.
+  std::string servers;
+  has_mps_server = !environment("CUDA_MPS_PIPE_DIRECTORY").empty() &&
+                   std::getline(std::ifstream(mps_file("gpus")), servers);
+  if (has_mps_server) allowed = choose(allowed, split(servers));
+  const auto chosen = choose(allowed, entries_of("CUDA_VISIBLE_DEVICES", "0,1"));
+  visible_count = static_cast<int>(chosen.size());
+  std::ranges::copy(chosen, visible.begin());
 }
+
+bool uses_mps() { return has_mps_server || is_set("CUEV_SIM_MPS"); }
 
 bool exists(CUdevice device) { return device >= 0 && device < visible_count; }
 
@@ -78,7 +101,7 @@ std::array<Claim, kGpus> claims;
 bool claim(CUdevice device) {
   Claim& held = claims.at(static_cast<std::size_t>(device));
   const std::string folder = environment("CUEV_SIM_EXCLUSIVE");
-  if (held.contexts == 0 && !folder.empty() && !is_set("CUEV_SIM_MPS")) {
+  if (held.contexts == 0 && !folder.empty() && !uses_mps()) {
     const std::string path = cuev::support::format("{}/gpu{}.lock", folder, physical_gpu(device));
     held.fd = ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (::lockf(held.fd, F_TLOCK, 0) != 0) {
@@ -86,6 +109,7 @@ bool claim(CUdevice device) {
       return false;
     }
   }
+  if (has_mps_server) std::ofstream(mps_file(cuev::support::format("client.{}", ::getpid()))).close();
   ++held.contexts;
   return true;
 }
@@ -172,7 +196,7 @@ CUresult device_get_attribute(int* value, CUdevice_attribute attribute, CUdevice
         environment("CUEV_SIM_EXCLUSIVE").empty() ? CU_COMPUTEMODE_DEFAULT : CU_COMPUTEMODE_EXCLUSIVE_PROCESS;
   } else if (static_cast<int>(attribute) == kMpsEnabled) {
     SIM_REQUIRE(version() >= 12040, CUDA_ERROR_INVALID_VALUE);
-    *value = is_set("CUEV_SIM_MPS") ? 1 : 0;
+    *value = uses_mps() ? 1 : 0;
   } else {
     *value = environment("CUEV_SIM_LACKS") == std::to_string(attribute) ? 0 : 1;
   }

@@ -1,6 +1,7 @@
 // A stand-in for libcuda.so.1 with two GPUs, so that the CUDA paths run where there is no GPU. Streams are
 // threads and GPU memory is host memory. Where the real driver's behaviour is undefined, this one is unkind.
 //
+//   CUDA_MPS_PIPE_DIRECTORY      the process is a client of the stand-in for MPS there, if that runs
 //   CUDA_VISIBLE_DEVICES         numbers, or names as `nvidia-smi -L` prints them
 //   CUEV_SIM_CGROUP=0            hides all but these GPUs and renumbers them, as a device cgroup does
 //   CUEV_SIM_CRASHES=1           cuInit ends the process

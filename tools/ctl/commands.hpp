@@ -1,10 +1,13 @@
 // cuevctl's commands. Each prints its result, and throws a `cuev::Error` if it has none.
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
 #include <cuev/timeout.hpp>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace cuev::ctl {
 
@@ -36,6 +39,14 @@ void remove(const Options& options, const std::string& name);
 bool doctor(const Options& options);
 
 void trace(const Options& options, const std::string& folder, const std::string& output);
+
+// The exit code when `run` fails, and not its command.
+inline constexpr int kRunFailed = 125;
+inline constexpr std::chrono::seconds kJobStartTimeout{60};
+
+// Returns the command's exit code, or dies of the signal that has ended it.
+int run(const Options& options, const std::vector<std::string>& command, bool wants_mps);
+void serve_parent(const Options& options, pid_t parent, bool wants_mps);
 
 // As JSON.
 void print_failure(const char* type, const char* message);

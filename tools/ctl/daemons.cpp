@@ -11,6 +11,7 @@
 #include "support/deadline.hpp"
 #include "support/format.hpp"
 #include "support/text.hpp"
+#include "tools/ctl/run/job_folder.hpp"
 
 namespace cuev::ctl {
 namespace {
@@ -97,7 +98,9 @@ std::vector<std::string> find_sockets(const Options& options) {
   std::error_code no_folder;
   for (const auto& entry : std::filesystem::directory_iterator(proto::default_folder(), no_folder)) {
     std::error_code gone;
-    if (entry.is_socket(gone) && proto::try_connect(entry.path())) sockets.push_back(entry.path());
+    const bool is_of_a_run = JobFolder::has_such_a_name(entry.path()) && entry.is_directory(gone);
+    const auto path = is_of_a_run ? JobFolder::socket_in(entry.path()) : entry.path();
+    if (is_socket(path, gone) && proto::try_connect(path)) sockets.push_back(path);
   }
   if (sockets.empty()) throw_no_daemon("in " + proto::default_folder());
   std::ranges::sort(sockets, {}, [&](const std::string& socket) { return std::pair(socket != own, socket); });

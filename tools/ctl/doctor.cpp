@@ -11,6 +11,7 @@
 #include "support/system_error.hpp"
 #include "support/text.hpp"
 #include "tools/ctl/daemons.hpp"
+#include "tools/ctl/mps/mps_probe.hpp"
 #include "tools/ctl/output.hpp"
 #include "tools/ctl/self_test.hpp"
 
@@ -46,6 +47,8 @@ class Doctor {
                      : Finding{"not tried, since it needs a daemon", true};
     });
     for (std::size_t i = 0; i < gpus_.size(); ++i) check_gpu(i);
+    if (!gpus_.empty())
+      check("MPS", "restart its server, or unset CUDA_MPS_PIPE_DIRECTORY", [&] { return check_mps(); });
     if (options_.json) print({{"ok", healthy_}, {"checks", checks_}});
     return healthy_;
   }
@@ -161,6 +164,16 @@ class Doctor {
       finding = {support::format("{}, and {}", finding.detail, use), true};
     }
     return finding;
+  }
+
+  [[nodiscard]] Finding check_mps() const {
+    if (probe_mps(support::Deadline(options_.timeout(kSelfTestTimeout).duration())).uses_mps)
+      return {"it is in use. A process that faults or is killed can harm the others on its GPU"};
+    return {
+        "it is not in use, so the GPU switches between processes. On an H200, `cuevctl run --mps` takes a "
+        "round trip "
+        "between two processes' kernels from about 290 to about 13 microseconds",
+        true};
   }
 
   [[nodiscard]] Finding self_test(const std::optional<Device>& gpu, EventKind kind) const {

@@ -36,7 +36,33 @@ Failure classify(const std::exception& error) {
 constexpr const char* kExitCodes =
     "Exit codes: 0 done, 1 other failure, 2 bad argument, 3 no daemon, 4 no such name, 5 name taken, 6 timed "
     "out,\n"
-    "7 recorder died or event broken, 8 recorder closed, 9 limit reached.";
+    "7 recorder died or event broken, 8 recorder closed, 9 limit reached. `run` gives its command's, or 125 "
+    "if it\n"
+    "could not start the job.";
+
+// Where the job's command begins, or `argc` if this is not `run`. CLI11 would take some of it for its own.
+int start_of_command(int argc, char** argv) {
+  bool is_run = false;
+  for (int i = 1; i < argc; ++i) {
+    const std::string_view word = argv[i];
+    if (word == "--socket" || word == "--timeout" || word == "--for-parent") {
+      ++i;
+    } else if (is_run && (word == "--" || !word.starts_with('-'))) {
+      return i;
+    } else if (!word.starts_with('-')) {
+      if (word != "run") break;
+      is_run = true;
+    }
+  }
+  return argc;
+}
+
+int report_failure(const std::exception& error, bool as_json) {
+  const Failure failure = classify(error);
+  std::cerr << "cuevctl: " << error.what() << '\n';
+  if (as_json) ctl::print_failure(failure.name, error.what());
+  return failure.exit_code;
+}
 
 // CLI11 would wrap a negative number, read "010" as octal, and let NaN through a range.
 template <class Number>
@@ -58,15 +84,16 @@ CLI::Option* add_number(CLI::App* command, const std::string& name, std::optiona
 
 class CommandLine {
  public:
-  CommandLine() {
+  explicit CommandLine(std::vector<std::string> job) : job_(std::move(job)) {
     app_.set_version_flag("--version", "cuevctl " CUEV_VERSION);
     app_.require_subcommand(1);
     app_.footer(kExitCodes);
     add_common_options(&app_);
     add_inspecting_commands();
     add_changing_commands();
+    add_run();
     add("doctor", "Check this machine, by passing real events between processes",
-        [&] { healthy_ = ctl::doctor(options_); });
+        [&] { exit_code_ = ctl::doctor(options_) ? 0 : 1; });
     CLI::App* trace = add("trace", "Join the files of CUEV_TRACE into one for Perfetto",
                           [&] { ctl::trace(options_, name_, output_); });
     trace->add_option("DIR", name_, "The folder that CUEV_TRACE named, or one file of timelines")->required();
@@ -83,7 +110,7 @@ class CommandLine {
     }
     chosen_();
     if (!std::cout.flush()) throw Error("cannot write the output");
-    return healthy_ ? 0 : 1;
+    return exit_code_;
   }
 
  private:
@@ -139,7 +166,28 @@ class CommandLine {
     add_named("remove", "Free a name", [&] { ctl::remove(options_, name_); });
   }
 
-  CLI::App app_{"Looks into cuev's daemons and the jobs that use them. It never starts one.", "cuevctl"};
+  void add_run() {
+    CLI::App* run = add("run", "Run `-- COMMAND [ARGS]` with a daemon of its own", [&] { run_job(); });
+    run->add_flag("--mps", mps_,
+                  "Share the GPU through NVIDIA's MPS, so that it need not switch between processes");
+    add_number<std::uint32_t>(run, "--for-parent", pid_, 1, "")->group("");  // for the Python package only
+  }
+
+  void run_job() {
+    if (pid_) return ctl::serve_parent(options_, static_cast<pid_t>(*pid_), mps_);
+    if (!job_.empty() && job_.front() == "--") job_.erase(job_.begin());
+    if (job_.empty())
+      throw InvalidArgument("there is no command to run; give one, as in `cuevctl run -- ./job`");
+    try {
+      exit_code_ = ctl::run(options_, job_, mps_);
+    } catch (const std::exception& error) {
+      report_failure(error, false);
+      exit_code_ = ctl::kRunFailed;
+    }
+  }
+
+  CLI::App app_{"Looks into cuev's daemons and the jobs that use them. Only `run` starts one.", "cuevctl"};
+  std::vector<std::string> job_;
   std::function<void()> chosen_;
   ctl::Options options_;
   std::string name_;
@@ -150,25 +198,20 @@ class CommandLine {
   std::optional<int> gpu_;
   bool timing_ = false;
   bool exist_ok_ = false;
-  bool healthy_ = true;
+  bool mps_ = false;
+  int exit_code_ = 0;
 };
-
-int report_failure(const std::exception& error, bool as_json) {
-  const Failure failure = classify(error);
-  std::cerr << "cuevctl: " << error.what() << '\n';
-  if (as_json) ctl::print_failure(failure.name, error.what());
-  return failure.exit_code;
-}
 
 }  // namespace
 
 // NOLINTNEXTLINE(bugprone-exception-escape): writing two strings as JSON cannot fail with a type error
 int main(int argc, char** argv) {
   const support::StandardFdsFilled filled;
+  const int own = start_of_command(argc, argv);
   try {
-    return CommandLine().run(argc, argv);
+    return CommandLine({argv + own, argv + argc}).run(own, argv);
   } catch (const std::exception& error) {
     // The arguments may not have parsed.
-    return report_failure(error, std::find(argv, argv + argc, std::string_view("--json")) != argv + argc);
+    return report_failure(error, std::find(argv, argv + own, std::string_view("--json")) != argv + own);
   }
 }

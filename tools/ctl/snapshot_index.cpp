@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 
-#include <fstream>
 #include <set>
 
 #include "support/format.hpp"
 #include "support/text.hpp"
+#include "tools/ctl/processes.hpp"
 
 namespace cuev::ctl {
 namespace {
@@ -166,12 +166,13 @@ std::vector<const Wait*> SnapshotIndex::waits_on(const Object& object) const {
   return values_at(waits_by_object_, object.id);
 }
 
+bool SnapshotIndex::has_our_pids() const {
+  return snapshot().daemon.asker_pid == static_cast<std::uint32_t>(::getpid());
+}
+
 bool SnapshotIndex::is_stopped(const Process& process) const {
-  if (snapshot().daemon.asker_pid != static_cast<std::uint32_t>(::getpid())) return false;
-  std::string stat;
-  std::getline(std::ifstream(support::format("/proc/{}/stat", process.pid)), stat, '\0');
-  const std::size_t end_of_name = stat.rfind(") ");
-  return end_of_name != std::string::npos && (stat[end_of_name + 2] == 'T' || stat[end_of_name + 2] == 't');
+  const auto found = has_our_pids() ? find_process(static_cast<pid_t>(process.pid)) : std::nullopt;
+  return found && found->is_stopped;
 }
 
 std::vector<SnapshotIndex> index_snapshots(const Options& options) {

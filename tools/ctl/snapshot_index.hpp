@@ -73,6 +73,9 @@ class SnapshotIndex {
   [[nodiscard]] const std::vector<Wait>& waits() const { return waits_; }
   [[nodiscard]] std::vector<const Wait*> waits_on(const Object& object) const;
 
+  // Whether this process is in the daemon's PID namespace.
+  [[nodiscard]] bool has_our_pids() const;
+
   // By a signal or a debugger. That can be told only from the daemon's own PID namespace.
   [[nodiscard]] bool is_stopped(const Process& process) const;
 

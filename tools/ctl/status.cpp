@@ -1,18 +1,39 @@
+#include <unistd.h>
+
 #include <iostream>
+#include <set>
 
 #include "support/format.hpp"
+#include "tools/ctl/mps/mps_control.hpp"
 #include "tools/ctl/output.hpp"
+#include "tools/ctl/processes.hpp"
 #include "tools/ctl/snapshot_index.hpp"
 
 namespace cuev::ctl {
 namespace {
+
+// The folder of an MPS daemon that the daemon or a client was started with. If they are out of sight, this
+// process's is the best guess.
+Json mps_of(const SnapshotIndex& index) {
+  std::set<std::string> folders;
+  const auto add = [&](std::uint32_t pid) {
+    folders.insert(
+        environment_of(index.has_our_pids() ? static_cast<pid_t>(pid) : ::getpid(), kMpsFolderVariable));
+  };
+  add(index.snapshot().daemon.pid);
+  for (const auto& [key, process] : index.processes()) add(process.pid);
+  for (const std::string& folder : folders) {
+    if (const MpsControl mps(folder); mps.answers()) return mps.folder().native();
+  }
+  return nullptr;
+}
 
 Json status_of(const SnapshotIndex& index) {
   const proto::Snapshot& snapshot = index.snapshot();
   Json daemon{{"socket", index.socket()},   {"version", snapshot.daemon.version},
               {"pid", snapshot.daemon.pid}, {"uptime_seconds", seconds_from_ms(snapshot.daemon.uptime_ms)},
               {"limits", Json::array()},    {"gpus", Json::array()},
-              {"clients", Json::array()}};
+              {"clients", Json::array()},   {"mps", mps_of(index)}};
   for (const auto& usage : snapshot.usage)
     daemon["limits"].push_back({{"what", usage.what}, {"used", usage.used}, {"limit", usage.limit}});
   for (const auto& gpu : snapshot.gpus) {
@@ -54,6 +75,9 @@ void status(const Options& options) {
     std::cout << std::exchange(gap, "\n") << "cuevd " << cell(daemon["version"]) << " at "
               << cell(daemon["socket"]) << ", pid " << daemon["pid"] << ", up "
               << duration_text(daemon["uptime_seconds"]) << '\n'
+              << (daemon["mps"].is_null()
+                      ? "MPS is not in use.\n"
+                      : support::format("MPS is in use, through {}.\n", cell(daemon["mps"])))
               << section(daemon["limits"], "No limits.")
               << section(daemon["gpus"], "The daemon has used no GPU. Counters and host buffers need none.")
               << section(daemon["clients"], "No clients.");
