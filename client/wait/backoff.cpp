@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// About what a futex sleep and its wake cost together.
+// About what a futex sleep and its wake cost together. It also covers a round trip under MPS.
 constexpr auto kFirstSpin = 25us;
 // Covers the GPU switching between two contexts. The shortest nap, with the kernel's timer slack, would add a
 // third to that.
