@@ -76,6 +76,8 @@ def private_daemon(*, mps: bool = False) -> Iterator[str]:
             try:
                 keeps_mps = _stop(supervisor, _MPS_FOLDER in earlier and _native.has_started_cuda())
             finally:
+                if earlier and supervisor.returncode not in (0, None):  # it was killed
+                    shutil.rmtree(Path(settings["CUEV_SOCKET"]).parent, ignore_errors=True)
                 for name, value in earlier.items():
                     if keeps_mps and name.startswith("CUDA_"):
                         continue  # so that later processes share the GPU with this one

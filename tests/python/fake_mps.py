@@ -27,6 +27,7 @@ def serve(folder):
         (folder / "gpus").write_text("0" if failure == "one-gpu" else os.environ.get("CUDA_VISIBLE_DEVICES", "0,1"))
     (folder / "starting").write_text(str(os.getpid()))
     if failure != "hangs":
+        (folder / "nvidia-cuda-mps-control.pid").write_text(str(os.getpid()))
         (folder / "starting").rename(folder / "control")
     signal.pause()
 
@@ -50,7 +51,7 @@ def answer(folder, words):
         while clients():
             time.sleep(0.01)
         log("quit")
-        os.kill(server, signal.SIGTERM)
+        os.kill(server, signal.SIGKILL)
     else:
         print(201)
 

@@ -1,18 +1,46 @@
 """`cuevctl run` gives a job its own daemon, is otherwise invisible to it, and leaves nothing."""
 
+import contextlib
 import json
 import os
 import pty
 import signal
 import subprocess
+import types
 from pathlib import Path
 
 import pytest
 
-from helpers import SPECIAL_CHARACTERS, TIMEOUT, ctl, ctl_json, is_listening, require, state_of, wait_until
+from helpers import SPECIAL_CHARACTERS, TIMEOUT, ctl, ctl_json, is_listening, require, state_of, stopped, wait_until
 from jobs import end_of, leftovers, nothing_left, pid_of, processes, python, run, start_job
 
 WAITS = ["sh", "-c", 'echo "$CUEV_SOCKET" $$; exec cat']
+COUNTS = """
+    import os, signal
+    awaited = [signal.SIGINT, signal.SIGTERM]
+    signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    {}
+    print("ready")
+    while signal.sigwait(awaited) == signal.SIGINT:
+        print("interrupted")
+    print("done")
+"""
+
+
+@contextlib.contextmanager
+def supervisor_stopped():
+    """So that a second copy of a signal could not merge with the first."""
+    supervisor = pid_of_supervisor()
+    with stopped(types.SimpleNamespace(pid=supervisor)):
+        yield
+
+
+def pid_of_supervisor():
+    """Once it has left the job's session. Until then its forks have its name."""
+    wait_until(lambda: "cuev-listener" in processes().values())
+    supervisor = parent_of(pid_of("cuev-listener"))
+    wait_until(lambda: os.getsid(supervisor) == supervisor)
+    return supervisor
 
 
 def test_two_jobs_have_their_own_names():
@@ -76,37 +104,60 @@ def test_a_signal_reaches_the_command_while_its_daemon_is_still_there(name):
         assert end_of(job) == (-number, "", "")
 
 
-def test_a_schedulers_warning_to_every_process_leaves_the_daemon_running():
+@pytest.mark.parametrize("name", ["USR1", "TERM", "XCPU"])
+def test_a_schedulers_signal_to_every_process_leaves_the_daemon_running(name):
     with nothing_left():
-        job, [socket] = start_job("sh", "-c", 'trap "" USR1; echo "$CUEV_SOCKET"; exec cat')
+        job, [socket] = start_job("sh", "-c", f'trap "" {name}; echo "$CUEV_SOCKET"; exec cat')
+        ctl("create", "kept", "--socket", socket)
         for pid in processes():
-            os.kill(pid, signal.SIGUSR1)
-        ctl("create", "still-here", "--socket", socket)
+            os.kill(pid, signal.Signals[f"SIG{name}"])
+        ctl("record", "kept", "--socket", socket)
         assert end_of(job) == (0, "", "")
+
+
+@pytest.mark.parametrize("has_own_group", [False, True])
+def test_a_signal_to_the_group_reaches_the_command_once(has_own_group):
+    with nothing_left():
+        job, _ = start_job(*python(COUNTS.format("os.setpgid(0, 0)" if has_own_group else "")), start_new_session=True)
+        with supervisor_stopped():
+            os.killpg(job.pid, signal.SIGINT)
+            if not has_own_group:
+                assert job.stdout.readline() == "interrupted\n"
+        job.terminate()
+        assert end_of(job) == (0, "interrupted\ndone\n" if has_own_group else "done\n", "")
+
+
+def test_a_signal_to_every_process_that_is_called_cuevctl_reaches_the_command():
+    with nothing_left():
+        job, _ = start_job("sh", "-c", "echo ready; exec sleep 600")
+        wait_until(lambda: "cuev-listener" in processes().values())
+        for pid in [pid for pid in processes() if b"cuevctl" in Path(f"/proc/{pid}/cmdline").read_bytes()]:
+            os.kill(pid, signal.SIGTERM)
+        assert end_of(job) == (-signal.SIGTERM, "", "")
+
+
+def test_a_command_that_suspends_itself_suspends_the_job():
+    with nothing_left():
+        job, _ = start_job("sh", "-c", "echo; kill -TSTP $$; echo resumed", preexec_fn=os.setpgrp)
+        assert os.WSTOPSIG(os.waitpid(job.pid, os.WUNTRACED)[1]) == signal.SIGTSTP
+        os.killpg(job.pid, signal.SIGCONT)
+        assert end_of(job) == (0, "resumed\n", "")
 
 
 def test_an_ignored_signal_stays_ignored():
     with nothing_left():
         job, _ = start_job(*WAITS, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
+        pid_of_supervisor()
         for pid in processes():
             os.kill(pid, signal.SIGHUP)
         assert end_of(job) == (0, "", "")
 
 
 def test_the_command_reads_the_terminal_and_gets_ctrl_c_once():
-    script = """
-        import signal
-        awaited = [signal.SIGINT, signal.SIGTERM]
-        signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-        print("read", input())
-        while signal.sigwait(awaited) == signal.SIGINT:
-            print("interrupted")
-        print("done")
-    """
     with nothing_left():
         pid, terminal = pty.fork()
         if pid == 0:
-            os.execvp("cuevctl", ["cuevctl", "run", *python(script)])
+            os.execvp("cuevctl", ["cuevctl", "run", *python(COUNTS.format('print("read", input())'))])
         screen = b""
 
         def read_until(text):
@@ -116,12 +167,9 @@ def test_the_command_reads_the_terminal_and_gets_ctrl_c_once():
 
         os.write(terminal, b"a line\n")
         read_until(b"read a line")
-        # So that a second SIGINT could not merge with the first.
-        supervisor = pid_of("cuev-supervisor")
-        os.kill(supervisor, signal.SIGSTOP)
-        os.write(terminal, b"\x03")
-        read_until(b"interrupted")
-        os.kill(supervisor, signal.SIGCONT)
+        with supervisor_stopped():
+            os.write(terminal, b"\x03")
+            read_until(b"interrupted")
         os.kill(pid, signal.SIGTERM)
         read_until(b"done")
         assert (screen.count(b"interrupted"), os.waitpid(pid, 0)[1]) == (1, 0)
@@ -136,8 +184,8 @@ def test_what_the_command_leaves_running_is_ended_however_it_hides():
         echo $!; cat
     """
     with nothing_left():
-        job, [stopped] = start_job("sh", "-c", script)
-        wait_until(lambda: state_of(stopped) == "T" and list(processes().values()).count("sleep") == 2)
+        job, [suspended] = start_job("sh", "-c", script)
+        wait_until(lambda: state_of(suspended) == "T" and list(processes().values()).count("sleep") == 2)
         assert end_of(job) == (0, "saved\n", "")
 
 
@@ -146,7 +194,8 @@ def test_what_the_command_leaves_running_is_ended_however_it_hides():
 def test_nothing_is_left_when_it_is_killed(victim):
     with nothing_left():
         job, _ = start_job("sh", "-c", "setsid -f sleep 600; echo ready; exec sleep 600", start_new_session=True)
-        os.kill(-job.pid if victim == "its group" else pid_of(victim), signal.SIGKILL)
+        victims = {"cuevctl": job.pid, "its group": -job.pid, "cuev-supervisor": pid_of_supervisor()}
+        os.kill(victims[victim], signal.SIGKILL)
         status, _, errors = end_of(job)
         if victim == "cuev-supervisor":
             assert (status, "supervisor ended with 137" in errors, leftovers()) == (125, True, [])
@@ -159,7 +208,7 @@ def test_a_killed_supervisor_spares_what_the_callers_shell_had_started():
         script = "sleep 600 >/dev/null & exec cuevctl run sh -c 'echo; exec cat'"
         with subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
             shell.stdout.readline()
-            os.kill(pid_of("cuev-supervisor"), signal.SIGKILL)
+            os.kill(pid_of_supervisor(), signal.SIGKILL)
             assert shell.wait(TIMEOUT) == 125
         os.kill(pid_of("sleep"), signal.SIGKILL)
         wait_until(lambda: not processes())
@@ -168,8 +217,9 @@ def test_a_killed_supervisor_spares_what_the_callers_shell_had_started():
 @pytest.mark.cuda
 def test_the_next_job_clears_up_after_one_whose_every_process_was_killed():
     with nothing_left() as folder:
-        (folder / "cuev-run-notes").mkdir()
+        (folder / "cuev-run-output").mkdir()
         living, [living_socket, _] = start_job(*WAITS)
+        pid_of_supervisor()
         spared = processes()
         job, [socket, _] = start_job(*WAITS)
         ctl("create", "on-gpu", "--device", 0, "--socket", socket)
@@ -190,7 +240,7 @@ def test_the_next_job_clears_up_after_one_whose_every_process_was_killed():
         assert (Path(socket).parent.exists(), drivers_file.exists()) == (False, False)
         assert is_listening(living_socket)
         assert end_of(living) == (0, "", "")
-        (folder / "cuev-run-notes").rmdir()
+        (folder / "cuev-run-output").rmdir()
 
 
 def parent_of(pid):

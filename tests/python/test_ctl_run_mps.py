@@ -38,6 +38,11 @@ def check_a_private_server():
         assert (first != second, Path(first).parent.parent) == (True, folder)
         assert ctl_json("status", "--socket", socket)["daemons"][0]["mps"] == first
         assert f"MPS is in use, through {first}." in ctl("status", "--socket", socket)
+        without_the_program = {**os.environ, "PATH": ""}
+        status = subprocess.check_output(
+            [shutil.which("cuevctl"), "status", "--socket", socket], env=without_the_program
+        )
+        assert b"MPS is in use" in status
         assert [end_of(job) for job, _ in jobs] == [(0, "", "")] * 2
         assert "MPS is not in use." in run("cuevctl", "status").stdout
         assert mps_check("cuevctl", "run", "--mps")["result"] == "ok"
@@ -92,7 +97,7 @@ def test_the_job_sees_the_gpus_that_it_would_without_mps(tmp_path, visible):
         ({"CUDA_VISIBLE_DEVICES": ""}, "MPS needs a GPU"),
         ({"PATH": str(Path(shutil.which("cuevctl")).parent)}, "nvidia-cuda-mps-control is not on the PATH"),
         ({"CUEV_SIM_CRASHES": "1"}, "started CUDA ended with 137"),
-        ({"FAKE_MPS_FAILURE": "exits"}, "ended with 3 as it started\nThe log of MPS ends:\na line of the log"),
+        ({"FAKE_MPS_FAILURE": "exits"}, "ended with 3 as it started\nIts log ends:\na line of the log"),
         ({"FAKE_MPS_FAILURE": "unused"}, "CUDA does not use its server"),
         ({"FAKE_MPS_FAILURE": "one-gpu"}, "does not have all of the GPUs"),
     ],
@@ -112,13 +117,17 @@ def test_a_start_that_hangs_can_be_ended(tmp_path, ending):
     fake_mps.install(tmp_path)
     os.environ["FAKE_MPS_FAILURE"] = "hangs"
     with nothing_left():
-        command = ["cuevctl", "run", "--mps", "--timeout", "600" if ending else "1", "echo", "started"]
+        command = ["cuevctl", "run", "--mps", "--timeout", "600" if ending else "3", "echo", "started"]
         job = subprocess.Popen(command, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         if ending:
             wait_until(lambda: "nvidia-cuda-mps" in processes().values())
             job.send_signal(ending)
         status, output, errors = end_of(job)
-        assert (status, output, "in time" in errors) == (-ending if ending else 125, "", not ending)
+        assert (status, output, "mps-control did not start in time" in errors) == (
+            -ending if ending else 125,
+            "",
+            not ending,
+        )
 
 
 @pytest.mark.slow
@@ -156,6 +165,34 @@ def test_on_a_shared_server_only_the_jobs_own_leftovers_are_ended(tmp_path):
         assert end_of(guest) == (0, "", "")
         assert set(log()) == {f"terminated {left}"}
         assert end_of(owner) == (0, "", "")
+
+
+@pytest.mark.slow
+@pytest.mark.simulated
+def test_a_killed_supervisor_harms_no_other_job_on_a_shared_server(tmp_path):
+    log = fake_mps.install(tmp_path)
+    with nothing_left():
+        owner, [_, theirs, _] = start_job("--mps", *python(CLIENT.format("")))
+        os.environ["CUDA_MPS_PIPE_DIRECTORY"] = theirs
+        guest, [client, supervisor] = start_job(
+            *python(CLIENT.format("print(os.getpid(), os.getppid()); signal.pause()"))
+        )
+        os.kill(int(supervisor), signal.SIGKILL)
+        assert (end_of(guest)[0], log()) == (125, [f"terminated {client}"])
+        assert end_of(owner) == (0, "", "")
+
+
+@pytest.mark.simulated
+def test_the_end_of_a_private_server_names_the_outsiders_that_used_it(tmp_path):
+    log = fake_mps.install(tmp_path)
+    with nothing_left():
+        owner, [_, theirs, _] = start_job("--mps", *python(CLIENT.format("")))
+        os.environ["CUDA_MPS_PIPE_DIRECTORY"] = theirs
+        guest, [client, _, _] = start_job(*python(CLIENT.format("")))
+        owner.stdin.close()
+        wait_until(lambda: log() == [f"terminated {client}"])
+        assert end_of(guest) == (0, "", "")
+        assert (f"the GPU work of pid {client}" in owner.stderr.read(), owner.wait(TIMEOUT)) == (True, 0)
 
 
 @pytest.mark.frameworks

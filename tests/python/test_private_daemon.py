@@ -9,8 +9,8 @@ import pytest
 import cuev
 import driver
 import fake_mps
-from helpers import TIMEOUT, ctl, ctl_json, finish, start, wait_until
-from jobs import leftovers, nothing_left, python, require_real_mps
+from helpers import TIMEOUT, ctl, ctl_json, finish, is_listening, start, wait_until
+from jobs import leftovers, nothing_left, pid_of, processes, python, require_real_mps
 
 
 def test_the_block_and_its_children_have_their_own_names():
@@ -58,6 +58,17 @@ def test_a_killed_program_leaves_no_daemon_though_its_fork_lives_on():
             program.send_signal(signal.SIGKILL)
             wait_until(lambda: [each[0] for each in leftovers()] == [fork])
         wait_until(lambda: leftovers() == [])
+
+
+@pytest.mark.parametrize("victim", ["cuevd", "cuev-supervisor"])
+def test_nothing_is_left_after_a_helper_is_killed(victim):
+    with nothing_left():
+        os.environ["CUEV_AUTOSTART"] = "1"
+        with cuev.private_daemon() as socket:
+            os.kill(pid_of(victim), signal.SIGKILL)
+            wait_until(lambda: "cuevd" not in processes().values() and not is_listening(socket))
+            if victim == "cuevd":
+                cuev.create_counter("on-another-daemon", keep=True)
 
 
 def test_a_failure_to_start_is_an_error_that_says_why():

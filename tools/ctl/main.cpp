@@ -168,6 +168,10 @@ class CommandLine {
 
   void add_run() {
     CLI::App* run = add("run", "Run `-- COMMAND [ARGS]` with a daemon of its own", [&] { run_job(); });
+    run->footer("After the options comes the job, as in: cuevctl run --mps -- python train.py");
+    run->get_option("--socket")->description("Make the job's folder beside this socket");
+    run->get_option("--timeout")->description("Seconds for the daemon and MPS to start [60]");
+    run->get_option("--json")->group("");
     run->add_flag("--mps", mps_,
                   "Share the GPU through NVIDIA's MPS, so that it need not switch between processes");
     add_number<std::uint32_t>(run, "--for-parent", pid_, 1, "")->group("");  // for the Python package only

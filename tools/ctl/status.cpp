@@ -23,7 +23,7 @@ Json mps_of(const SnapshotIndex& index) {
   add(index.snapshot().daemon.pid);
   for (const auto& [key, process] : index.processes()) add(process.pid);
   for (const std::string& folder : folders) {
-    if (const MpsControl mps(folder); mps.answers()) return mps.folder().native();
+    if (const MpsControl mps(folder); mps.is_running()) return mps.folder().native();
   }
   return nullptr;
 }

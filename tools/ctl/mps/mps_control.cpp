@@ -24,6 +24,11 @@ std::vector<pid_t> pids_in(const std::optional<std::string>& answer) {
   return {std::istream_iterator<pid_t>(text), {}};
 }
 
+bool is_of_mps(pid_t pid) {
+  const auto process = find_process(pid);
+  return process && process->name.starts_with("nvidia-cuda-mps");
+}
+
 }  // namespace
 
 MpsControl::MpsControl(const std::string& folder) : folder_(folder.empty() ? "/tmp/nvidia-mps" : folder) {}
@@ -32,13 +37,18 @@ MpsControl MpsControl::of_environment() { return MpsControl(support::environment
 
 bool MpsControl::answers() const { return ask("get_server_list").has_value(); }
 
+bool MpsControl::is_running() const {
+  pid_t pid = 0;
+  std::ifstream(folder_ / "nvidia-cuda-mps-control.pid") >> pid;
+  return is_of_mps(pid) || answers();
+}
+
 std::vector<pid_t> MpsControl::servers() const { return pids_in(ask("get_server_list")); }
 
 std::map<pid_t, pid_t> MpsControl::clients() const {
   std::map<pid_t, pid_t> found;
   for (const pid_t server : servers()) {
-    const auto process = find_process(server);
-    if (!process || !process->name.starts_with("nvidia-cuda-mps")) continue;
+    if (!is_of_mps(server)) continue;
     for (const pid_t client : pids_in(ask(support::format("get_client_list {}", server))))
       found[client] = server;
   }

@@ -24,6 +24,10 @@ class MpsControl {
 
   [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
   [[nodiscard]] bool answers() const;
+
+  // True also if it is stuck, or if its program is not on this process's PATH.
+  [[nodiscard]] bool is_running() const;
+
   [[nodiscard]] std::vector<pid_t> servers() const;
 
   // The server of each process that has a context. It leaves out a server of another PID namespace, whose

@@ -4,17 +4,26 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include <csignal>
+#include <fstream>
+#include <thread>
+
 #include "proto/socket_path.hpp"
+#include "proto/wire.hpp"
 #include "support/child_process.hpp"
 #include "support/system_error.hpp"
 #include "support/text.hpp"
+#include "tools/ctl/processes.hpp"
 
 namespace cuev::ctl {
 namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::chrono::seconds kTimeForDaemon{10};
 constexpr std::string_view kFolderPattern = "cuev-run-XXXXXX";
+// A user's own folder may have such a name too. It is made under the lock.
+constexpr const char* kMarker = "made-by-cuevctl";
 
 // Invalid if the folder is another user's, is locked, or has been removed.
 support::UniqueFd try_lock(const fs::path& folder) {
@@ -26,6 +35,16 @@ support::UniqueFd try_lock(const fs::path& folder) {
   return lock;
 }
 
+// One that a client has started in place of the job's own would put the folder back.
+void stop_any_daemon(const std::string& socket) {
+  const support::UniqueFd connection = proto::try_connect(socket);
+  const pid_t pid = connection ? static_cast<pid_t>(proto::peer_of(connection.get()).pid) : 0;
+  if (pid <= 0) return;
+  ::kill(pid, SIGINT);
+  for (const support::Deadline deadline(kTimeForDaemon); find_process(pid) && !deadline.passed();)
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+}
+
 // A killed daemon's lock file lists what it has left in /dev/shm, and the next daemon there removes that.
 void clear_after_killed_daemon(const std::string& socket) {
   if (!fs::exists(socket + ".lock")) return;
@@ -33,11 +52,12 @@ void clear_after_killed_daemon(const std::string& socket) {
     ::close(STDERR_FILENO);
     ::unsetenv("NOTIFY_SOCKET");
     support::exec({support::beside_this_program("cuevd"), "--socket", socket, "--idle-exit", "0.001"});
-  }).wait(support::Deadline(std::chrono::seconds(10)));
+  }).wait(support::Deadline(kTimeForDaemon));
 }
 
 void remove_job_folder(const fs::path& folder) noexcept {
   try {
+    stop_any_daemon(JobFolder::socket_in(folder));
     clear_after_killed_daemon(JobFolder::socket_in(folder));
     fs::remove_all(folder);
   } catch (const std::exception&) {
@@ -52,16 +72,15 @@ JobFolder::JobFolder(const fs::path& usual_socket) {
   ::mkdir(parent.c_str(), 0700);
   proto::check_default_folder(usual_socket);
   std::ignore = proto::socket_address(socket_in(parent / kFolderPattern));
-  // Another job may take a new folder for an abandoned one, before it is locked.
-  for (int attempts = 0; !lock_; ++attempts) {
-    std::string name = parent / kFolderPattern;
-    if (attempts == 10 || ::mkdtemp(name.data()) == nullptr)
-      support::throw_errno("make a folder for the job in {}", support::quote(parent.native()));
-    lock_ = try_lock(path_ = name);
-  }
+  std::string name = parent / kFolderPattern;
+  if (::mkdtemp(name.data()) == nullptr)
+    support::throw_errno("make a folder for the job in {}", support::quote(parent.native()));
+  path_ = name;
+  lock_ = try_lock(path_);
+  if (lock_) std::ofstream(path_ / kMarker).close();
   std::error_code unreadable;
   for (const auto& entry : fs::directory_iterator(parent, unreadable)) {
-    if (!has_such_a_name(entry.path())) continue;
+    if (!has_such_a_name(entry.path()) || !fs::exists(entry.path() / kMarker, unreadable)) continue;
     if (const support::UniqueFd abandoned = try_lock(entry.path())) remove_job_folder(entry.path());
   }
 }

@@ -23,6 +23,7 @@ class JobFolder {
   }
 
   [[nodiscard]] std::string socket() const { return socket_in(path_); }
+  [[nodiscard]] std::string log() const { return path_ / "cuevd.log"; }
   [[nodiscard]] std::filesystem::path mps() const { return path_ / "mps"; }
 
   void remove() const noexcept;

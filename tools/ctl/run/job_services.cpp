@@ -25,23 +25,22 @@ using namespace std::chrono_literals;
 constexpr auto kTimeToStop = 20s;
 constexpr std::size_t kLogLines = 6;
 
-// Its standard error goes to `log`, if that is given.
-support::ChildProcess start_service(const std::vector<std::string>& command, const std::string& log = {}) {
+support::ChildProcess start_service(const std::vector<std::string>& command, const std::string& log,
+                                    int death_signal) {
   return support::ChildProcess([&]() -> int {
     ::setsid();
-    ::prctl(PR_SET_PDEATHSIG, SIGTERM);
-    // A scheduler sends these to every process of a job, to warn it of its time limit.
-    for (const int number : {SIGHUP, SIGUSR1, SIGUSR2}) std::signal(number, SIG_IGN);
-    std::signal(SIGTERM, SIG_DFL);
-    const sigset_t none{};
-    ::sigprocmask(SIG_SETMASK, &none, nullptr);
+    ::prctl(PR_SET_PDEATHSIG, death_signal);
+    // A scheduler sends these to every process of a job, which then needs its services to save its work.
+    sigset_t warnings{};
+    for (const int number : {SIGHUP, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU}) ::sigaddset(&warnings, number);
+    ::sigprocmask(SIG_SETMASK, &warnings, nullptr);
     ::unsetenv("NOTIFY_SOCKET");
 
-    const support::UniqueFd null(::open("/dev/null", O_RDWR | O_CLOEXEC));
+    const support::UniqueFd null(::open("/dev/null", O_RDONLY | O_CLOEXEC));
     const support::UniqueFd file(::open(log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
     ::dup2(null.get(), STDIN_FILENO);
-    ::dup2(file ? file.get() : null.get(), STDOUT_FILENO);
-    if (file) ::dup2(file.get(), STDERR_FILENO);
+    ::dup2(file.get(), STDOUT_FILENO);
+    ::dup2(file.get(), STDERR_FILENO);
     support::exec(command);
   });
 }
@@ -61,7 +60,7 @@ std::string end_of_log(const std::string& log) {
     lines.push_back(support::printable(line));
     if (lines.size() > kLogLines) lines.pop_front();
   }
-  return lines.empty() ? "" : support::format("\nThe log of MPS ends:\n{}", fmt::join(lines, "\n"));
+  return lines.empty() ? "" : support::format("\nIts log ends:\n{}", fmt::join(lines, "\n"));
 }
 
 }  // namespace
@@ -97,9 +96,14 @@ void JobServices::set(const std::string& name, const std::string& value) {
 
 void JobServices::start_daemon(support::Deadline deadline) {
   set("CUEV_SOCKET", folder_.socket());
-  daemon_.emplace(start_service({support::beside_this_program("cuevd"), "--log-level", "error"}));
+  daemon_.emplace(
+      start_service({support::beside_this_program("cuevd"), "--log-level", "warn"}, folder_.log(), SIGINT));
   const auto listens = [&] { return static_cast<bool>(proto::try_connect(folder_.socket())); };
-  await_answer("cuevd", *daemon_, listens, deadline);
+  try {
+    await_answer("cuevd", *daemon_, listens, deadline);
+  } catch (const Error& error) {
+    throw Error(error.what() + end_of_log(folder_.log()));
+  }
 }
 
 void JobServices::start_or_join_mps(support::Deadline deadline) {
@@ -134,7 +138,7 @@ void JobServices::start_mps(support::Deadline deadline) {
   std::filesystem::create_directory(folder_.mps());
   set(kMpsFolderVariable, folder_.mps());
   set("CUDA_MPS_LOG_DIRECTORY", folder_.mps());
-  mps_.emplace(start_service({kMpsProgram, "-f"}, folder_.mps() / "output"));
+  mps_.emplace(start_service({kMpsProgram, "-f"}, folder_.mps() / "output", SIGKILL));
   await_answer(
       kMpsProgram, *mps_, [] { return MpsControl::of_environment().answers(); }, deadline);
 }
@@ -152,7 +156,7 @@ void JobServices::await_answer(const char* name, support::ChildProcess& service,
 
 void JobServices::stop_daemon() {
   if (daemon_ && !daemon_->wait(support::Deadline(0s))) {
-    daemon_->signal(SIGTERM);
+    daemon_->signal(SIGINT);
     daemon_->signal(SIGCONT);
     if (!daemon_->wait(support::Deadline(kTimeToStop)))
       signal_safely({daemon_->pid()}, SIGKILL, MpsControl::of_environment());
@@ -165,6 +169,9 @@ void JobServices::stop_mps() {
   const MpsControl control = MpsControl::of_environment();
   std::vector<pid_t> clients;
   for (const auto& [client, server] : control.clients()) clients.push_back(client);
+  if (!clients.empty())
+    std::cerr << support::format("cuevctl: the job's MPS server ends, and with it the GPU work of pid {}\n",
+                                 fmt::join(clients, ", "));
   control.terminate_clients(clients);
   control.quit();
   mps_->wait(support::Deadline(1s));

@@ -13,6 +13,7 @@
 #include "support/text.hpp"
 #include "tools/ctl/commands.hpp"
 #include "tools/ctl/processes.hpp"
+#include "tools/ctl/run/group_listener.hpp"
 #include "tools/ctl/run/job_end.hpp"
 #include "tools/ctl/run/job_services.hpp"
 
@@ -24,9 +25,6 @@ using namespace std::chrono_literals;
 // As `env` and `timeout` have them.
 constexpr int kCannotExecute = 126;
 constexpr int kCommandNotFound = 127;
-
-// Set in a signal's number for the supervisor, if the terminal has sent it to the command too.
-constexpr int kFromTerminal = 0x100;
 
 // How the caller left this process, and how the command should find itself.
 struct Inherited {
@@ -48,7 +46,9 @@ sigset_t set_of(const std::vector<int>& signals) {
 
 // Those that the caller has not set to be ignored, as `nohup` does.
 std::vector<int> signals_to_pass_on() {
-  std::vector<int> signals{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
+  std::vector<int> signals{SIGHUP,  SIGINT,  SIGQUIT,   SIGTERM, SIGUSR1, SIGUSR2, SIGALRM,
+                           SIGABRT, SIGXCPU, SIGVTALRM, SIGPROF, SIGIO,   SIGPWR};
+  for (int number = SIGRTMIN + 1; number <= SIGRTMAX; ++number) signals.push_back(number);
   std::erase_if(signals, [](int number) {
     struct sigaction action {};
     return ::sigaction(number, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
@@ -56,9 +56,8 @@ std::vector<int> signals_to_pass_on() {
   return signals;
 }
 
-int become_command(const std::vector<std::string>& command, const Inherited& inherited) {
-  ::prctl(PR_SET_PDEATHSIG, SIGTERM);
-  if (inherited.group != 0) ::setpgid(0, inherited.group);  // where it can use the terminal
+int become_command(const std::vector<std::string>& command, const Inherited& inherited, int death_signal) {
+  ::prctl(PR_SET_PDEATHSIG, death_signal);
   ::sigprocmask(SIG_SETMASK, &inherited.mask, nullptr);
   try {
     support::exec(command);
@@ -87,7 +86,12 @@ class Supervisor {
     } catch (const Cancelled& cancelled) {
       return W_EXITCODE(0, cancelled.signal);
     }
-    const support::ChildProcess process([&] { return become_command(command, inherited_); });
+    // A signal that killed a client could harm the other jobs of a shared server.
+    const bool shares_mps = !services_.has_own_mps() && MpsControl::of_environment().is_running();
+    // The command stays in the caller's group, where it can use the terminal.
+    if (inherited_.group != 0) ::setpgid(0, inherited_.group);
+    const support::ChildProcess process(
+        [&] { return become_command(command, inherited_, shares_mps ? 0 : SIGTERM); });
     const int status = await(process.pid());
     end_descendants(services_.pids(), MpsControl::of_environment());
     return status;
@@ -101,21 +105,34 @@ class Supervisor {
     const sigset_t passed_on = set_of({SIGRTMIN});
     const timespec at_once{};
     siginfo_t info{};
-    if (::sigtimedwait(&passed_on, &info, &at_once) > 0) throw Cancelled{info.si_int & ~kFromTerminal};
+    if (::sigtimedwait(&passed_on, &info, &at_once) > 0) throw Cancelled{info.si_int};
   }
 
   [[nodiscard]] int await(pid_t command) const {
+    GroupListener listener;
+    ::setsid();  // a parent in the same session would keep the kernel from ending a stopped job that has no
+                 // shell
     const sigset_t awaited = set_of({SIGCHLD, SIGRTMIN});
     while (!is_orphan()) {
-      int status = 0;
-      while (const pid_t ended = std::max(::waitpid(-1, &status, WNOHANG), 0)) {
-        if (ended == command) return status;
-      }
+      if (const auto status = follow_children(command)) return *status;
       siginfo_t info{};
-      if (::sigwaitinfo(&awaited, &info) == SIGRTMIN && (info.si_int & kFromTerminal) == 0)
-        signal_safely({command}, info.si_int, MpsControl::of_environment());
+      if (::sigwaitinfo(&awaited, &info) != SIGRTMIN) continue;
+      const bool has_it = listener.has_had(info.si_int) && ::getpgid(command) == inherited_.group;
+      if (!has_it) signal_safely({command}, info.si_int, MpsControl::of_environment());
     }
     return W_EXITCODE(0, SIGKILL);
+  }
+
+  // The command's status, if it has ended. If it suspends itself, the caller's shell must see that.
+  [[nodiscard]] std::optional<int> follow_children(pid_t command) const {
+    int status = 0;
+    while (const pid_t child = std::max(::waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED), 0)) {
+      if (child != command) continue;
+      const bool is_suspended = WIFSTOPPED(status) && WSTOPSIG(status) == SIGTSTP;
+      if (is_suspended || !WIFSTOPPED(status)) ::kill(inherited_.pid, is_suspended ? SIGTSTP : SIGCONT);
+      if (WIFEXITED(status) || WIFSIGNALED(status)) return status;
+    }
+    return std::nullopt;
   }
 
   const Inherited& inherited_;
@@ -128,11 +145,8 @@ int pass_on_signals(support::ChildProcess& supervisor, std::vector<int> signals)
   const sigset_t awaited = set_of(signals);
   for (;;) {
     if (const auto result = supervisor.wait(support::Deadline(0s))) return *result;
-    siginfo_t info{};
-    const int number = ::sigwaitinfo(&awaited, &info);
-    if (number < 0 || number == SIGCHLD) continue;
-    const bool is_typed = info.si_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT);
-    ::sigqueue(supervisor.pid(), SIGRTMIN, {.sival_int = is_typed ? number | kFromTerminal : number});
+    const int number = ::sigwaitinfo(&awaited, nullptr);
+    if (number > 0 && number != SIGCHLD) ::sigqueue(supervisor.pid(), SIGRTMIN, {.sival_int = number});
   }
 }
 
