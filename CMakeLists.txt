@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(cuev VERSION 0.1.0 LANGUAGES NONE
+project(cuev VERSION 0.2.0 LANGUAGES NONE
   DESCRIPTION "Makes GPU work in one process wait for work in another")
 
 include(CheckLanguage)
@@ -51,6 +51,10 @@ if(CUEV_SANITIZE)
 endif()
 
 # The library finds cuevd by the path from one installed folder to the other, so the build tree mirrors them.
+if(SKBUILD)
+  set(CMAKE_INSTALL_BINDIR .)
+  set(CMAKE_INSTALL_LIBDIR .)
+endif()
 include(GNUInstallDirs)
 file(RELATIVE_PATH CUEV_BINDIR_FROM_LIBDIR ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
 file(RELATIVE_PATH CUEV_LIBDIR_FROM_BINDIR ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
@@ -70,6 +74,12 @@ add_subdirectory(tools/ctl)
 add_subdirectory(tools/demo)
 if(CUEV_BUILD_PYTHON)
   add_subdirectory(python)
+endif()
+find_program(CUEV_CARGO_PROGRAM cargo)
+if(CUEV_CARGO_PROGRAM AND NOT CUEV_SANITIZE)
+  set(CUEV_CARGO ${CMAKE_COMMAND} -E env CUEV_LIB_DIR=${CMAKE_LIBRARY_OUTPUT_DIRECTORY} ${CUEV_CARGO_PROGRAM})
+  set(CUEV_CARGO_FLAGS
+    --offline --quiet --manifest-path ${PROJECT_SOURCE_DIR}/rust/Cargo.toml --target-dir ${PROJECT_BINARY_DIR}/rust)
 endif()
 if(CUEV_BUILD_BENCH)
   add_subdirectory(bench)

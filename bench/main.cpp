@@ -4,6 +4,7 @@
 
 #include "bench/rows.hpp"
 #include "bench/table_reporter.hpp"
+#include "bench/transports.hpp"
 #include "driver/gpus.hpp"
 #include "support/format.hpp"
 #include "support/text.hpp"
@@ -79,6 +80,7 @@ int run(const std::vector<std::string_view>& arguments) {
     for (const auto& rows : {gpu_rows(under_mps), local_rows(), python_rows()}) register_rows(rows);
   }
   benchmark::AddCustomContext("gpu", has_gpu ? gpu_model() : "none, so the GPU rows are skipped");
+  if (!has_rust()) benchmark::AddCustomContext("rust", "no cargo was found, so its rows are skipped");
   if (json) {
     benchmark::RunSpecifiedBenchmarks(std::make_unique<benchmark::JSONReporter>().get());
   } else {

@@ -33,6 +33,10 @@ const char* name_of(Method method) {
       return "counter";
     case Method::spinning_counter:
       return "spinning-counter";
+    case Method::counter_in_c:
+      return "c";
+    case Method::counter_in_rust:
+      return "rust";
     case Method::ipc:
       return "ipc";
     case Method::event_and_pipe:
@@ -76,6 +80,12 @@ void add_round_trips(std::vector<Row>& rows, const std::string& name, Work work,
   }
 }
 
+void add_bindings(std::vector<Row>& rows, const std::string& name, Work work) {
+  std::vector<Match> matches{{Method::counter_in_c, Method::counter, within(1.05)}};
+  if (has_rust()) matches.push_back({Method::counter_in_rust, Method::counter, within(1.05)});
+  add_round_trips(rows, "languages/" + name, work, false, matches);
+}
+
 }  // namespace
 
 bool Goal::met_by(const Comparison& result) const {
@@ -97,6 +107,7 @@ std::vector<Row> host_rows() {
                    {Method::counter, Method::pipe_on_one_core, faster(8)},
                    {Method::counter, Method::spin, within(2)},
                    {Method::counter, Method::spin_on_two_words}});
+  add_bindings(rows, "host-only", Work::host_only);
   const auto crowding = once(measure_crowding);
   rows.insert(
       rows.end(),
@@ -146,6 +157,7 @@ std::vector<Row> gpu_rows(bool under_mps) {
   add_round_trips(rows, "kernel/host-waits", Work::kernel, false, {{counter, raw, within(1.05)}, ipc});
   add_round_trips(rows, "kernel/stream-waits", Work::kernel, true,
                   {{counter, raw, goal(within(1.05), faster(1.8))}, ipc});
+  add_bindings(rows, "idle", Work::nothing);
 
   const auto wait = once(measure_long_wait);
   const auto footprint = once(measure_gpu_footprint);

@@ -1,9 +1,14 @@
 #include "bench/transports.hpp"
 
+#include <cuev/cuev.h>
+#include <dlfcn.h>
+
 #include <array>
+#include <filesystem>
 
 #include "bench/pipe.hpp"
 #include "driver/memory.hpp"
+#include "support/child_process.hpp"
 
 namespace cuev::bench {
 namespace {
@@ -34,6 +39,49 @@ Transport cuev_transport(SharedEvent first, SharedEvent second, WaitPolicy polic
     if (config.stream_waits)
       end.await = [&in, config](std::uint64_t round) { in.block(config.stream, Ticket{round}); };
     return end;
+  };
+}
+
+void check(cuev_status status) {
+  if (status != CUEV_OK) throw Error(cuev_last_error());
+}
+
+End c_end(const std::string& socket, const std::string& out_name, const std::string& in_name,
+          const EndConfig& config) {
+  const cuev_connect_options options{sizeof options, socket.c_str(), 0};
+  cuev_client client = nullptr;
+  cuev_event out = nullptr;
+  cuev_event in = nullptr;
+  check(cuev_connect(&options, &client));
+  check(cuev_event_open(client, out_name.c_str(), CUEV_FOREVER, nullptr, &out));
+  check(cuev_event_open(client, in_name.c_str(), CUEV_FOREVER, nullptr, &in));
+  cuev_stream stream = config.stream != nullptr ? config.stream : CUEV_THREAD;
+  return {[out, stream](std::uint64_t) { check(cuev_event_record(out, stream, CUEV_FOREVER, nullptr)); },
+          [in](std::uint64_t round) { check(cuev_event_synchronize(in, round, CUEV_FOREVER)); }};
+}
+
+std::string rust_library() { return support::beside_this_program("libbench_ends.so"); }
+
+// rust/examples/bench_ends.rs has the other side of these.
+End rust_end(const std::string& socket, const std::string& out_name, const std::string& in_name,
+             const EndConfig& config) {
+  void* library = ::dlopen(rust_library().c_str(), RTLD_NOW);
+  if (library == nullptr) throw Error(::dlerror());
+  const auto open = reinterpret_cast<void* (*)(const char*, const char*)>(::dlsym(library, "open_event"));
+  const auto record = reinterpret_cast<void (*)(void*, CUstream)>(::dlsym(library, "record"));
+  const auto wait = reinterpret_cast<void (*)(void*, std::uint64_t)>(::dlsym(library, "synchronize"));
+  return {[record, out = open(socket.c_str(), out_name.c_str()), config](std::uint64_t) {
+            record(out, config.stream);
+          },
+          [wait, in = open(socket.c_str(), in_name.c_str())](std::uint64_t round) { wait(in, round); }};
+}
+
+// Only threads wait in these.
+Transport binding_transport(const Client& client, decltype(c_end)* make_end) {
+  const auto events = std::make_shared<Pair<SharedEvent>>(
+      Pair<SharedEvent>{client.create_counter(), client.create_counter()});
+  return [events, make_end, socket = client.socket()](const EndConfig& config) {
+    return make_end(socket, mine(*events, config).name(), theirs(*events, config).name(), config);
   };
 }
 
@@ -123,12 +171,18 @@ Transport two_word_spin_transport() {
 
 }  // namespace
 
+bool has_rust() { return std::filesystem::exists(rust_library()); }
+
 Transport make_transport(Method method, const Client& client) {
   switch (method) {
     case Method::counter:
       return cuev_transport(client.create_counter(), client.create_counter());
     case Method::spinning_counter:
       return cuev_transport(client.create_counter(), client.create_counter(), WaitPolicy::spin);
+    case Method::counter_in_c:
+      return binding_transport(client, c_end);
+    case Method::counter_in_rust:
+      return binding_transport(client, rust_end);
     case Method::ipc:
       return cuev_transport(client.create_event(), client.create_event());
     case Method::event_and_pipe:

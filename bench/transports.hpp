@@ -13,6 +13,8 @@ namespace cuev::bench {
 enum class Method {
   counter,
   spinning_counter,
+  counter_in_c,
+  counter_in_rust,
   ipc,
   event_and_pipe,
   stream_write,
@@ -38,6 +40,9 @@ struct EndConfig {
 
 // Made before the fork. Each process then asks it for its end.
 using Transport = std::function<End(const EndConfig&)>;
+
+// Whether the build has made the Rust ends.
+bool has_rust();
 
 Transport make_transport(Method method, const Client& client);
 

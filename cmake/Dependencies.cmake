@@ -1,31 +1,52 @@
 # Everything here is used header-only, so that the installed files need only the C and C++ runtimes.
-# All that is missing is reported at once, by the name of its Debian package.
+# All that is missing is reported at once, by the names of its packages in Debian and in conda-forge.
 
 set(cuev_missing "")
+set(cuev_missing_in_conda "")
+# After the system's own, which its compiler is known to suit.
+list(APPEND CMAKE_SYSTEM_PREFIX_PATH $ENV{CONDA_PREFIX})
 
-macro(cuev_find package debian_name)
+macro(cuev_find package debian_name conda_name)
   find_package(${package} ${ARGN} QUIET)
   if(NOT ${package}_FOUND)
     list(APPEND cuev_missing ${debian_name})
+    list(APPEND cuev_missing_in_conda ${conda_name})
   endif()
 endmacro()
 
 find_package(Threads REQUIRED)
-cuev_find(Boost libboost-dev 1.74 CONFIG)
-cuev_find(nlohmann_json nlohmann-json3-dev 3.10 CONFIG)
-cuev_find(CLI11 libcli11-dev 2.1 CONFIG)
-cuev_find(fmt libfmt-dev 8 CONFIG)
-cuev_find(spdlog libspdlog-dev 1.9 CONFIG)
+# By its header, since conda's package and an unpacked archive have no CMake files.
+find_path(CUEV_BOOST_INCLUDE_DIR boost/interprocess/mapped_region.hpp HINTS ${Boost_ROOT} ${BOOST_ROOT} ENV BOOST_ROOT
+  PATH_SUFFIXES include DOC "The folder that holds boost/, of Boost 1.74 or later")
+if(CUEV_BOOST_INCLUDE_DIR)
+  file(STRINGS ${CUEV_BOOST_INCLUDE_DIR}/boost/version.hpp boost_version REGEX "^#define BOOST_VERSION ")
+  string(REGEX MATCH "[0-9]+" boost_version ${boost_version})
+endif()
+if(NOT boost_version GREATER_EQUAL 107400)
+  unset(CUEV_BOOST_INCLUDE_DIR CACHE)
+  list(APPEND cuev_missing libboost-dev)
+  list(APPEND cuev_missing_in_conda libboost-headers)
+elseif(NOT TARGET Boost::headers)
+  add_library(Boost::headers INTERFACE IMPORTED)
+  target_include_directories(Boost::headers INTERFACE ${CUEV_BOOST_INCLUDE_DIR})
+endif()
+cuev_find(nlohmann_json nlohmann-json3-dev nlohmann_json 3.10 CONFIG)
+cuev_find(CLI11 libcli11-dev cli11 2.1 CONFIG)
+cuev_find(fmt libfmt-dev fmt 8 CONFIG)
+cuev_find(spdlog libspdlog-dev spdlog 1.9 CONFIG)
 if(CUEV_BUILD_TESTS)
-  cuev_find(GTest "libgtest-dev;libgmock-dev" CONFIG)
+  cuev_find(GTest "libgtest-dev;libgmock-dev" "gtest;gmock" CONFIG)
 endif()
 if(CUEV_BUILD_PYTHON)
-  cuev_find(Python python3-dev 3.10 COMPONENTS Interpreter Development.Module)
+  cuev_find(Python python3-dev python 3.10 COMPONENTS Interpreter Development.Module)
 endif()
 if(cuev_missing)
   list(JOIN cuev_missing " " cuev_missing)
+  list(JOIN cuev_missing_in_conda " " cuev_missing_in_conda)
   message(FATAL_ERROR "cuev needs packages that are not installed. On Debian or Ubuntu, run:\n"
-    "  sudo apt-get install ${cuev_missing}\n")
+    "  sudo apt-get install ${cuev_missing}\n"
+    "With no root, run this in an active conda environment:\n"
+    "  conda install -c conda-forge ${cuev_missing_in_conda}\n")
 endif()
 
 if(CUEV_BUILD_PYTHON)

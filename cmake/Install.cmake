@@ -15,3 +15,16 @@ install(FILES ${PROJECT_BINARY_DIR}/cuev.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/
 
 configure_file(cmake/InstallUnits.cmake.in InstallUnits.cmake @ONLY)
 install(SCRIPT ${PROJECT_BINARY_DIR}/InstallUnits.cmake)
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR DEB)
+  set(CPACK_PACKAGE_CONTACT "The cuev project" CACHE STRING "The maintainer of the Debian package")
+  set(CPACK_PACKAGE_DESCRIPTION "This has libcuev with its headers, the daemon cuevd with its systemd units, and cuevctl.")
+  set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+  set(CPACK_STRIP_FILES ON)
+  # Or the units would name cuevd by its path in CPack's own folder.
+  set(CPACK_SET_DESTDIR ON)
+  set(CPACK_INSTALL_PREFIX /usr)
+  include(CPack)
+endif()

@@ -31,11 +31,9 @@ if(NOT CUEV_SANITIZE)  # a plain Python cannot import that
 endif()
 
 if(SKBUILD)
-  # The package holds bin/ and lib/ as any prefix does. A wheel cannot hold links, so the library has one name.
-  set_property(TARGET cuev PROPERTY VERSION)
-  set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
-  install(TARGETS _native DESTINATION .)
+  # The module holds the library, and the programs lie beside it.
+  target_link_options(_native PRIVATE LINKER:-z,nodelete LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
+  set_target_properties(_native cuevd cuevctl cuev-ipc-demo PROPERTIES INSTALL_RPATH "")
+  install(TARGETS _native cuevd cuevctl cuev-ipc-demo DESTINATION .)
   install(FILES ${package}/_native.pyi DESTINATION .)
-  install(TARGETS cuev LIBRARY NAMELINK_SKIP)
-  install(TARGETS cuevd cuevctl cuev-ipc-demo)
 endif()

@@ -24,7 +24,7 @@ MAY_USE = {
 LAYERS = {
     "client": [
         "base", "wait", "process", "trace", "gpu", "local", "connection",
-        "event/core", "event/monitor", "event", "buffer", "channel", "queue", "loop", "",
+        "event/core", "event/monitor", "event", "buffer", "channel", "queue", "loop", "", "c",
     ],
     "daemon": ["base", "socket", "registry", "gpu", "requests", "standby", "server", ""],
 }  # fmt: skip

@@ -62,6 +62,11 @@ want_test() {
     missing+=(python3-dev)
 }
 
+want_deb() {
+  want_program dpkg-shlibdeps dpkg-dev
+  want_program file file
+}
+
 want_bench() { want_header benchmark/benchmark.h libbenchmark-dev; }
 
 want_sanitize() {
@@ -73,16 +78,21 @@ want_sanitize() {
 
 want_lint() {
   want_program shellcheck shellcheck
+  want_program cargo-clippy rust-clippy
+  want_program rustfmt rustfmt
   clang_format=clang-format-$clang_version
   clang_tidy=clang-tidy-$tidy_version
   want_program "$clang_format" "$clang_format"
   want_program "$clang_tidy" "$clang_tidy|clang-tidy-$clang_version"
 }
 
-# Elsewhere the tests that need systemd, Spin, promtool or PyTorch say that they were skipped.
+# Elsewhere the tests that need systemd, Spin, promtool, Rust, groff, dpkg or PyTorch say that they were skipped.
 want_ci() {
   want_program systemd-analyze systemd
   want_program spin spin
+  want_program groff groff-base
+  want_deb
+  want_program cargo cargo
   want_program promtool "promtool|prometheus"
   have_module ensurepip || missing+=(python3-venv)
   want_program "clang++-$clang_version" "clang-$clang_version"

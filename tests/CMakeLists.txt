@@ -65,7 +65,22 @@ if(CUEV_BUILD_PYTHON)
   cuev_register_pytest(gpu.Loader frameworks python/loader)
 endif()
 
-foreach(part library units)
+# The crate's tests that need a driver are marked as ignored. Its consumer is in Python.
+function(cuev_register_cargo label choice)
+  if(CUEV_CARGO AND CUEV_BUILD_PYTHON)
+    add_test(NAME ${label}.Rust.Crate COMMAND ${CUEV_CARGO} test ${CUEV_CARGO_FLAGS} ${choice})
+  else()
+    add_test(NAME ${label}.Rust.Crate COMMAND sh -c "echo 'skipped: it needs cargo, Python and no sanitizer'; exit 77")
+  endif()
+  set_tests_properties(${label}.Rust.Crate PROPERTIES LABELS ${label} SKIP_RETURN_CODE 77 RESOURCE_LOCK cargo TIMEOUT 600
+    ENVIRONMENT "PYTHON=${Python_EXECUTABLE};PYTHONPATH=${PROJECT_BINARY_DIR}/python;PYTHONDONTWRITEBYTECODE=1;${ARGN}"
+    ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)
+endfunction()
+cuev_register_cargo(host "")
+cuev_register_cargo(sim "--tests;--;--ignored" ${use_simulator} CUDA_VISIBLE_DEVICES=0,1)
+cuev_register_cargo(gpu "--tests;--;--ignored")
+
+foreach(part library c units manual deb)
   add_test(NAME host.Install.${part} COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/install/check.sh
     ${part} ${PROJECT_BINARY_DIR} ${CMAKE_COMMAND} ${CMAKE_CXX_COMPILER})
   set_tests_properties(host.Install.${part} PROPERTIES

@@ -6,6 +6,7 @@
 #include "support/deadline.hpp"
 #include "support/format.hpp"
 #include "support/text.hpp"
+#include "support/thread_id.hpp"
 
 namespace cuev::detail {
 namespace {
@@ -42,7 +43,7 @@ void TraceScope::begin(const char* action, std::uint64_t ticket) {
                  .span = id_,
                  .ns = now_ns(),
                  .ticket = ticket,
-                 .thread = in_loop ? 0 : static_cast<std::uint32_t>(::gettid()),
+                 .thread = in_loop ? 0 : static_cast<std::uint32_t>(support::thread_id()),
                  .action = action});
   }
   if (!sinks_.has_profiler || kind_ == Kind::record) return;

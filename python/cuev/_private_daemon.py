@@ -17,7 +17,7 @@ _lasting: list["subprocess.Popen[bytes]"] = []
 
 
 def _start_supervisor(mps: bool) -> "subprocess.Popen[bytes]":
-    program = shutil.which("cuevctl", path=Path(__file__).with_name("bin")) or shutil.which("cuevctl")
+    program = shutil.which("cuevctl", path=Path(__file__).parent) or shutil.which("cuevctl")
     if program is None:
         raise DaemonLost("cannot find cuevctl; install it with the package, or put it on the PATH")
     command = [program, "run", "--json", "--for-parent", str(os.getpid()), *(["--mps"] if mps else [])]

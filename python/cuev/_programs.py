@@ -11,7 +11,7 @@ def _run(name: str) -> NoReturn:
     # Python ignores these, and a program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    program = str(Path(__file__).with_name("bin") / name)
+    program = str(Path(__file__).with_name(name))
     os.execv(program, [program, *sys.argv[1:]])
 
 

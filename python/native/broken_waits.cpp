@@ -12,6 +12,7 @@
 #include "python/native/bindings.hpp"
 #include "python/native/thread_probe.hpp"
 #include "support/deadline.hpp"
+#include "support/thread_id.hpp"
 
 namespace cuev::python {
 namespace {
@@ -44,7 +45,7 @@ DeliveryState& delivery_state = *new DeliveryState;
 
 void on_signal(int number) {
   const int saved = errno;
-  if (::gettid() == ::getpid()) {
+  if (support::thread_id() == ::getpid()) {
     delivery_state.handler.load()(number);
   } else {
     handle_probe_signal();
@@ -67,7 +68,7 @@ bool signal_main_thread() {
   const int number = prepare_signal();
   if (number == 0) return false;
   PyErr_SetInterruptEx(number);
-  ::tgkill(::getpid(), ::getpid(), number);
+  support::signal_thread(::getpid(), number);
   return true;
 }
 
@@ -99,7 +100,7 @@ std::vector<BrokenWait> signalled_waits() {
   const std::lock_guard lock(delivery_state.mutex);
   std::vector<BrokenWait> waits;
   std::ranges::copy_if(delivery_state.signalled, std::back_inserter(waits),
-                       [](const BrokenWait& wait) { return wait.thread_id() == ::gettid(); });
+                       [](const BrokenWait& wait) { return wait.thread_id() == support::thread_id(); });
   return waits;
 }
 
@@ -232,7 +233,7 @@ void bind_broken_waits(nb::module_& module) {
       .def("message", [](Self self) { return nb::bytes(self.error().what()); })
       .def("thread", &BrokenWait::thread)
       .def("thread_id", &BrokenWait::thread_id)
-      .def("thread_is_alive", [](Self self) { return ::tgkill(::getpid(), self.thread_id(), 0) == 0; })
+      .def("thread_is_alive", [](Self self) { return support::signal_thread(self.thread_id(), 0); })
       .def("thread_is_in_driver", thread_is_in_driver)
       .def("has_reached", &BrokenWait::has_reached, "thread"_a)
       .def("release", &BrokenWait::release)

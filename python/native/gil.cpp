@@ -1,10 +1,16 @@
 #include "python/native/gil.hpp"
 
+#include "support/thread_id.hpp"
+
 namespace cuev::python {
 
 // PyGILState_Check always says yes once there has been a subinterpreter.
 bool this_thread_has_gil() {
+#if PY_VERSION_HEX >= 0x030D0000
+  const PyThreadState* holder = PyThreadState_GetUnchecked();
+#else
   const PyThreadState* holder = _PyThreadState_UncheckedGet();
+#endif
   return holder != nullptr && holder == PyGILState_GetThisThreadState();
 }
 
@@ -13,7 +19,7 @@ void GilReleased::reacquire() {
 }
 
 void GilReleased::run_signal_handlers() {
-  if (::gettid() != ::getpid()) return;  // only the main thread runs them
+  if (support::thread_id() != ::getpid()) return;  // only the main thread runs them
   reacquire();
   const bool raised = PyErr_CheckSignals() != 0;
   thread_ = PyEval_SaveThread();

@@ -1,24 +1,12 @@
-#include <dlfcn.h>
-#include <sys/syscall.h>
-
 #include "driver/context.hpp"
 #include "driver/gpus.hpp"
+#include "driver/stream_handle.hpp"
 #include "python/native/bindings.hpp"
 
 using namespace cuev;
 using namespace cuev::python;
 
 namespace {
-
-// The driver allocates its streams, and reads a handle without checking it.
-bool may_be_a_stream(std::uintptr_t handle) {
-  const auto* address = reinterpret_cast<const void*>(handle);
-  // The kernel reads the set before it refuses the operation, and so tells whether the memory is readable.
-  constexpr int no_operation = -1;
-  ::syscall(SYS_rt_sigprocmask, no_operation, address, nullptr, sizeof(std::uint64_t));
-  Dl_info program{};
-  return errno != EFAULT && ::dladdr(address, &program) == 0;
-}
 
 void bind_devices(nb::module_& module) {
   module.def(
@@ -35,7 +23,7 @@ void bind_devices(nb::module_& module) {
     const bool has_context = driver::started() && driver::current_context() != nullptr;
     return has_context ? std::optional(driver::current_device()) : std::nullopt;
   });
-  module.def("may_be_a_stream", may_be_a_stream, "handle"_a);
+  module.def("may_be_a_stream", driver::may_be_a_stream, "handle"_a);
   module.def("has_started_cuda", &driver::started);
   module.def("process_has_context", [] { return driver::started() && driver::gpu_in_use().has_value(); });
 }

@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "support/deadline.hpp"
+#include "support/thread_id.hpp"
 
 namespace cuev::python {
 namespace {
@@ -65,7 +66,7 @@ void pause_briefly() { std::this_thread::sleep_for(std::chrono::microseconds(100
 
 // A signal that comes after its probe was withdrawn does nothing.
 void handle_probe_signal() {
-  if (change_state(::gettid(), kBusy))
+  if (change_state(support::thread_id(), kBusy))
     probe_state = this_thread_is_in_driver() && (*probe_action)() ? kYes : kNo;
 }
 
@@ -76,7 +77,7 @@ bool run_if_in_driver(pid_t thread_id, int signal, const std::function<bool()>& 
   ::dl_iterate_phdr(find_driver_range, nullptr);
   probe_action = &action;
   probe_state = thread_id;
-  ::tgkill(::getpid(), thread_id, signal);
+  support::signal_thread(thread_id, signal);
   for (const support::Deadline deadline(kReplyTimeout);; pause_briefly()) {
     if (change_state(kYes, kFree)) return true;
     if (change_state(kNo, kFree) || (deadline.passed() && change_state(thread_id, kFree))) return false;

@@ -32,9 +32,15 @@ with tempfile.TemporaryDirectory() as folder:
         daemon, _, _ = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     program = Path(f"/proc/{daemon}/exe")
     try:
-        assert program.resolve() == (package / "bin/cuevd").resolve()
+        assert program.resolve() == (package / "cuevd").resolve()
         assert event.record() == 1
         assert event.name in subprocess.check_output(["cuevctl", "list"], text=True)
+        queue = cuev.Queue(name="items")
+        puts = "import cuev; cuev.Queue(name='items').put(bytes(range(256)) * 4096)"
+        subprocess.run([sys.executable, "-c", puts], check=True)
+        assert queue.get(timeout=60) == bytes(range(256)) * 4096
+        with cuev.private_daemon():
+            assert event.name not in subprocess.check_output(["cuevctl", "list"], text=True)
         Path(folder, "data").mkdir()
         Path(folder, "data/file").write_bytes(b"hello")
         output = subprocess.check_output(["cuev-ipc-demo", f"{folder}/data", "--device", "host"], text=True)

@@ -21,6 +21,7 @@ PATH=$work/env/bin:$PATH
 if [[ $1 == wheel ]]; then
   said=$(pip wheel -C cmake.define.CMAKE_DISABLE_FIND_PACKAGE_spdlog=ON "$root" 2>&1) && fail "it built without spdlog"
   [[ $said == *"apt-get install libspdlog-dev"* ]] || fail "the missing package is not named in: $said"
+  [[ $said == *"conda install -c conda-forge spdlog"* ]] || fail "the way with no root is not given in: $said"
 fi
 
 pip install --quiet "$source"

@@ -106,8 +106,8 @@ def test_list_shows_each_role_of_a_process_once_and_as_text(daemon):
 
 def cuev_bin():
     """The folder of the programs themselves, which pip puts behind scripts."""
-    packaged = Path(cuev.__file__).with_name("bin")
-    return packaged if packaged.exists() else Path(shutil.which("cuevctl")).parent
+    packaged = Path(cuev.__file__).with_name("cuevctl")
+    return (packaged if packaged.exists() else Path(shutil.which("cuevctl"))).parent
 
 
 @pytest.mark.slow

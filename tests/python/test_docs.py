@@ -1,5 +1,8 @@
 import re
+import subprocess
 from pathlib import Path
+
+import cuev
 
 ROOT = Path(__file__).parents[2]
 SOURCE_SUFFIXES = {".cpp", ".hpp", ".py", ".pml", ".inc"}
@@ -24,6 +27,13 @@ def test_every_link_in_the_docs_leads_somewhere_and_the_readme_lists_every_page(
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
     assert [page.name for page in pages if f"(docs/{page.name})" not in prose_of(ROOT / "README.md")] == []
+
+
+def test_the_crate_and_the_changelog_have_the_projects_version():
+    assert f'\nversion = "{cuev.__version__}"\n' in (ROOT / "rust/Cargo.toml").read_text()
+    assert f"\n## {cuev.__version__}\n" in (ROOT / "CHANGELOG.md").read_text()
+    for program in ("cuevd", "cuevctl", "cuev-ipc-demo"):
+        assert subprocess.check_output([program, "--version"], text=True).split() == [program, cuev.__version__]
 
 
 def test_every_source_path_in_the_docs_and_comments_exists():

@@ -6,6 +6,7 @@
 #include "support/standard_fds.hpp"
 #include "support/text.hpp"
 #include "tools/ctl/commands.hpp"
+#include "tools/ctl/manual.hpp"
 
 namespace {
 
@@ -99,6 +100,9 @@ class CommandLine {
     trace->add_option("DIR", name_, "The folder that CUEV_TRACE named, or one file of timelines")->required();
     trace->add_option("-o,--output", output_,
                       "The file to write, or - for standard output [cuev-trace.json]");
+    add_bare("completion", "Print the script that completes these commands in bash or zsh",
+             [&] { std::cout << ctl::completion_script(app_); });
+    add_bare("manual", "Print the manual page", [&] { std::cout << ctl::manual_page(app_); });
   }
 
   int run(int argc, char** argv) {
@@ -123,8 +127,12 @@ class CommandLine {
     add_number(command, "--timeout", options_.seconds, 0.0, "Seconds to wait [for a ticket, for ever]");
   }
 
+  CLI::App* add_bare(const char* name, const char* help, const std::function<void()>& action) {
+    return app_.add_subcommand(name, help)->callback([this, action] { chosen_ = action; });
+  }
+
   CLI::App* add(const char* name, const char* help, const std::function<void()>& action) {
-    CLI::App* command = app_.add_subcommand(name, help)->callback([this, action] { chosen_ = action; });
+    CLI::App* command = add_bare(name, help, action);
     add_common_options(command);
     return command;
   }

@@ -4,6 +4,7 @@
 
 #include "client/event/core/context_mapping.hpp"
 #include "client/process/fork.hpp"
+#include "support/thread_id.hpp"
 
 namespace cuev::detail {
 
@@ -11,7 +12,7 @@ pid_t this_thread_id() {
   thread_local pid_t id = 0;
   thread_local ForkGeneration generation;
   if (id == 0 || generation.is_inherited()) {
-    id = ::gettid();
+    id = support::thread_id();
     generation = {};
   }
   return id;

@@ -15,6 +15,7 @@
 #include "client/event/monitor/event_monitor.hpp"
 #include "client/wait/interrupts.hpp"
 #include "support/format.hpp"
+#include "support/thread_id.hpp"
 
 namespace cuev::detail {
 namespace {
@@ -60,7 +61,7 @@ bool is_over(const BrokenWaitState& state) {
   if (!state.released) return false;
   // Closing the event after being told shows that the program has dealt with it.
   return state.raised || state.is_for_good_ticket || (state.told_while_open && state.event->closed()) ||
-         ::tgkill(::getpid(), state.wait.thread_id, 0) != 0;
+         !support::signal_thread(state.wait.thread_id, 0);
 }
 
 void mark_told(BrokenWaitState& state) {
