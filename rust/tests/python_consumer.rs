@@ -26,8 +26,10 @@ fn send_to_python(device: Device, ipc: bool, send: impl Fn(&Producer, u64) -> Re
         .and_then(|()| (1..=COUNT).try_for_each(|number| send(&producer, number)));
     drop(producer);
     let output = consumer.wait_with_output().unwrap();
-    let expected: String =
-        (1..=COUNT).map(|number| format!("{} square of {number}\n", number * number)).collect::<Vec<_>>().concat();
+    let expected: String = (1..=COUNT)
+        .map(|number| format!("{} bytes of {number}\n", u64::from_ne_bytes([number as u8; 8])))
+        .collect::<Vec<_>>()
+        .concat();
     assert_eq!((sent, String::from_utf8(output.stdout).unwrap(), output.status.code()), (Ok(()), expected, Some(0)));
     Ok(())
 }
@@ -36,8 +38,8 @@ fn send_to_python(device: Device, ipc: bool, send: impl Fn(&Producer, u64) -> Re
 fn on_the_host() -> Result<()> {
     send_to_python(Device::Host, false, |producer, number| {
         let mut slot = producer.acquire(Stream::THREAD, PATIENCE)?;
-        slot.bytes_mut()?.copy_from_slice(&(number * number).to_ne_bytes());
-        slot.publish(Stream::THREAD, 8, format!("square of {number}").as_bytes())
+        slot.bytes_mut()?.fill(number as u8);
+        slot.publish(Stream::THREAD, 8, format!("bytes of {number}").as_bytes())
     })
 }
 
@@ -46,12 +48,12 @@ fn on_the_host() -> Result<()> {
 fn on_a_gpu() -> Result<()> {
     let raw = common::new_stream();
     let stream = unsafe { Stream::from_raw(raw, &raw) };
-    let write: extern "C" fn(*mut c_void, u64, u64, u32) -> c_int = unsafe { common::driver("cuStreamWriteValue64") };
+    let fill: extern "C" fn(u64, u8, usize, *mut c_void) -> c_int = unsafe { common::driver("cuMemsetD8Async") };
     for ipc in [false, true] {
         send_to_python(Device::Gpu(0), ipc, |producer, number| {
             let slot = producer.acquire(stream, PATIENCE)?;
-            assert_eq!(write(raw, slot.memory()?.address(), number * number, 0), 0);
-            slot.publish(stream, 8, format!("square of {number}").as_bytes())
+            assert_eq!(fill(slot.memory()?.address(), number as u8, 8, raw), 0);
+            slot.publish(stream, 8, format!("bytes of {number}").as_bytes())
         })?;
     }
     Ok(())
