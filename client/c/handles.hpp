@@ -42,7 +42,7 @@ CUEV_HANDLE(cuev_pollable, 12, Pollable);
 #undef CUEV_HANDLE
 
 template <class Handle>
-using ObjectOf = typename HandleTraits<Handle>::Object;
+using ObjectOf = HandleTraits<Handle>::Object;
 
 [[noreturn]] void throw_bad_handle(const char* type, bool is_null);
 

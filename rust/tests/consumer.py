@@ -17,6 +17,6 @@ while True:
         break
     with message:
         if stream:
-            word = stream.load(message.data.ptr)
+            word = stream.load(message.data.data_ptr())
             stream.finish()
         print(word.value if stream else memoryview(message.data).cast("Q")[0], message.metadata.decode())

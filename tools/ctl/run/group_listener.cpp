@@ -21,12 +21,12 @@ constexpr int kListenerAnswerMs = 5000;
 
 // Or a signal from `pkill -f cuevctl` would seem to be for the whole group.
 void hide_name() {
-  constexpr std::string_view name = "cuev-listener";
+  const std::string name = "cuev-listener";
   std::ifstream arguments("/proc/self/cmdline");
   const auto length = static_cast<std::size_t>(std::distance(std::istreambuf_iterator<char>(arguments), {}));
   std::memset(program_invocation_name, 0, length);
   if (length > 0) name.copy(program_invocation_name, length - 1);
-  ::prctl(PR_SET_NAME, name.data());
+  ::prctl(PR_SET_NAME, name.c_str());
 }
 
 int answer_questions(int socket) {

@@ -38,7 +38,7 @@ support::UniqueFd try_lock(const fs::path& folder) {
 // One that a client has started in place of the job's own would put the folder back.
 void stop_any_daemon(const std::string& socket) {
   const support::UniqueFd connection = proto::try_connect(socket);
-  const pid_t pid = connection ? static_cast<pid_t>(proto::peer_of(connection.get()).pid) : 0;
+  const pid_t pid = connection ? proto::peer_of(connection.get()).pid : 0;
   if (pid <= 0) return;
   ::kill(pid, SIGINT);
   for (const support::Deadline deadline(kTimeForDaemon); find_process(pid) && !deadline.passed();)

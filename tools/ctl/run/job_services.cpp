@@ -38,6 +38,7 @@ support::ChildProcess start_service(const std::vector<std::string>& command, con
 
     const support::UniqueFd null(::open("/dev/null", O_RDONLY | O_CLOEXEC));
     const support::UniqueFd file(::open(log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
+    if (null.get() < 0 || file.get() < 0) support::throw_errno("open {}", support::quote(log));
     ::dup2(null.get(), STDIN_FILENO);
     ::dup2(file.get(), STDOUT_FILENO);
     ::dup2(file.get(), STDERR_FILENO);
