@@ -1,6 +1,6 @@
 # A folder includes only the folders before it.
 add_library(cuev_daemon STATIC
-  base/descriptor_limits.cpp base/detach.cpp base/log.cpp base/systemd.cpp
+  base/descriptor_limits.cpp base/detach.cpp base/log_sink.cpp base/systemd.cpp
 
   socket/acceptor.cpp socket/connection.cpp socket/driver_files.cpp socket/listener.cpp socket/socket_lock.cpp
   socket/stale_files.cpp
@@ -19,6 +19,7 @@ add_library(cuev_daemon STATIC
   server/replicator.cpp server/server.cpp)
 target_link_libraries(cuev_daemon
   PUBLIC cuev_driver cuev_proto nlohmann_json::nlohmann_json PRIVATE spdlog::spdlog_header_only)
+set_source_files_properties(base/log_sink.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_executable(cuevd main.cpp)
 target_link_libraries(cuevd PRIVATE cuev_daemon CLI11::CLI11)

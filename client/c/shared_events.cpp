@@ -24,9 +24,9 @@ cuev_status cuev_counter_create(cuev_client client, const char* name, const cuev
 cuev_status cuev_event_create(cuev_client client, const char* name, int device, const cuev_options* options,
                               cuev_event* event) {
   return open_handle(event, [&] {
+    const Client& creator = object_of(client);
     if (device == CUEV_HOST) throw InvalidArgument("an ipc event needs a GPU; use cuev_counter_create");
-    return object_of(client).create_event(name_or_none(name), Device::ordinal(device),
-                                          event_options(options));
+    return creator.create_event(name_or_none(name), Device::ordinal(device), event_options(options));
   });
 }
 

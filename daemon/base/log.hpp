@@ -1,19 +1,12 @@
 #pragma once
 
-#include <string>
 #include <utility>
 
+#include "daemon/base/log_sink.hpp"
 #include "support/format.hpp"
 #include "support/text.hpp"
 
 namespace cuev::daemon::log {
-
-enum class Level { debug, info, warn, error, off };
-
-// Logs go to standard error.
-void start(Level level);
-bool enabled(Level level);
-void write(Level level, const std::string& line);
 
 // Users' text must go through `support::quote` or `support::printable` first.
 template <class... Values>

@@ -55,9 +55,10 @@ typedef struct CUstream_st* cuev_stream;
 #define CUEV_THREAD ((cuev_stream)UINTPTR_MAX)
 /* In place of a GPU's number: host memory. */
 #define CUEV_HOST (-1)
-/* Timeouts are in nanoseconds. With 0 or less a call does not wait. */
+/* Timeouts are in nanoseconds. With 0 or less a call waits for nothing but the daemon's answer. */
 #define CUEV_FOREVER INT64_MAX
-#define CUEV_SECONDS(count) ((int64_t)((count)*1e9))
+/* It evaluates `count` twice. */
+#define CUEV_SECONDS(count) ((count) >= 9e9 ? CUEV_FOREVER : (int64_t)((count)*1e9))
 /* In place of a ticket: the latest record, or the first if there is none. */
 #define CUEV_LATEST UINT64_MAX
 /* Room for any token, with its terminator. */

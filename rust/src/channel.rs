@@ -94,7 +94,7 @@ impl Producer {
         Owner::open(sys::cuev_slot_close, |slot| unsafe {
             sys::cuev_producer_acquire(self.0.handle, stream.raw, nanoseconds(timeout), slot)
         })
-        .map(|owner| Slot { owner, stream })
+        .map(|owner| Slot { owner, stream: HeldStream(stream) })
     }
 
     /// Waits until the channel has at least that many consumers.
@@ -132,14 +132,26 @@ impl Producer {
 #[derive(Debug)]
 pub struct Slot<'s> {
     owner: Owner,
-    stream: Stream<'s>,
+    stream: HeldStream<'s>,
 }
 
-fn require_thread(stream: Stream<'_>) -> Result<()> {
-    if stream == Stream::THREAD {
-        return Ok(());
+/// Its `Drop` makes the compiler keep the stream alive until the slot or the message has been dropped.
+#[derive(Debug)]
+struct HeldStream<'s>(Stream<'s>);
+
+impl Drop for HeldStream<'_> {
+    fn drop(&mut self) {}
+}
+
+impl HeldStream<'_> {
+    fn require_thread(&self) -> Result<()> {
+        if self.0 == Stream::THREAD {
+            return Ok(());
+        }
+        Err(Error::InvalidArgument(
+            "only the stream has waited for these bytes; pass Stream::THREAD to get a slice".into(),
+        ))
     }
-    Err(Error::InvalidArgument("only the stream has waited for these bytes; pass Stream::THREAD to get a slice".into()))
 }
 
 impl Slot<'_> {
@@ -150,7 +162,7 @@ impl Slot<'_> {
 
     /// The bytes of a host slot that was acquired with [`Stream::THREAD`].
     pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
-        require_thread(self.stream)?;
+        self.stream.require_thread()?;
         let memory = self.memory()?;
         // Every consumer has finished with the slot, and none gets it before `publish`, which takes `self`.
         Ok(unsafe { slice::from_raw_parts_mut(memory.on_host()?, memory.len()) })
@@ -178,7 +190,7 @@ impl Consumer {
         let next = Owner::open_next(sys::cuev_message_close, |message| unsafe {
             sys::cuev_consumer_receive(self.0.handle, stream.raw, nanoseconds(timeout), message)
         })?;
-        Ok(next.map(|owner| Message { owner, stream }))
+        Ok(next.map(|owner| Message { owner, stream: HeldStream(stream) }))
     }
 
     /// Waits until a message's data is complete. It gives `PeerLost` if that never will be.
@@ -203,10 +215,19 @@ impl Consumer {
 ///     bytes[0]
 /// }
 /// ```
+///
+/// Nor can its stream go first:
+///
+/// ```compile_fail,E0505
+/// fn receive(consumer: &cuev::Consumer, raw: *mut (), owner: Box<u8>) {
+///     let _message = consumer.receive(unsafe { cuev::Stream::from_raw(raw, &owner) }, None).unwrap().unwrap();
+///     drop(owner);
+/// }
+/// ```
 #[derive(Debug)]
 pub struct Message<'s> {
     owner: Owner,
-    stream: Stream<'s>,
+    stream: HeldStream<'s>,
 }
 
 impl Message<'_> {
@@ -217,7 +238,7 @@ impl Message<'_> {
 
     /// The bytes of a host message that was received with [`Stream::THREAD`].
     pub fn bytes(&self) -> Result<&[u8]> {
-        require_thread(self.stream)?;
+        self.stream.require_thread()?;
         // They are complete, and the producer does not get the slot before the release, which takes `self`.
         unsafe { self.memory()?.as_slice() }
     }

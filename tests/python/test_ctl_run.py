@@ -136,9 +136,10 @@ def test_a_signal_to_every_process_that_is_called_cuevctl_reaches_the_command():
         assert end_of(job) == (-signal.SIGTERM, "", "")
 
 
-def test_a_command_that_suspends_itself_suspends_the_job():
+@pytest.mark.parametrize("name", ["TSTP", "STOP"])
+def test_a_command_that_suspends_itself_suspends_the_job(name):
     with nothing_left():
-        job, _ = start_job("sh", "-c", "echo; kill -TSTP $$; echo resumed", preexec_fn=os.setpgrp)
+        job, _ = start_job("sh", "-c", f"echo; kill -{name} $$; echo resumed", preexec_fn=os.setpgrp)
         assert os.WSTOPSIG(os.waitpid(job.pid, os.WUNTRACED)[1]) == signal.SIGTSTP
         os.killpg(job.pid, signal.SIGCONT)
         assert end_of(job) == (0, "resumed\n", "")

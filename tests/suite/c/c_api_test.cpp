@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <cstring>
+#include <limits>
 #include <thread>
 
 #include "tests/harness/fixtures.hpp"
@@ -55,28 +56,31 @@ class CApiTest : public DaemonTest {
   cuev_client c = connect_in_c(daemon);
 };
 
+// A handle is `number`, and any other argument is good, or else with no `room` null.
 template <class Argument>
 Argument made_up(std::uintptr_t number, void* room) {
+  using Target = std::remove_cv_t<std::remove_pointer_t<Argument>>;
   if constexpr (!std::is_pointer_v<Argument>) {
-    return 1;
-  } else if constexpr (requires { sizeof(std::remove_pointer_t<Argument>); } ||
-                       std::is_void_v<std::remove_pointer_t<Argument>>) {
-    return number != 0 ? static_cast<Argument>(room) : nullptr;
+    return std::is_same_v<Argument, int> ? CUEV_HOST : CUEV_TOKEN_BYTES;
+  } else if constexpr (std::is_same_v<Argument, cuev_stream> || requires(Target options) { options.flags; }) {
+    return nullptr;
+  } else if constexpr (requires { sizeof(Target); } || std::is_void_v<Target>) {
+    return static_cast<Argument>(room);
   } else {
-    return reinterpret_cast<Argument>(number);  // a handle or a stream
+    return reinterpret_cast<Argument>(number);
   }
 }
 
-// Every handle is `number`. With 0 every other pointer is null too.
 template <class... Arguments>
-cuev_status call_with(std::uintptr_t number, cuev_status (*function)(Arguments...)) {
-  std::array<std::uint64_t, 32> room{};
-  return function(made_up<Arguments>(number, room.data())...);
+void expect_refusal(std::uintptr_t number, cuev_status (*function)(Arguments...)) {
+  std::array<std::uint64_t, 3 * CUEV_TOKEN_BYTES> room{};
+  EXPECT_EQ(function(made_up<Arguments>(number, nullptr)...), CUEV_INVALID_ARGUMENT);
+  EXPECT_THAT(function(made_up<Arguments>(number, room.data())...), is_refusal("the cuev_"));
 }
 
 template <class... Functions>
 void expect_refusals(std::uintptr_t number, Functions... functions) {
-  EXPECT_THAT((std::array{call_with(number, functions)...}), testing::Each(CUEV_INVALID_ARGUMENT)) << number;
+  (expect_refusal(number, functions), ...);
 }
 
 TEST_F(CApiTest, EveryCallRefusesANullClosedOrMadeUpHandle) {
@@ -109,7 +113,10 @@ TEST_F(CApiTest, EveryCallRefusesANullClosedOrMadeUpHandle) {
                       cuev_event_close, cuev_item_close, cuev_local_event_close, cuev_message_close,
                       cuev_pollable_close, cuev_producer_close, cuev_queue_close, cuev_slot_close);
   }
-  expect_refusals(0, cuev_connect, cuev_device_count, cuev_local_event_create, cuev_local_event_open);
+  EXPECT_THAT(
+      (std::array{cuev_connect(nullptr, nullptr), cuev_device_count(nullptr),
+                  cuev_local_event_create(nullptr, nullptr), cuev_local_event_open(0, nullptr, nullptr)}),
+      testing::Each(CUEV_INVALID_ARGUMENT));
   EXPECT_C_OK(cuev_event_close(nullptr));
   EXPECT_THAT(cuev_queue_close(reinterpret_cast<cuev_queue>(in_its_place)), is_refusal("not a cuev_queue"));
   EXPECT_C_OK(cuev_event_record(in_its_place, CUEV_THREAD, 0, nullptr));
@@ -135,6 +142,8 @@ TEST_F(CApiTest, OtherBadArgumentsAreRefusedByName) {
               is_refusal("not a CUDA stream"));
   EXPECT_STREQ(cuev_status_name(-1), "an unknown status");
   EXPECT_STREQ(cuev_status_name(CUEV_CUDA_ERROR), "CUEV_CUDA_ERROR");
+  for (const double seconds : {1e10, std::numeric_limits<double>::infinity()})
+    EXPECT_EQ(CUEV_SECONDS(seconds), CUEV_FOREVER);
   EXPECT_STREQ(cuev_version(), CUEV_VERSION);
 }
 

@@ -123,13 +123,12 @@ class Supervisor {
     return W_EXITCODE(0, SIGKILL);
   }
 
-  // The command's status, if it has ended. If it suspends itself, the caller's shell must see that.
+  // The command's status, if it has ended. If it is stopped, the caller's shell must see that.
   [[nodiscard]] std::optional<int> follow_children(pid_t command) const {
     int status = 0;
     while (const pid_t child = std::max(::waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED), 0)) {
       if (child != command) continue;
-      const bool is_suspended = WIFSTOPPED(status) && WSTOPSIG(status) == SIGTSTP;
-      if (is_suspended || !WIFSTOPPED(status)) ::kill(inherited_.pid, is_suspended ? SIGTSTP : SIGCONT);
+      ::kill(inherited_.pid, WIFSTOPPED(status) ? SIGTSTP : SIGCONT);
       if (WIFEXITED(status) || WIFSIGNALED(status)) return status;
     }
     return std::nullopt;

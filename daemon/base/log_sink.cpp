@@ -1,4 +1,4 @@
-#include "daemon/base/log.hpp"
+#include "daemon/base/log_sink.hpp"
 
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
