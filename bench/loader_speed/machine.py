@@ -2,9 +2,6 @@
 
 import contextlib
 import multiprocessing
-import os
-import subprocess
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,17 +12,9 @@ import cuev
 
 @contextlib.contextmanager
 def private_daemon() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="cuev-tmp-") as folder:
-        os.environ.update(CUEV_SOCKET=f"{folder}/socket", CUEV_AUTOSTART="0")
-        with subprocess.Popen(["cuevd", "--log-level", "error"]) as daemon:
-            try:
-                cuev.create_counter().close()  # which waits until it listens
-                yield Path(folder)
-            finally:
-                daemon.terminate()
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    daemon.wait(10)
-                daemon.kill()
+    """Yields its folder, which goes with it and so suits the benchmark's own files."""
+    with cuev.private_daemon() as socket:
+        yield Path(socket).parent
 
 
 def _gpu_model() -> str:

@@ -29,6 +29,7 @@ def daemon(monkeypatch):
 def run_test(function, arguments, report):
     os.setpgid(0, 0)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # as one under nohup does this
     try:
         function(**arguments)
         report.send(("passed", ""))
