@@ -60,8 +60,10 @@ class CApiTest : public DaemonTest {
 template <class Argument>
 Argument made_up(std::uintptr_t number, void* room) {
   using Target = std::remove_cv_t<std::remove_pointer_t<Argument>>;
-  if constexpr (!std::is_pointer_v<Argument>) {
-    return std::is_same_v<Argument, int> ? CUEV_HOST : CUEV_TOKEN_BYTES;
+  if constexpr (std::is_same_v<Argument, int>) {
+    return CUEV_HOST;
+  } else if constexpr (!std::is_pointer_v<Argument>) {
+    return CUEV_TOKEN_BYTES;
   } else if constexpr (std::is_same_v<Argument, cuev_stream> || requires(Target options) { options.flags; }) {
     return nullptr;
   } else if constexpr (requires { sizeof(Target); } || std::is_void_v<Target>) {
