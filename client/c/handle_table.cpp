@@ -33,7 +33,7 @@ struct HandleTable::Writer {
 std::uint64_t HandleTable::add(std::uint8_t type, void* object) {
   const std::lock_guard lock(Writer::mutex);
   const std::uint32_t place = Writer::take_place();
-  const std::uint64_t handle = (++Writer::serial << kTypeBits | type) << kPlaceBits | place;
+  const std::uint64_t handle = (++Writer::serial << kTypeBits | type) << kPlaceBits | place | kNoAddress;
   Entry& entry = *entry_at(place);
   entry.object = object;
   entry.handle.store(handle, std::memory_order_release);

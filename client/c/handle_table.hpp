@@ -24,6 +24,8 @@ class HandleTable {
   static void* remove(std::uint8_t type, std::uint64_t handle);
 
  private:
+  // Set in every handle, so that one is never taken for a stream.
+  static constexpr std::uint64_t kNoAddress = std::uint64_t{1} << 63;
   static constexpr int kPlaceBits = 22;
   static constexpr int kTypeBits = 8;
   static constexpr std::uint32_t kPlaces = 1 << kPlaceBits;
