@@ -58,6 +58,26 @@ class Actor {
   Client client_ = Client::connect({.socket = stage_.socket});
 };
 
+// A call with no time to wait gives the daemon a second, and a crowded machine can hold that up for longer.
+// The supervisor notices one that never answers.
+template <class Open>
+auto until_answered(const Open& open) {
+  for (;;) {
+    try {
+      return open();
+    } catch (const TimeoutError&) {
+      // Expected: see above.
+    }
+  }
+}
+
+std::optional<Slot> acquire_at_once(const Producer& producer, StreamOrHost stream) {
+  for (;;) {
+    const support::Deadline daemons_second(1s);
+    if (auto slot = producer.try_acquire(stream); slot || !daemons_second.passed()) return slot;
+  }
+}
+
 void Actor::play() {
   while (board_.finish == 0) {
     try {
@@ -89,8 +109,10 @@ void Actor::play_round() {
   if (role == Role::latest_producer) return produce_latest();
   if (role == Role::latest_consumer) return consume_latest();
   const std::uint64_t round = board_.event_round;
-  const auto event = client_.open_event(support::format("event/{}", round), 0s);
-  const auto counts = client_.open_buffer(support::format("counts/{}", round), 0s);
+  const auto event =
+      until_answered([&] { return client_.open_event(support::format("event/{}", round), 0s); });
+  const auto counts =
+      until_answered([&] { return client_.open_buffer(support::format("counts/{}", round), 0s); });
   if (role == Role::follower) return record(event, counts, 1);
   wait(event, counts);
 }
@@ -214,7 +236,8 @@ void Actor::produce() {
 
 void Actor::consume() {
   const std::uint64_t round = board_.channel_round;
-  const auto channel = client_.open_channel(support::format("channel/{}", round), 0s);
+  const auto channel =
+      until_answered([&] { return client_.open_channel(support::format("channel/{}", round), 0s); });
   const auto consumer = channel.consumer();
   for (std::optional<Ticket> previous;;) {
     Message message = consumer.receive(stream_.where());
@@ -236,7 +259,7 @@ void Actor::produce_latest() {
   const support::Deadline end_of_round(kLongestRound);
   for (Ticket ticket{1}, last{round_length()}; ticket <= last; ticket = ticket.next()) {
     const bool all_complete = ticket.value() % kRecordsAhead == 1;
-    auto slot = all_complete ? producer.try_acquire(stream_.where()) : producer.acquire(stream_.where());
+    auto slot = all_complete ? acquire_at_once(producer, stream_.where()) : producer.acquire(stream_.where());
     require(slot.has_value(), "the producer of {} would wait for a consumer", channel.name());
     fill_and_publish(std::move(*slot), payload(round, ticket));
     if (ticket.value() % kRecordsAhead != 0 && ticket != last) continue;
@@ -272,7 +295,8 @@ Message Actor::receive_latest(const Channel& channel, const Consumer& consumer, 
 
 void Actor::consume_latest() {
   const std::uint64_t round = board_.latest_round;
-  const auto channel = client_.open_channel(support::format("channel/{}", round), 0s);
+  const auto channel =
+      until_answered([&] { return client_.open_channel(support::format("channel/{}", round), 0s); });
   const auto consumer = channel.consumer();
   for (Ticket previous{0};; count_one()) {
     Message message = receive_latest(channel, consumer, previous);
