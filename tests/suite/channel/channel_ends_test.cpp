@@ -202,11 +202,15 @@ TEST_F(HostChannelEndsTest, ClosingSendsWhatWasPutOffAndEndsOtherThreadsWaits) {
   EXPECT_EQ(receive(stream, consumer), 1);
   EXPECT_THROW(receive(stream, consumer), EndOfStream);
 
+  // They are of two channels, or closing one end could end the other's wait too, with another message.
+  const auto full = client.create_channel({}, 8, host, {.slots = 1});
   const auto idle = client.create_channel({}, 8, host, {.slots = 1});
-  producer = idle.producer();
+  const auto reader = full.consumer();
+  const auto writer = idle.producer();
+  producer = full.producer();
   consumer = idle.consumer();
   send(stream, producer, 1);
-  const Message message = consumer.receive(host);
+  const Message message = reader.receive(host);
   const std::jthread acquiring(
       [&] { EXPECT_THAT([&] { send(stream, producer, 2); }, fails_with<Closed>("is closed")); });
   const std::jthread receiving(
