@@ -7,9 +7,12 @@
 
 #include "client/c/handles.hpp"
 #include "support/format.hpp"
+#include "support/is_a.hpp"
 
 namespace cuev::detail::c {
 namespace {
+
+using support::is_a;
 
 // A `thread_local` string would be gone before the exit handlers, which may still call cuev.
 pthread_key_t last_error_key() {
@@ -19,11 +22,6 @@ pthread_key_t last_error_key() {
     return made;
   }();
   return key;
-}
-
-template <class Type>
-bool is_a(const std::exception& error) {
-  return dynamic_cast<const Type*>(&error) != nullptr;
 }
 
 }  // namespace

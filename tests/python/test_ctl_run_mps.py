@@ -31,6 +31,13 @@ def mps_check(*wrapper):
     return checks["MPS"]
 
 
+def start_server_to_join():
+    """Returns the job that owns it. Later jobs are its guests."""
+    owner, [_, theirs, _] = start_job("--mps", *python(CLIENT.format("")))
+    os.environ["CUDA_MPS_PIPE_DIRECTORY"] = theirs
+    return owner
+
+
 def check_a_private_server():
     with nothing_left() as folder:
         jobs = [start_job("--mps", *python(CLIENT.format(""))) for _ in "ab"]
@@ -158,8 +165,7 @@ def test_a_client_that_handles_the_signal_keeps_its_gpu(tmp_path):
 def test_on_a_shared_server_only_the_jobs_own_leftovers_are_ended(tmp_path):
     log = fake_mps.install(tmp_path)
     with nothing_left():
-        owner, [_, theirs, _] = start_job("--mps", *python(CLIENT.format("")))
-        os.environ["CUDA_MPS_PIPE_DIRECTORY"] = theirs
+        owner = start_server_to_join()
         ignores = f"signal.signal(signal.SIGTERM, signal.SIG_IGN); {SLEEPS}"
         guest, [left] = start_job("sh", "-c", '"$@" & cat', "sh", *python(CLIENT.format(ignores)))
         assert end_of(guest) == (0, "", "")
@@ -172,8 +178,7 @@ def test_on_a_shared_server_only_the_jobs_own_leftovers_are_ended(tmp_path):
 def test_a_killed_supervisor_harms_no_other_job_on_a_shared_server(tmp_path):
     log = fake_mps.install(tmp_path)
     with nothing_left():
-        owner, [_, theirs, _] = start_job("--mps", *python(CLIENT.format("")))
-        os.environ["CUDA_MPS_PIPE_DIRECTORY"] = theirs
+        owner = start_server_to_join()
         guest, [client, supervisor] = start_job(
             *python(CLIENT.format("print(os.getpid(), os.getppid()); signal.pause()"))
         )
@@ -186,8 +191,7 @@ def test_a_killed_supervisor_harms_no_other_job_on_a_shared_server(tmp_path):
 def test_the_end_of_a_private_server_names_the_outsiders_that_used_it(tmp_path):
     log = fake_mps.install(tmp_path)
     with nothing_left():
-        owner, [_, theirs, _] = start_job("--mps", *python(CLIENT.format("")))
-        os.environ["CUDA_MPS_PIPE_DIRECTORY"] = theirs
+        owner = start_server_to_join()
         guest, [client, _, _] = start_job(*python(CLIENT.format("")))
         owner.stdin.close()
         wait_until(lambda: log() == [f"terminated {client}"])

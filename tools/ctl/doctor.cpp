@@ -171,8 +171,7 @@ class Doctor {
       return {"it is in use. A process that faults or is killed can harm the others on its GPU"};
     return {
         "it is not in use, so the GPU switches between processes. On an H200, `cuevctl run --mps` takes a "
-        "round trip "
-        "between two processes' kernels from about 290 to about 13 microseconds",
+        "round trip between two processes' kernels from about 290 to about 13 microseconds",
         true};
   }
 

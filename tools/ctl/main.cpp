@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "support/format.hpp"
+#include "support/is_a.hpp"
 #include "support/standard_fds.hpp"
 #include "support/text.hpp"
 #include "tools/ctl/commands.hpp"
@@ -11,16 +12,12 @@
 namespace {
 
 using namespace cuev;
+using support::is_a;
 
 struct Failure {
   const char* name;
   int exit_code;
 };
-
-template <class Type>
-bool is_a(const std::exception& error) {
-  return dynamic_cast<const Type*>(&error) != nullptr;
-}
 
 Failure classify(const std::exception& error) {
   if (is_a<InvalidArgument>(error)) return {"invalid_argument", 2};
@@ -38,8 +35,7 @@ constexpr const char* kExitCodes =
     "Exit codes: 0 done, 1 other failure, 2 bad argument, 3 no daemon, 4 no such name, 5 name taken, 6 timed "
     "out,\n"
     "7 recorder died or event broken, 8 recorder closed, 9 limit reached. `run` gives its command's, or 125 "
-    "if it\n"
-    "could not start the job.";
+    "if it\ncould not start the job.";
 
 // Where the job's command begins, or `argc` if this is not `run`. CLI11 would take some of it for its own.
 int start_of_command(int argc, char** argv) {

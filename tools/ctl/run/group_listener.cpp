@@ -11,6 +11,7 @@
 #include <iterator>
 
 #include "support/system_error.hpp"
+#include "tools/ctl/run/signal_set.hpp"
 
 namespace cuev::ctl {
 namespace {
@@ -32,8 +33,7 @@ void hide_name() {
 int answer_questions(int socket) {
   hide_name();
   for (char signal = 0; ::recv(socket, &signal, 1, 0) == 1;) {
-    sigset_t only{};
-    ::sigaddset(&only, signal);
+    const sigset_t only = set_of({signal});
     const char has_had = ::sigtimedwait(&only, nullptr, &kTimeForSignalToCome) > 0 ? 1 : 0;
     ::send(socket, &has_had, 1, MSG_NOSIGNAL);
   }

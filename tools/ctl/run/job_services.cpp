@@ -16,6 +16,7 @@
 #include "support/text.hpp"
 #include "tools/ctl/mps/mps_probe.hpp"
 #include "tools/ctl/run/job_end.hpp"
+#include "tools/ctl/run/signal_set.hpp"
 
 namespace cuev::ctl {
 namespace {
@@ -31,8 +32,7 @@ support::ChildProcess start_service(const std::vector<std::string>& command, con
     ::setsid();
     ::prctl(PR_SET_PDEATHSIG, death_signal);
     // A scheduler sends these to every process of a job, which then needs its services to save its work.
-    sigset_t warnings{};
-    for (const int number : {SIGHUP, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU}) ::sigaddset(&warnings, number);
+    const sigset_t warnings = set_of({SIGHUP, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU});
     ::sigprocmask(SIG_SETMASK, &warnings, nullptr);
     ::unsetenv("NOTIFY_SOCKET");
 

@@ -16,6 +16,7 @@
 #include "tools/ctl/run/group_listener.hpp"
 #include "tools/ctl/run/job_end.hpp"
 #include "tools/ctl/run/job_services.hpp"
+#include "tools/ctl/run/signal_set.hpp"
 
 namespace cuev::ctl {
 namespace {
@@ -37,12 +38,6 @@ struct Inherited {
 struct Cancelled {
   int signal;
 };
-
-sigset_t set_of(const std::vector<int>& signals) {
-  sigset_t set{};
-  for (const int number : signals) ::sigaddset(&set, number);
-  return set;
-}
 
 // Those that the caller has not set to be ignored, as `nohup` does.
 std::vector<int> signals_to_pass_on() {
@@ -110,8 +105,8 @@ class Supervisor {
 
   [[nodiscard]] int await(pid_t command) const {
     GroupListener listener;
-    ::setsid();  // a parent in the same session would keep the kernel from ending a stopped job that has no
-                 // shell
+    // A parent in the same session would keep the kernel from ending a stopped job that has no shell.
+    ::setsid();
     const sigset_t awaited = set_of({SIGCHLD, SIGRTMIN});
     while (!is_orphan()) {
       if (const auto status = follow_children(command)) return *status;
