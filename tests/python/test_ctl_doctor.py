@@ -39,6 +39,15 @@ def test_doctor_catches_a_driver_whose_streams_do_not_wait(daemon):
     assert (check["result"], check["detail"]) == ("failed", "a wait ended before its record")
 
 
+@pytest.mark.slow
+@pytest.mark.simulated
+def test_doctor_takes_a_driver_that_is_slow_to_end_a_context_for_no_failure():
+    os.environ.update(CUDA_VISIBLE_DEVICES="0", CUEV_AUTOSTART="1", CUEV_SIM_SLOW_RELEASE="6")
+    with tempfile.TemporaryDirectory(prefix="cuev-tmp-") as folder:
+        os.environ["CUEV_SOCKET"] = f"{folder}/socket"
+        assert [check["result"] for name, check in doctor_checks().items() if name.startswith("GPU")] == ["ok"] * 2
+
+
 @pytest.mark.simulated
 @pytest.mark.parametrize("with_daemon", [True, False])
 def test_doctor_takes_exclusive_mode_for_no_failure(daemon, with_daemon):

@@ -27,7 +27,7 @@ GPUS = "import subprocess; subprocess.run(['cuevd', '--list-gpus'])"
 def mps_check(*wrapper):
     output = subprocess.run([*wrapper, "cuevctl", "doctor", "--json"], capture_output=True, timeout=2 * TIMEOUT).stdout
     checks = {check["name"]: check for check in json.loads(output)["checks"]}
-    assert [name for name, check in checks.items() if check["result"] == "failed" and name != "socket"] == []
+    assert [check for name, check in checks.items() if check["result"] == "failed" and name != "socket"] == []
     return checks["MPS"]
 
 

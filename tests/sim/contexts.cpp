@@ -7,6 +7,7 @@
 #include <cstring>
 #include <fstream>
 #include <sstream>
+#include <thread>
 #include <utility>
 
 #include "support/format.hpp"
@@ -231,7 +232,10 @@ CUresult primary_release(CUdevice device) {
   SIM_REQUIRE_STARTED();
   const std::lock_guard lock(state_mutex());
   CUctx_st& context = primary(device);
-  if (--context.references == 0) end(context);
+  if (--context.references != 0) return CUDA_SUCCESS;
+  if (const char* seconds = std::getenv("CUEV_SIM_SLOW_RELEASE"))
+    std::this_thread::sleep_for(std::chrono::seconds(std::stoi(seconds)));
+  end(context);
   return CUDA_SUCCESS;
 }
 

@@ -13,6 +13,7 @@
 //   CUEV_SIM_NO_PEERS=1          neither GPU can reach the other's memory
 //   CUEV_SIM_REFUSES=peers       cuMemSetAccess refuses a peer, as it does one too many
 //   CUEV_SIM_REFUSES=rdma        cuMemCreate refuses what the GPU says that it supports
+//   CUEV_SIM_SLOW_RELEASE=6      the last release of a primary context takes this many seconds
 //   CUEV_SIM_STUCK=0             making a context on this GPU never returns
 //   CUEV_SIM_VERSION=12080       the driver is that of CUDA 12.8, and not of 13.0
 #pragma once

@@ -53,8 +53,13 @@ class SelfTest {
     const bool timed_out = !std::ranges::any_of(sides, has_ended);
     shared_->gate = shared_->over = 1;
     int result = 0;
+    bool have_left = true;
     for (auto& side : sides) {
-      result = std::max(result, side.wait(support::Deadline(kTimeToLeave)).value_or(1));
+      auto ending = side.wait(support::Deadline(kTimeToLeave));
+      // A busy driver can take many seconds to end a context, which is no failure.
+      if (!ending && shared_->failed == 0 && result == 0) ending = side.wait(deadline);
+      have_left = have_left && ending.has_value();
+      result = std::max(result, ending.value_or(0));
       side.kill();
       driver::remove_files_of(side.pid());
     }
@@ -64,6 +69,10 @@ class SelfTest {
           "the record did not arrive in time; check nvidia-smi and the kernel's log, or raise --timeout");
     if (shared_->failed != 0) throw Error(shared_->failure.data());
     if (result != 0) throw Error(support::format("one of the two processes ended with {}", result));
+    if (!have_left)
+      throw Error(
+          "one of the two processes did not end in time; check nvidia-smi and the kernel's log, or raise "
+          "--timeout");
   }
 
  private:
