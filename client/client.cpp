@@ -195,9 +195,10 @@ SharedBuffer Client::open_buffer(const Token& token) const {
 Channel Client::create_channel(OptionalName name, std::size_t slot_bytes, Host /*host*/,
                                ChannelOptions options) const {
   const std::size_t bytes = creating_channel(name, slot_bytes, options).shape.buffer_bytes();
+  const proto::Create slots{.kind = Kind::buffer, .bytes = bytes, .for_kept = options.keep};
   return starting_afresh([&] {
-    return create_channel(name, slot_bytes, std::make_shared<SharedBuffer>(create_buffer({}, bytes, host)),
-                          options);
+    auto buffer = std::make_shared<SharedBuffer>(SharedBuffer(create_object<OpenBuffer>(endpoint_, slots)));
+    return create_channel(name, slot_bytes, std::move(buffer), options);
   });
 }
 

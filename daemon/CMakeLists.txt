@@ -1,6 +1,6 @@
 # A folder includes only the folders before it.
 add_library(cuev_daemon STATIC
-  base/descriptor_limits.cpp base/detach.cpp base/log_sink.cpp base/systemd.cpp
+  base/descriptor_limits.cpp base/detach.cpp base/linkable_memory.cpp base/log_sink.cpp base/systemd.cpp
 
   socket/acceptor.cpp socket/connection.cpp socket/driver_files.cpp socket/listener.cpp socket/socket_lock.cpp
   socket/stale_files.cpp
@@ -14,7 +14,7 @@ add_library(cuev_daemon STATIC
 
   requests/buffer_quota.cpp requests/pending_requests.cpp requests/request_handler.cpp requests/snapshot_writer.cpp
 
-  standby/journal.cpp standby/standby.cpp standby/standby_links.cpp
+  standby/job_folders.cpp standby/job_store.cpp standby/journal.cpp standby/standby.cpp standby/standby_links.cpp
 
   server/replicator.cpp server/server.cpp)
 target_link_libraries(cuev_daemon

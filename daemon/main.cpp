@@ -12,6 +12,7 @@
 #include "daemon/gpu/gpu_helper.hpp"
 #include "daemon/server/server.hpp"
 #include "daemon/socket/listener.hpp"
+#include "daemon/standby/job_folders.hpp"
 #include "driver/gpus.hpp"
 #include "proto/socket_path.hpp"
 #include "support/format.hpp"
@@ -76,7 +77,7 @@ int list_gpus() {
 
 ServerOptions options_from(const Arguments& arguments) {
   return {arguments.max_events, Timeout(std::chrono::duration<double>(arguments.idle_exit)).duration(),
-          divide_descriptor_limit(), arguments.detach};
+          divide_descriptor_limit(), arguments.detach, arguments.detach && JobStore::is_needed()};
 }
 
 // The server comes first so that no signal can leave the listener's files behind, and the listener goes first
@@ -92,14 +93,30 @@ void serve(Server& server, std::unique_ptr<Listener> listener) {
   std::_Exit(1);
 }
 
+// Null if the job's earlier steps left nothing. Files that cannot be used must not stop every later daemon.
+std::unique_ptr<Server> resume_from_store(const ServerOptions& options, const std::string& path,
+                                          DriverFiles& files) {
+  std::unique_ptr<Server> server;
+  try {
+    if (auto stored = JobStore::claim(path)) server = Server::resume(options, files, *stored);
+  } catch (const std::exception& error) {
+    log::warn("cannot use what the job's earlier steps kept: {}", error.what());
+  }
+  if (!server) std::ranges::for_each(job_folders_of(path), remove_job_folder);
+  return server;
+}
+
 void serve_afresh(const Arguments& arguments, std::string path) {
   auto activated = systemd::activated_socket();
   if (activated.fd) path = activated.path;
   DriverFiles files;
-  Server server(options_from(arguments), files);
+  const ServerOptions options = options_from(arguments);
+  auto server = std::make_unique<Server>(options, files);
   auto listener = std::make_unique<Listener>(path, std::move(activated.fd), files);
   if (arguments.detach) silence_output();
-  serve(server, std::move(listener));
+  if (auto resumed = resume_from_store(options, path, files)) server = std::move(resumed);
+  start_removing_folders_of_ended_jobs();
+  serve(*server, std::move(listener));
 }
 
 // The last daemon's socket lock goes a moment after its journal's, and a search for stale files may take it.

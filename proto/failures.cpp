@@ -34,8 +34,7 @@ Failure Failure::from(const std::exception& error) {
 
 void Failure::rethrow() const {
   if (maker != Maker::unknown) throw Referral(message, maker);
-  if (type == "not_found" && (hints.saw_end || !hints.similar_names.empty()))
-    throw NameNotFound(message, hints);
+  if (type == "not_found" && !hints.text().empty()) throw NameNotFound(message, hints);
   each_error_type([&]<class Type>(const char* name, std::type_identity<Type>) {
     if (type == name) throw Type(message);
   });
@@ -45,6 +44,11 @@ void Failure::rethrow() const {
 
 std::string NameHints::text() const {
   if (saw_end) return "; this process has seen the last channel of that name end";
+  if (was_lost) {
+    return "; an object of that name was lost with its daemon, as happens between a job's steps to GPU "
+           "memory, and "
+           "to host memory that is not in /dev/shm; start `cuevd &` in the batch script to hold it";
+  }
   std::string names;
   for (const std::string& name : similar_names) names += (names.empty() ? "" : " or ") + support::quote(name);
   return names.empty() ? names : support::format("; did you mean {}?", names);

@@ -55,4 +55,10 @@ bool family_is_alive(int table_fd, std::uint64_t client) {
   return is_held(table_fd, F_GETLK, byte_of(client, Lock::family));
 }
 
+bool anyone_is_alive(int table_fd) {
+  auto range = byte_of(0, Lock::process);
+  range.l_len = 0;  // to the end
+  return is_held(table_fd, F_OFD_GETLK, range);
+}
+
 }  // namespace cuev::proto

@@ -25,4 +25,7 @@ bool family_is_alive(int table_fd, std::uint64_t client);
 void take_daemon_lock(int table_fd);
 inline bool daemon_is_alive(int table_fd) { return family_is_alive(table_fd, 0); }
 
+// Whether any other open file of the table has a lock.
+bool anyone_is_alive(int table_fd);
+
 }  // namespace cuev::proto

@@ -33,6 +33,7 @@ class MessageFields {
     visit_("exist_ok", create.exist_ok);
     visit_("timing", create.timing);
     visit_("self_made", create.self_made);
+    visit_("for_kept", create.for_kept);
   }
 
   void operator()(CreateChannel& create) const {
@@ -189,6 +190,7 @@ class MessageFields {
     try {
       visit_("similar_names", failure.hints.similar_names);
       visit_("saw_end", failure.hints.saw_end);
+      visit_("was_lost", failure.hints.was_lost);
     } catch (const InvalidArgument&) {
       failure.hints = {};  // earlier releases accept anything under these keys
     }
@@ -242,6 +244,7 @@ class MessageFields {
   void operator()(QueueDetails& queue) const {
     visit_("items_event", queue.items);
     visit_("room_event", queue.room);
+    visit_("is_kept", queue.is_kept);
   }
 
   void operator()(QueueLimits& limits) const {

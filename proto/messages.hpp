@@ -58,7 +58,8 @@ class Referral : public InvalidArgument {
 // What may explain a missing name.
 struct NameHints {
   std::vector<std::string> similar_names = {};
-  bool saw_end = false;  // a channel has the name, but this client has seen that one end
+  bool saw_end = false;   // a channel has the name, but this client has seen that one end
+  bool was_lost = false;  // a kept object had it, and its memory went with an earlier daemon
 
   // The end of a message, such as `; did you mean "a" or "b"?`. Empty if there is nothing to say.
   [[nodiscard]] std::string text() const;
@@ -128,6 +129,7 @@ struct ChannelDetails {
 struct QueueDetails {
   std::uint64_t items = 0;
   std::uint64_t room = 0;
+  bool is_kept = false;  // while it has items
 };
 
 // It comes with the descriptor of an event's timestamps, a buffer's memory, a channel's ring or a queue's
@@ -193,6 +195,7 @@ struct Create {
   bool timing = false;
   // Nobody else may use the GPU, so an event has no handle, and a buffer's memory comes with the request.
   bool self_made = false;
+  bool for_kept = false;  // the buffer is for a channel or a queue that may outlast its holders
 };
 
 struct CreateChannel {

@@ -30,6 +30,7 @@ constexpr auto kLeaveAfter = 20ms;
 
 QueueCore::QueueCore(const OpenObject& queue, const OpenResult& opened)
     : queue_(queue),
+      is_kept_(opened.details<proto::QueueDetails>().is_kept),
       control_(support::map_shared(opened.response.fd.get(), 0, sizeof(proto::QueueMemory))),
       state_(*static_cast<proto::QueueMemory*>(control_.get_address())),
       wording_(std::make_shared<QueueWording>(queue.describe(), opened.details<proto::QueueDetails>())),

@@ -26,6 +26,7 @@ class QueueCore {
   QueueCore(const OpenObject& queue, const OpenResult& opened);
 
   [[nodiscard]] const OpenObject& queue() const { return queue_; }
+  [[nodiscard]] bool is_kept() const { return is_kept_; }
   [[nodiscard]] const proto::QueueState& state() const { return state_; }
   [[nodiscard]] const std::shared_ptr<const QueueWording>& wording() const { return wording_; }
   // The event on which that side waits.
@@ -73,6 +74,7 @@ class QueueCore {
   void join_now(Side side);
 
   const OpenObject& queue_;
+  bool is_kept_;
   support::Mapping control_;
   proto::QueueState state_;
   std::shared_ptr<const QueueWording> wording_;

@@ -19,7 +19,9 @@ SegmentWriter::SegmentWriter(QueueCore& core, SegmentSize size, std::string gpu,
     : core_(core),
       size_(size),
       gpu_uuid_(std::move(gpu)),
-      host_(create_for_segment(core, {.kind = proto::Kind::buffer, .bytes = size.ring_offset() + size.host})),
+      host_(create_for_segment(core, {.kind = proto::Kind::buffer,
+                                      .bytes = size.ring_offset() + size.host,
+                                      .for_kept = core.is_kept()})),
       host_data_(host_.map()),
       nodes_(reinterpret_cast<proto::Node*>(host_data_ + sizeof(proto::SegmentHeader))) {
   Session& session = core.queue().session();

@@ -9,7 +9,7 @@ namespace cuev::daemon {
 // Which of the registry's records in the journal are out of date. Whatever changes one must mark it.
 class ChangeSet {
  public:
-  enum class Section { objects, tokens, clients };
+  enum class Section { objects, tokens, clients, lost_names };  // the last is one record
   using Keys = std::set<std::pair<Section, std::uint64_t>>;
 
   // It starts off, since a daemon with no standby has no journal.

@@ -25,8 +25,9 @@ Object* find_by_name(RegistryState& state, std::string_view name) {
 
 proto::NameNotFound name_not_found(const RegistryState& state, std::string_view name,
                                    std::optional<proto::Kind> kind) {
-  proto::NameHints hints{.saw_end = state.objects.names().contains(name)};
-  if (!hints.saw_end) {
+  proto::NameHints hints{.saw_end = state.objects.names().contains(name),
+                         .was_lost = state.objects.lost_names().all().contains(name)};
+  if (!hints.saw_end && !hints.was_lost) {
     SimilarNames similar(name);
     for (const auto& [other, object] : state.objects.names()) {
       if (!kind || noun(*kind) == noun(object->kind)) similar.consider(other);

@@ -23,10 +23,11 @@ struct ObjectResources {
 
 using ResourcesPtr = std::shared_ptr<const ObjectResources>;
 
-ResourcesPtr allocate_host_buffer(std::uint64_t bytes);
+// With `linkable`, the memory is so if /dev/shm has room (daemon/base/linkable_memory.hpp).
+ResourcesPtr allocate_host_buffer(std::uint64_t bytes, bool linkable = false);
 
 // An event's resources, or none, with memory for its timestamps added.
-ResourcesPtr with_timestamps(const ResourcesPtr& event);
+ResourcesPtr with_timestamps(const ResourcesPtr& event, bool linkable);
 
 // The same resources, which once unused are destroyed by `executor`. The last close of a descriptor frees its
 // pages, which takes hundreds of milliseconds for a large buffer.

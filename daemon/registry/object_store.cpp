@@ -37,6 +37,7 @@ Object& ObjectStore::add(Kind kind, const std::optional<std::string>& name, Reso
   object.kind = kind;
 
   names_.emplace(object.name, &object);
+  lost_names_.forget(object.name);
   if (log::enabled(log::Level::debug)) {
     log::debug("created {}, {}", support::quote(object.name), description_of(object));
   }
@@ -53,6 +54,7 @@ void ObjectStore::restore(Object object) {
   const std::uint64_t id = object.id();
   Object& stored = objects_.emplace(id, std::move(object)).first->second;
   if (stored.named) names_.emplace(stored.name, &stored);
+  has_ever_kept_ = has_ever_kept_ || stored.keep;
 }
 
 Object* ObjectStore::find(std::uint64_t id) {
@@ -73,6 +75,7 @@ bool ObjectStore::has_recorder(const Object& event) const {
 void ObjectStore::set_keep(Object& object, bool keep) {
   mark_changed(object);
   object.keep = keep;
+  has_ever_kept_ = has_ever_kept_ || keep;
   if (object.is_event()) table_.table().issue(object.ref.slot).keep = keep ? 1 : 0;
   if (object.ending == Health::closed) update_health(object);
 }
@@ -108,6 +111,11 @@ void ObjectStore::remove_name(Object& object) {
   set_keep(object, false);
   drop_name(object);
   free_if_unused(object);
+}
+
+void ObjectStore::remove_name_as_lost(Object& object) {
+  if (object.keep && object.named) lost_names_.add(object.name);
+  remove_name(object);
 }
 
 void ObjectStore::drop_user(Object* object) {

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "daemon/registry/change_set.hpp"
+#include "daemon/registry/lost_names.hpp"
 #include "daemon/registry/object.hpp"
 #include "daemon/registry/table_allocator.hpp"
 
@@ -31,6 +32,8 @@ class ObjectStore {
   [[nodiscard]] const ById& all() const { return objects_; }
   ById& all() { return objects_; }
   [[nodiscard]] const ByName& names() const { return names_; }
+  [[nodiscard]] const LostNames& lost_names() const { return lost_names_; }
+  LostNames& lost_names() { return lost_names_; }
   Object* find(std::uint64_t id);
 
   // For an id from a client. Null if it is another daemon's, or only a quarantine keeps the object.
@@ -45,6 +48,7 @@ class ObjectStore {
 
   void mark_changed(const Object& object) { changes_.mark(ChangeSet::Section::objects, object.id()); }
   void set_keep(Object& object, bool keep);
+  [[nodiscard]] bool has_ever_kept() const { return has_ever_kept_; }
 
   // The owner becomes its user, and it goes by the owner's name.
   void make_part_of(const Object& owner, Object& part, std::string_view role);
@@ -56,8 +60,9 @@ class ObjectStore {
   void give_up_name(Opening& opening);
   void drop_name(Object& object);
 
-  // These three may free the object.
+  // These four may free the object.
   void remove_name(Object& object);
+  void remove_name_as_lost(Object& object);
   void drop_user(Object* object);
   void free_if_unused(Object& object);
 
@@ -74,6 +79,8 @@ class ObjectStore {
   std::uint64_t last_id_ = 0;
   ById objects_;
   ByName names_;
+  LostNames lost_names_{changes_};
+  bool has_ever_kept_ = false;
 };
 
 // Such as "an ipc event on GPU-1234".

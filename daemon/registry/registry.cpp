@@ -83,6 +83,10 @@ Response Registry::create_channel(const Requester& from, const proto::CreateChan
 std::optional<Response> Registry::open_existing_queue(const Requester& from,
                                                       const proto::CreateQueue& create) {
   Object* object = create.name ? find_by_name(state_, *create.name) : nullptr;
+  // Or its consumer would wait for ever at a new, empty one.
+  if (create.name && state_.objects.lost_names().forget(*create.name))
+    throw NotFound("its items are gone, and the next try makes a new queue" +
+                   proto::NameHints{.was_lost = true}.text());
   if (object == nullptr) return std::nullopt;
   if (!object->queue) throw_name_taken(*object, "; choose another name");
   check_can_open(from, Kind::queue);
@@ -201,7 +205,7 @@ Response Registry::add_opening(const Requester& from, Object& object, OpeningOpt
     opened.details =
         proto::ChannelDetails{object.resources->bytes, parts->shape, parts->ready->id(), parts->buffer->id()};
   } else if (const QueueParts* queue = object.queue.get()) {
-    opened.details = proto::QueueDetails{queue->items->id(), queue->room->id()};
+    opened.details = proto::QueueDetails{queue->items->id(), queue->room->id(), object.keep || options.keep};
   } else {
     opened.details = proto::BufferDetails{object.resources->bytes};
   }
@@ -244,6 +248,22 @@ void Registry::remove_client(ClientId client) {
   state_.clients.remove(client);
 }
 
+// Queues first drop their drained segments, whose loss costs nothing.
+void Registry::remove_all_clients(Clock::time_point now) {
+  while (!state_.clients.all().empty()) remove_client(state_.clients.all().begin()->first);
+  tick(now);
+  const auto is_lost = [](const Object* part) { return part->resources && part->resources->is_lost; };
+  std::vector<std::uint64_t> incomplete;
+  for (const auto& [id, object] : state_.objects.all()) {
+    if (object.is_event() && state_.objects.state_of(object).health() == proto::Health::orphaned)
+      state_.objects.update_health(object);
+    if ((object.parts && is_lost(object.parts->buffer)) ||
+        (object.queue && std::ranges::any_of(object.queue->all(), is_lost)))
+      incomplete.push_back(id);
+  }
+  for (const std::uint64_t id : incomplete) state_.objects.remove_name_as_lost(state_.objects.all().at(id));
+}
+
 void Registry::release(Opening& opening, Leaving how) {
   Object& object = *opening.object;
   state_.objects.give_up_name(opening);
@@ -253,6 +273,8 @@ void Registry::release(Opening& opening, Leaving how) {
   state_.queues.note_leaving(opening, how);
   if (object.is_event()) leave_event(opening, how);
   state_.channels.leave(opening, how);
+  if (object.openings.empty())
+    state_.queues.keep_only_if_needed(object);  // now, since a step may be about to end
   state_.objects.free_if_unused(object);
 }
 
@@ -293,6 +315,7 @@ void Registry::revoke(const proto::Revoke& revoke) {
 
 void Registry::remove(std::string_view name) {
   Object* object = find_by_name(state_, name);
+  if (state_.objects.lost_names().forget(name)) return;
   if (object == nullptr) throw NotFound("nothing has that name");
   state_.objects.remove_name(*object);
 }

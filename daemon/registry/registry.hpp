@@ -12,7 +12,7 @@ struct Requester {
 };
 
 // Creates, opens and closes objects for clients. It knows nothing of sockets or CUDA. A call that throws has
-// changed nothing.
+// changed nothing, except that a queue's loss is reported only once.
 class Registry {
  public:
   Registry(TableAllocator& table, Liveness alive) : state_(table, std::move(alive)) {}
@@ -23,6 +23,9 @@ class Registry {
 
   void add_client(ClientId client, proto::ProcessInfo who) { state_.clients.add(client, std::move(who)); }
   void remove_client(ClientId client);
+
+  // For a registry that has outlasted them. Channels and queues that lack some of their memory go too.
+  void remove_all_clients(Clock::time_point now);
 
   // Settles a create whose name is taken, by opening it or throwing. None means that it needs a new object.
   std::optional<Response> create_existing(const Requester& from, const proto::Create& create);
@@ -63,6 +66,9 @@ class Registry {
 
   [[nodiscard]] std::size_t client_count() const { return state_.clients.all().size(); }
   [[nodiscard]] std::size_t object_count() const { return state_.objects.all().size(); }
+  [[nodiscard]] bool empty() const {
+    return object_count() == 0 && state_.objects.lost_names().all().empty();
+  }
 
  private:
   struct OpeningOptions {

@@ -35,7 +35,7 @@ using Section = ChangeSet::Section;
 constexpr std::uint64_t kIdsSkipped = 1000;
 
 const char* key_of(Section section) {
-  return std::array{"objects", "tokens", "clients"}.at(static_cast<std::size_t>(section));
+  return std::array{"objects", "tokens", "clients", "lost_names"}.at(static_cast<std::size_t>(section));
 }
 
 // Calls `visit` with the id and the record of each entry.
@@ -111,6 +111,7 @@ json object_record(const RegistryState& state, const Object& object) {
 
 // Null for what has gone.
 json registry_record(const RegistryState& state, Section section, std::uint64_t id) {
+  if (section == Section::lost_names) return state.objects.lost_names().all();
   const auto& objects = state.objects.all();
   const auto& tokens = state.tokens.all();
   const auto& clients = state.clients.all();
@@ -217,6 +218,7 @@ json save_registry(const RegistryState& state) {
   add(Section::objects, state.objects.all());
   add(Section::tokens, state.tokens.all());
   add(Section::clients, state.clients.all());
+  saved[key_of(Section::lost_names)]["0"] = registry_record(state, Section::lost_names, 0);
   return saved;
 }
 
@@ -247,6 +249,9 @@ void restore_registry(RegistryState& state, const json& saved, const AttachMemor
   for_each_record(saved, Section::tokens, [&](std::uint64_t id, const json& record) {
     state.tokens.restore(id, state.objects.all().at(record.get<std::uint64_t>()), Clock::now());
   });
+  for_each_record(saved, Section::lost_names, [&](std::uint64_t /*id*/, const json& names) {
+    for (const json& name : names) state.objects.lost_names().add(name.get<std::string>());
+  });
 
   state.table.free_all_but(taken);
   const proto::ProcessInfo predecessor{saved.value("pid", 0U), "cuevd"};
@@ -256,7 +261,7 @@ void restore_registry(RegistryState& state, const json& saved, const AttachMemor
     if (object.resources && object.resources->is_lost) lost.push_back(id);
   }
   for (const std::uint64_t id : lost) {
-    if (Object* object = state.objects.find(id)) state.objects.remove_name(*object);
+    if (Object* object = state.objects.find(id)) state.objects.remove_name_as_lost(*object);
   }
 }
 

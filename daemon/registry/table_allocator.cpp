@@ -5,6 +5,7 @@
 #include <map>
 #include <random>
 
+#include "daemon/base/linkable_memory.hpp"
 #include "proto/liveness.hpp"
 #include "support/format.hpp"
 #include "support/system_error.hpp"
@@ -16,8 +17,9 @@ constexpr std::uint32_t kHoldersPerEvent = 4;
 constexpr std::uint32_t kFewestHolders = 1024;
 
 // Preallocated, so that a shortage of memory is an error now and not a SIGBUS in some client later.
-support::UniqueFd create_file(const proto::Layout& layout) {
-  auto fd = support::create_sealed_memory("cuev-table", layout.bytes());
+support::UniqueFd create_file(const proto::Layout& layout, bool linkable) {
+  auto fd = linkable ? try_create_linkable_memory(layout.bytes()) : support::UniqueFd();
+  if (!fd) fd = support::create_sealed_memory("cuev-table", layout.bytes());
   if (::fallocate(fd.get(), 0, 0, static_cast<off_t>(layout.bytes())) != 0) {
     support::throw_errno("allocate a table of {} bytes (see --max-events)", layout.bytes());
   }
@@ -38,15 +40,20 @@ std::uint64_t random_id() {
 
 }  // namespace
 
-TableAllocator::TableAllocator(std::uint32_t max_events, std::uint32_t max_clients)
+TableAllocator::TableAllocator(std::uint32_t max_events, std::uint32_t max_clients, bool linkable)
     : TableAllocator(proto::Layout{max_events, std::max(kFewestHolders, max_events * kHoldersPerEvent),
-                                   max_clients, true}) {}
+                                   max_clients, true},
+                     linkable) {}
 
-TableAllocator::TableAllocator(proto::Layout layout)
-    : fd_(create_file(layout)), table_(fd_.get(), layout), id_(random_id()) {}
+TableAllocator::TableAllocator(proto::Layout layout, bool linkable)
+    : fd_(create_file(layout, linkable)), table_(fd_.get(), layout), id_(random_id()) {}
 
 TableAllocator::TableAllocator(support::UniqueFd fd, proto::Layout layout, std::uint64_t id)
-    : fd_(std::move(fd)), table_(fd_.get(), layout), id_(id) {}
+    : fd_(std::move(fd)), table_(fd_.get(), layout), id_(id) {
+  // A stored one has no seal, and reading beyond its end would be a SIGBUS.
+  if (::lseek(fd_.get(), 0, SEEK_END) < static_cast<off_t>(layout.bytes()))
+    throw Error("the table has been cut short");
+}
 
 // The other daemon may have died just after taking a holder entry.
 void TableAllocator::free_all_but(const Taken& taken) {
@@ -66,6 +73,14 @@ void TableAllocator::free_all_but(const Taken& taken) {
   for (; client_entries_ever_used_ < end_of(taken.client_entries); ++client_entries_ever_used_) {
     if (!taken.client_entries.contains(client_entries_ever_used_))
       free_client_entry(client_entries_ever_used_);
+  }
+}
+
+void TableAllocator::forget_earlier_processes() {
+  table_.header().stopped = 0;
+  for (std::uint32_t slot = 0; slot < table_.layout().events; ++slot) {
+    auto given_out = proto::HandleState::given_out;
+    table_.issue(slot).handle_state.compare_exchange_strong(given_out, proto::HandleState::withdrawn);
   }
 }
 

@@ -20,11 +20,16 @@ class TableAllocator {
     std::set<std::uint32_t> client_entries;
   };
 
-  TableAllocator(std::uint32_t max_events, std::uint32_t max_clients);
+  // `linkable` is as for `allocate_host_buffer`.
+  TableAllocator(std::uint32_t max_events, std::uint32_t max_clients, bool linkable = false);
 
   // Another daemon's table, of which `free_all_but` must come first.
   TableAllocator(support::UniqueFd fd, proto::Layout layout, std::uint64_t id);
   void free_all_but(const Taken& taken);
+
+  // For a table that no other process has. Its daemon may have stopped, and nobody is using a handle any
+  // more.
+  void forget_earlier_processes();
 
   [[nodiscard]] const proto::Table& table() const { return table_; }
   [[nodiscard]] int fd() const { return fd_.get(); }
@@ -46,7 +51,7 @@ class TableAllocator {
   void add_to(proto::Snapshot& snapshot) const;
 
  private:
-  explicit TableAllocator(proto::Layout layout);
+  TableAllocator(proto::Layout layout, bool linkable);
 
   support::UniqueFd fd_;
   proto::Table table_;

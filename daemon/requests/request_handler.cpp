@@ -28,8 +28,10 @@ Requester requester_of(ClientId client, const Request& request) {
 }  // namespace
 
 RequestHandler::RequestHandler(boost::asio::io_context& io, TableAllocator& table, DriverFiles& files,
-                               std::size_t max_buffers, Send send)
-    : send_(std::move(send)),
+                               std::size_t max_buffers, Send send, bool links_kept)
+    : io_(io),
+      send_(std::move(send)),
+      links_kept_(links_kept),
       quota_(max_buffers),
       gpus_(io, files, std::bind_front(&RequestHandler::lose_helper, this)),
       registry_(table,
@@ -111,8 +113,10 @@ void RequestHandler::create(ClientId client, const Request& request, support::Un
 
   if (wanted.kind == Kind::counter) return finish_create(client, request, nullptr);
   if (wanted.kind == Kind::buffer) quota_.require_room();
-  if (wanted.kind == Kind::buffer && wanted.gpu.empty())
+  if (wanted.kind == Kind::buffer && wanted.gpu.empty()) {
+    if (links_kept_ && (wanted.keep || wanted.for_kept)) return create_linkable_buffer(client, request);
     return finish_create(client, request, freed_in_background(allocate_host_buffer(wanted.bytes)));
+  }
   if (!driver::is_uuid(wanted.gpu)) throw InvalidArgument("that is not a GPU's UUID; see `nvidia-smi -L`");
   if (!wanted.self_made) return create_on_gpu(client, request);
 
@@ -132,11 +136,35 @@ void RequestHandler::create_on_gpu(ClientId client, const Request& request) {
   gpus_.make(wanted, [this, client, id = request.id](ResourcesPtr made, proto::Failure failure) {
     // A worker frees its own.
     if (made && made->helper != nullptr && made->memory) made = freed_in_background(std::move(made));
-    const auto waiting = pending_.take(client, id);
-    if (!waiting) return;
-    if (!made) return send_(client, {{id, std::move(failure)}});
-    reporting_errors(client, id, [&] { finish_create(client, *waiting, std::move(made)); });
+    finish_pending_create(client, id, std::move(made), std::move(failure));
   });
+}
+
+// Its pages are allocated now, which would hold up the socket.
+void RequestHandler::create_linkable_buffer(ClientId client, const Request& request) {
+  pending_.add(client, request);
+  boost::asio::post(background_, [this, client, id = request.id, bytes = create_in(request)->bytes] {
+    ResourcesPtr made;
+    proto::Failure failure;
+    try {
+      made = allocate_host_buffer(bytes, true);
+    } catch (const std::exception& error) {
+      failure = proto::Failure::from(error);
+    }
+    boost::asio::post(
+        io_, [this, client, id, made = std::move(made), failure = std::move(failure)]() mutable {
+          finish_pending_create(client, id, made ? freed_in_background(std::move(made)) : nullptr,
+                                std::move(failure));
+        });
+  });
+}
+
+void RequestHandler::finish_pending_create(ClientId client, std::uint64_t id, ResourcesPtr made,
+                                           proto::Failure failure) {
+  const auto waiting = pending_.take(client, id);
+  if (!waiting) return;
+  if (!made) return send_(client, {{id, std::move(failure)}});
+  reporting_errors(client, id, [&] { finish_create(client, *waiting, std::move(made)); });
 }
 
 void RequestHandler::finish_create(ClientId client, const Request& request, ResourcesPtr resources) {
@@ -144,7 +172,7 @@ void RequestHandler::finish_create(ClientId client, const Request& request, Reso
   if (wanted.kind == Kind::buffer && !resources->memory)
     throw LimitExceeded(
         "the daemon had no descriptor for the memory; close some buffers, or raise its `ulimit -n`");
-  if (wanted.timing && noun(wanted.kind) == "event") resources = with_timestamps(resources);
+  if (wanted.timing && noun(wanted.kind) == "event") resources = with_timestamps(resources, links_kept_);
   if (resources && resources->memory) {
     quota_.require_room();
     resources = quota_.charge(std::move(resources));
@@ -162,7 +190,8 @@ void RequestHandler::create_channel(const Requester& from, const proto::CreateCh
   registry_.check_channel_name(create.name);
   quota_.require_room();
   create.shape.check();
-  ResourcesPtr ring = quota_.charge(freed_in_background(allocate_host_buffer(create.shape.control_bytes())));
+  ResourcesPtr ring = quota_.charge(
+      freed_in_background(allocate_host_buffer(create.shape.control_bytes(), links_kept_ && create.keep)));
   send_(from.client, registry_.create_channel(from, create, std::move(ring)));
   if (create.name) answer_opens_of(*create.name);
 }
@@ -171,7 +200,8 @@ void RequestHandler::create_queue(const Requester& from, const proto::CreateQueu
   if (auto existing = registry_.open_existing_queue(from, create))
     return send_(from.client, std::move(*existing));
   quota_.require_room();
-  ResourcesPtr control = quota_.charge(allocate_host_buffer(sizeof(proto::QueueMemory)));
+  ResourcesPtr control =
+      quota_.charge(allocate_host_buffer(sizeof(proto::QueueMemory), links_kept_ && create.name));
   send_(from.client, registry_.create_queue(from, create, std::move(control)));
   if (create.name) answer_opens_of(*create.name);
 }

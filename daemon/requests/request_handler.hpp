@@ -15,8 +15,10 @@ class RequestHandler {
  public:
   using Send = std::function<void(ClientId, Response)>;
 
+  // With `links_kept`, kept objects get host memory that can outlast the daemon
+  // (daemon/standby/job_store.hpp).
   RequestHandler(boost::asio::io_context& io, TableAllocator& table, DriverFiles& files,
-                 std::size_t max_buffers, Send send);
+                 std::size_t max_buffers, Send send, bool links_kept = false);
 
   void add_client(ClientId client, proto::ProcessInfo who) { registry_.add_client(client, std::move(who)); }
   void handle(ClientId client, const proto::Request& request, support::UniqueFd attached = {});
@@ -34,7 +36,7 @@ class RequestHandler {
 
   void tick(Clock::time_point now);
   [[nodiscard]] bool has_broken_events() const { return !registry_.state().quarantine.empty(); }
-  [[nodiscard]] bool idle() const { return registry_.object_count() == 0 && pending_.empty(); }
+  [[nodiscard]] bool idle() const { return registry_.empty() && pending_.empty(); }
 
   GpuDispatcher& gpus() { return gpus_; }
   Registry& registry() { return registry_; }
@@ -51,6 +53,8 @@ class RequestHandler {
   void create_channel(const Requester& from, const proto::CreateChannel& create);
   void create_queue(const Requester& from, const proto::CreateQueue& create);
   void create_on_gpu(ClientId client, const proto::Request& request);
+  void create_linkable_buffer(ClientId client, const proto::Request& request);
+  void finish_pending_create(ClientId client, std::uint64_t id, ResourcesPtr made, proto::Failure failure);
   void finish_create(ClientId client, const proto::Request& request, ResourcesPtr resources);
   void fail_creates_on(const std::string& gpu, const std::exception& error);
   void lose_helper(const void* helper, const std::string& gpu, std::uint32_t pid);
@@ -65,7 +69,9 @@ class RequestHandler {
   void start_snapshot(ClientId peer, std::uint32_t pid, const proto::Request& request);
   void add_to(proto::Snapshot& snapshot, std::uint32_t asker_pid) const;
 
+  boost::asio::io_context& io_;
   Send send_;
+  bool links_kept_;
   Clock::time_point started_ = Clock::now();
   bool displaced_ = false;
   // These three come before the registry, whose objects' resources go back to them.

@@ -34,7 +34,7 @@ std::map<std::string, bool> descriptors_in(const json& records) {
 
 void Replicator::require_journal() {
   if (journal_) return;
-  journal_.emplace();
+  journal_.emplace(store_.has_value());
   write_whole_state();
 }
 
@@ -51,10 +51,32 @@ void Replicator::listener_changed() {
 }
 
 void Replicator::send(ClientId client, Response response) {
+  open_store_if_needed();
   const Peer& peer = peers_.by_id.at(client);
   if (!journal_ || !peer.greeted) return peer.connection->send(std::move(response));
   peer.connection->queue(std::move(response));
   mark_changed(client);
+}
+
+// Before the reply that tells of the first kept object, since the step may end at once.
+void Replicator::open_store_if_needed() {
+  if (!store_ || store_->is_open()) return;
+  if (!store_->is_inherited() && !handler_.registry().state().objects.has_ever_kept()) return;
+  try {
+    require_journal();
+    store_->open(replicated_, [this](const std::string& name) { return fd_for(name); });
+  } catch (const Error& error) {
+    log::warn("{}", error.what());
+  }
+  if (store_->is_open()) return;
+  log::warn("kept objects will end with this step, since /dev/shm cannot hold them");
+  store_->remove();
+  store_.reset();
+}
+
+void Replicator::send_descriptor(const std::string& name, const SharedFd& fd) {
+  standbys_.send(name, fd);
+  if (store_) store_->update(name, fd);
 }
 
 SharedFd Replicator::fd_for(const std::string& name) const {
@@ -113,6 +135,7 @@ void Replicator::write_whole_state() {
 }
 
 void Replicator::commit() {
+  open_store_if_needed();
   if (!journal_ || (changed_peers_.empty() && handler_.registry().state().changes.empty())) return;
   std::set<ClientId> answered = changed_peers_;
   write_changes();
@@ -134,7 +157,7 @@ void Replicator::write_changes() {
     patch["peers"][std::to_string(client)] = record_of(client);
   const auto descriptors = descriptors_in(patch);
   for (const auto& [name, has_fd] : descriptors) {
-    if (has_fd && replicated_.insert(name).second) standbys_.send(name, fd_for(name));
+    if (has_fd && replicated_.insert(name).second) send_descriptor(name, fd_for(name));
   }
   try {
     journal_->wants_rewrite() ? journal_->rewrite(save()) : journal_->append(patch);
@@ -143,18 +166,21 @@ void Replicator::write_changes() {
     return end_journal();
   }
   for (const auto& [name, has_fd] : descriptors) {
-    if (!has_fd && replicated_.erase(name) != 0) standbys_.send(name, nullptr);
+    if (!has_fd && replicated_.erase(name) != 0) send_descriptor(name, nullptr);
   }
 }
 
 void Replicator::end_journal() {
   if (journal_) journal_->end();
+  if (store_) store_->remove();
+  store_.reset();
   standbys_.close();
   journal_.reset();
   handler_.registry().state().changes.track(false);
 }
 
 void Replicator::hand_over() {
+  store_.reset();
   journal_.reset();
   standbys_.close();
 }

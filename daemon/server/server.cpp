@@ -30,7 +30,8 @@ constexpr ClientId kClientsSkipped = 1 << 20;
 }  // namespace
 
 Server::Server(ServerOptions options, DriverFiles& files)
-    : Server(options, files, TableAllocator(options.max_events, options.limits.clients)) {}
+    : Server(options, files,
+             TableAllocator(options.max_events, options.limits.clients, options.stores_kept)) {}
 
 Server::Server(ServerOptions options, DriverFiles& files, TableAllocator table)
     : options_(options),
@@ -38,13 +39,26 @@ Server::Server(ServerOptions options, DriverFiles& files, TableAllocator table)
       acceptor_(io_, [this](Connection::Socket socket) { admit(std::move(socket)); }),
       ticker_(io_),
       table_(std::move(table)),
-      handler_(io_, table_, files, options.limits.buffers,
-               [this](ClientId client, Response response) { replicator_.send(client, std::move(response)); }),
+      handler_(
+          io_, table_, files, options.limits.buffers,
+          [this](ClientId client, Response response) { replicator_.send(client, std::move(response)); },
+          options.stores_kept),
       replicator_(table_, handler_, peers_, acceptor_),
       domain_(proto::own_domain()) {}
 
 std::unique_ptr<Server> Server::take_over(ServerOptions options, DriverFiles& files,
                                           InheritedFds& inherited) {
+  return inherit(options, files, inherited, true);
+}
+
+std::unique_ptr<Server> Server::resume(ServerOptions options, DriverFiles& files, InheritedFds& stored) {
+  auto server = inherit(options, files, stored, false);
+  if (server && !options.stores_kept) server->replicator_.end_journal();
+  return server;
+}
+
+std::unique_ptr<Server> Server::inherit(ServerOptions options, DriverFiles& files, InheritedFds& inherited,
+                                        bool has_clients) {
   nlohmann::json saved;
   Journal journal({inherited.take(InheritedFds::kJournal[0]), inherited.take(InheritedFds::kJournal[1])},
                   saved);
@@ -53,15 +67,22 @@ std::unique_ptr<Server> Server::take_over(ServerOptions options, DriverFiles& fi
   options.limits.clients = std::min(options.limits.clients, layout.clients);
   std::unique_ptr<Server> server(new Server(
       options, files, TableAllocator(inherited.take(InheritedFds::kTable), layout, saved.at("table"))));
-  server->restore(saved, std::move(journal), inherited);
+  server->has_had_standby_ = has_clients;
+  if (!has_clients) server->table_.forget_earlier_processes();
+  server->handler_.restore(
+      saved, [&](std::uint64_t id) { return inherited.take_if_there(support::format("objects/{}", id)); });
+  server->peers_.last_id = saved.at("last_client").get<ClientId>() + kClientsSkipped;
+  server->replicator_.adopt_journal(std::move(journal));
+  if (has_clients) {
+    server->restore_peers(saved, inherited);
+  } else {
+    server->handler_.registry().remove_all_clients(Clock::now());
+  }
+  server->replicator_.write_whole_state();
   return server;
 }
 
-void Server::restore(const nlohmann::json& saved, Journal journal, InheritedFds& inherited) {
-  handler_.restore(
-      saved, [&](std::uint64_t id) { return inherited.take_if_there(support::format("objects/{}", id)); });
-  peers_.last_id = saved.at("last_client").get<ClientId>() + kClientsSkipped;
-  replicator_.adopt_journal(std::move(journal));
+void Server::restore_peers(const nlohmann::json& saved, InheritedFds& inherited) {
   const auto records = saved.at("peers").get<std::map<std::string, PeerRecord>>();
   for (const auto& [key, record] : records)
     restore_peer(std::stoull(key), record, inherited.take_if_there("peers/" + key));
@@ -73,7 +94,6 @@ void Server::restore(const nlohmann::json& saved, Journal journal, InheritedFds&
       handler_.handle(client, proto::decode_request(line));
     }
   }
-  replicator_.write_whole_state();
 }
 
 void Server::restore_peer(ClientId client, const PeerRecord& record, support::UniqueFd socket) {
@@ -115,9 +135,10 @@ void Server::run(Listener& listener) {
   signals_.async_wait([this](const error_code& cancelled, int number) {
     if (cancelled) return;
     log::info("stopping on signal {}", number);
-    hands_over_ = replicator_.has_journal();  // a standby may be between two connections
+    was_signalled_ = true;
     io_.stop();
   });
+  start_store(listener.path());
   listen_on(listener.take_socket());
   // A client that has closed its objects and exited since the last daemon died must not be taken for dead.
   for (const support::Deadline backlog(1s); !backlog.passed() && io_.poll_one() != 0;) replicator_.commit();
@@ -125,8 +146,10 @@ void Server::run(Listener& listener) {
   do {
     replicator_.commit();
   } while (io_.run_one() != 0);
+  // A standby may be between two connections.
+  hands_over_ = was_signalled_ && has_had_standby_ && replicator_.has_journal();
   if (hands_over_) return listener.hand_over();
-  replicator_.end_journal();
+  if (!was_signalled_ || !replicator_.has_open_store() || handler_.idle()) replicator_.end_journal();
   table_.table().header().stopped = table_.id();
 }
 
@@ -146,6 +169,12 @@ bool Server::shut_down() {
     io_.run_one_for(kBusyTick);
   replicator_.hand_over();
   return handler_.gpus().stop(GpuWorker::kDriverTimeout);
+}
+
+// A daemon that will last as long as the job needs no files, and so leaves none.
+void Server::start_store(const std::string& socket) {
+  JobStore store(socket, table_.id());
+  options_.stores_kept ? replicator_.use_store(std::move(store)) : store.remove();
 }
 
 void Server::listen_on(support::UniqueFd socket) {
@@ -182,6 +211,8 @@ void Server::remove_peer(ClientId client) {
   replicator_.mark_changed(client);
   handler_.remove_client(client);
   peers_.by_id.erase(client);
+  // At once, or the step's end would come first, and leave the store's files.
+  if (peers_.by_id.empty() && replicator_.has_open_store() && handler_.idle()) io_.stop();
 }
 
 void Server::on_request(ClientId client, const proto::Request& request) {
@@ -221,6 +252,7 @@ void Server::add_standby(ClientId client, std::uint64_t request, const proto::St
         client, {proto::failure(request, InvalidArgument("the daemon has no use for this standby"))});
   }
   replicator_.require_journal();
+  has_had_standby_ = true;
   replicator_.add_standby(release_peer(client), standby.domain);
 }
 

@@ -17,6 +17,7 @@ struct ServerOptions {
   std::chrono::nanoseconds idle_exit{};  // zero: never
   DescriptorLimits limits = {};
   bool started_by_client = false;  // so it will be ended with that client's domain, and wants standbys
+  bool stores_kept = false;        // that domain is a step, so kept objects go into a job store
 };
 
 // Accepts clients and notices their deaths, on one thread that never calls CUDA.
@@ -27,12 +28,14 @@ class Server {
   // Carries on from another. Null if that one stopped on purpose.
   static std::unique_ptr<Server> take_over(ServerOptions options, DriverFiles& files,
                                            InheritedFds& inherited);
+  // The same from a job store, whose clients have all gone.
+  static std::unique_ptr<Server> resume(ServerOptions options, DriverFiles& files, InheritedFds& stored);
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
   ~Server();
 
   // Serves until a signal comes, or it has been idle for long enough. A signal may be the end of this domain
-  // alone, so after one, any standby takes over.
+  // alone, so after one, any standby takes over, and a job store stays.
   void run(Listener& listener);
 
   // Tells the clients, and releases the GPUs. Returns false if a driver call is stuck.
@@ -40,9 +43,12 @@ class Server {
 
  private:
   Server(ServerOptions options, DriverFiles& files, TableAllocator table);
-  void restore(const nlohmann::json& saved, Journal journal, InheritedFds& inherited);
+  static std::unique_ptr<Server> inherit(ServerOptions options, DriverFiles& files, InheritedFds& inherited,
+                                         bool has_clients);
+  void restore_peers(const nlohmann::json& saved, InheritedFds& inherited);
   void restore_peer(ClientId client, const PeerRecord& record, support::UniqueFd socket);
 
+  void start_store(const std::string& socket);
   void listen_on(support::UniqueFd socket);
   void check_socket();
   void admit(Connection::Socket socket);
@@ -76,6 +82,8 @@ class Server {
   Clock::time_point socket_checked_ = Clock::now();
   Clock::time_point last_busy_ = Clock::now();
   Clock::time_point last_had_client_ = Clock::now();
+  bool has_had_standby_ = false;
+  bool was_signalled_ = false;
   bool hands_over_ = false;
 };
 

@@ -7,6 +7,7 @@
 
 #include <sstream>
 
+#include "daemon/base/linkable_memory.hpp"
 #include "proto/codec.hpp"
 #include "support/system_error.hpp"
 
@@ -48,9 +49,10 @@ json read_state(int file) {
 
 }  // namespace
 
-Journal::Journal() {
+Journal::Journal(bool linkable) {
   for (support::UniqueFd& file : files_) {
-    file.reset(::memfd_create("cuev-journal", MFD_CLOEXEC));
+    if (linkable) file = try_create_linkable_memory(0);
+    if (!file) file.reset(::memfd_create("cuev-journal", MFD_CLOEXEC));
     if (!file) support::throw_errno("create a journal");
   }
   if (!try_lock(files_[0].get())) support::throw_errno("lock the journal");

@@ -21,7 +21,8 @@ class Journal {
 
   using Files = std::array<support::UniqueFd, 2>;
 
-  Journal();
+  // `linkable` is as for `allocate_host_buffer`.
+  explicit Journal(bool linkable = false);
 
   static bool has_writer(int first_file);
   static bool try_lock(int first_file);

@@ -3,9 +3,12 @@
 #include <fcntl.h>
 #include <sys/wait.h>
 
+#include <fstream>
+#include <iterator>
 #include <sstream>
 
 #include "daemon/socket/driver_files.hpp"
+#include "daemon/standby/job_folders.hpp"
 #include "support/format.hpp"
 #include "support/text.hpp"
 #include "tests/harness/daemon.hpp"
@@ -33,6 +36,19 @@ void DetachedTest::TearDown() {
     const support::UniqueFd list(::open(entry.path().c_str(), O_RDONLY | O_CLOEXEC));
     daemon::DriverFiles::remove_listed_in(list.get());
   }
+  for (const auto& left : stored_folders()) daemon::remove_job_folder(left);
+}
+
+std::vector<fs::path> DetachedTest::stored_folders(const Environment& environment) const {
+  const std::string list = folder / "stored";
+  in_process([&] {
+    test::apply({{"SLURM_JOB_ID", job}});
+    test::apply(environment);
+    std::ofstream file(list);
+    for (const auto& each : daemon::job_folders_of(socket)) file << each << '\n';
+  });
+  std::ifstream file(list);
+  return {std::istream_iterator<fs::path>(file), {}};
 }
 
 Client DetachedTest::connect(const Environment& environment) {
@@ -42,7 +58,7 @@ Client DetachedTest::connect(const Environment& environment) {
 }
 
 Client DetachedTest::connect_in_step(int step, const Environment& environment) {
-  test::apply({{"SLURM_JOB_ID", "77"}, {"SLURM_STEP_ID", std::to_string(step)}});
+  test::apply({{"SLURM_JOB_ID", job}, {"SLURM_STEP_ID", std::to_string(step)}});
   return connect(environment);
 }
 

@@ -32,6 +32,10 @@ class DetachedTest : public testing::Test {
   // As Slurm does once the step's tasks have ended.
   static void end_step(int step, int signal = SIGKILL);
 
+  // What the job keeps in /dev/shm for this socket.
+  [[nodiscard]] std::vector<std::filesystem::path> stored_folders(const Environment& environment = {}) const;
+
+  std::string job = "77";
   TempFolder folder;
   std::string socket = folder / "run/cuevd.sock";
 };

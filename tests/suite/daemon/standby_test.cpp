@@ -50,9 +50,8 @@ TEST_F(StandbyTest, EachOtherStepHasOneAndAllEndWithAnIdleDaemon) {
 }
 
 TEST_F(StandbyTest, ADaemonThatWasStartedOnPurposeWantsNone) {
-  socket += "2";
-  const Successor by_hand(socket);
-  pass_through_step(1);
+  const Successor by_hand(socket + "2");
+  in_process([&] { connect_in_step(1, {{"CUEV_SOCKET", socket + "2"}}); });
   EXPECT_THAT(standbys(), IsEmpty());
 }
 

@@ -26,9 +26,9 @@ void expect_reply_is(const Answer& answer, const std::string& fields) {
 
 TEST(MessageKeysTest, EachOperationHasItsReleasedKeys) {
   expect_request_is(Hello{"p", "d"}, R"("op":"hello","program":"p","domain":"d")");
-  expect_request_is(Create{"n", Kind::buffer, "g", 8, true, true, true, true, true},
+  expect_request_is(Create{"n", Kind::buffer, "g", 8, true, true, true, true, true, true},
                     R"("op":"create","name":"n","kind":"buffer","gpu":"g","bytes":8,"recorder":true,)"
-                    R"("keep":true,"exist_ok":true,"timing":true,"self_made":true)");
+                    R"("keep":true,"exist_ok":true,"timing":true,"self_made":true,"for_kept":true)");
   expect_request_is(CreateChannel{"n", true, {1, 2, 3, true}, 4, 5, 6, true},
                     R"("op":"create","kind":"channel","name":"n","keep":true,"slots":1,"slot_bytes":2,)"
                     R"("metadata_bytes":3,"latest":true,"table":4,"ready":5,"buffer":6,"has_cursors":true)");

@@ -1,0 +1,139 @@
+#include "daemon/standby/job_folders.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <boost/crc.hpp>
+#include <cstdio>
+#include <fstream>
+#include <optional>
+#include <set>
+#include <thread>
+
+#include "daemon/base/linkable_memory.hpp"
+#include "daemon/standby/journal.hpp"
+#include "daemon/standby/standby.hpp"
+#include "proto/liveness.hpp"
+#include "support/format.hpp"
+#include "support/text.hpp"
+
+namespace cuev::daemon {
+namespace {
+
+namespace fs = std::filesystem;
+using support::environment;
+
+// A name is this, the job's id, a checksum of the run and the socket, and the table's id, with dashes
+// between.
+constexpr std::string_view kFolderPrefix = "cuev-job-";
+constexpr const char* kUnusedMark = "unused";
+constexpr std::chrono::hours kLongestGapBetweenSteps{24};
+
+std::string prefix_for(const std::string& socket) {
+  const std::string run =
+      support::format("{} {} {}", Journal::kFormat, environment("SLURM_RESTART_COUNT"), socket);
+  boost::crc_32_type checksum;
+  checksum.process_bytes(run.data(), run.size());
+  return support::format("{}{}-{:08x}-", kFolderPrefix, slurm_job(), checksum.checksum());
+}
+
+std::string job_of(const fs::path& folder) {
+  const std::string rest = folder.filename().native().substr(kFolderPrefix.size());
+  return rest.substr(0, rest.find('-'));
+}
+
+// Any user can put a name there.
+std::vector<fs::path> own_folders(std::string_view prefix) {
+  std::vector<fs::path> found;
+  std::error_code error;
+  for (fs::directory_iterator entry(kSharedMemoryFolder, error), end; entry != end; entry.increment(error)) {
+    struct stat status {};
+    if (entry->path().filename().native().starts_with(prefix) &&
+        ::lstat(entry->path().c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+        status.st_uid == ::geteuid())
+      found.push_back(entry->path());
+  }
+  return found;
+}
+
+// The user's SQUEUE_ variables would hide jobs.
+std::string command_that_lists_jobs() {
+  std::string command;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::string_view name = text.substr(0, text.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ_"));
+    if (name.starts_with("SQUEUE_")) command += support::format("unset {}; ", name);
+  }
+  return command +
+         support::format("exec squeue --all --noheader --format=%A --user={} 2>/dev/null", ::geteuid());
+}
+
+// None if Slurm cannot be asked, as in most containers. A list without this very job is no answer either.
+std::optional<std::set<std::string>> unfinished_jobs(const std::string& command, const std::string& own_job) {
+  FILE* output = ::popen(command.c_str(), "re");  // NOLINT(cert-env33-c): it holds no text of the user's
+  if (output == nullptr) return std::nullopt;
+  std::set<std::string> jobs;
+  for (std::array<char, 64> word{}; std::fscanf(output, "%63s", word.data()) == 1;) jobs.insert(word.data());
+  return ::pclose(output) == 0 && jobs.contains(own_job) ? std::optional(jobs) : std::nullopt;
+}
+
+// A killed daemon notes no time, so it counts from when another first finds the folder unused.
+bool has_long_been_unused(const fs::path& folder) {
+  std::error_code unmarked;
+  const auto since = fs::last_write_time(folder / kUnusedMark, unmarked);
+  if (unmarked) std::ofstream(folder / kUnusedMark).close();
+  return !unmarked && fs::file_time_type::clock::now() - since > kLongestGapBetweenSteps;
+}
+
+}  // namespace
+
+std::string slurm_job() {
+  const std::string id = environment("SLURM_JOB_ID");
+  return id.find_first_not_of("0123456789") == std::string::npos ? id : "";
+}
+
+std::vector<fs::path> job_folders_of(const std::string& socket) {
+  return slurm_job().empty() ? std::vector<fs::path>() : own_folders(prefix_for(socket));
+}
+
+fs::path job_folder_for(const std::string& socket, std::uint64_t table) {
+  return fs::path(kSharedMemoryFolder) / support::format("{}{:x}", prefix_for(socket), table);
+}
+
+bool is_in_use(const fs::path& folder) {
+  const support::UniqueFd table(::open((folder / InheritedFds::kTable).c_str(), O_RDWR | O_CLOEXEC));
+  return table ? proto::anyone_is_alive(table.get()) : errno != ENOENT;
+}
+
+void note_use_of(const fs::path& folder) { ::unlink((folder / kUnusedMark).c_str()); }
+
+// The journal goes first, so that what a death leaves of the folder holds no state.
+void remove_job_folder(const fs::path& folder) noexcept {
+  std::error_code error;
+  fs::remove_all(folder / fs::path(InheritedFds::kJournal[0]).parent_path(), error);
+  // Other jobs' daemons may be marking it, or removing it too.
+  for (int attempt = 0; attempt < 5; ++attempt) {
+    fs::remove_all(folder, error);
+    if (!error) return;
+  }
+}
+
+// The folders are listed first, so each one's job is older than Slurm's answer.
+void start_removing_folders_of_ended_jobs() {
+  const std::string own_job = slurm_job();
+  if (own_job.empty()) return;
+  auto folders = own_folders(kFolderPrefix);
+  std::erase_if(folders,
+                [&](const fs::path& folder) { return job_of(folder) == own_job || is_in_use(folder); });
+  if (folders.empty()) return;
+  std::thread([folders = std::move(folders), own_job, command = command_that_lists_jobs()] {
+    const auto jobs = unfinished_jobs(command, own_job);
+    for (const fs::path& folder : folders) {
+      if (is_in_use(folder)) continue;
+      if (jobs ? !jobs->contains(job_of(folder)) : has_long_been_unused(folder)) remove_job_folder(folder);
+    }
+  }).detach();
+}
+
+}  // namespace cuev::daemon
