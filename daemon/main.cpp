@@ -93,17 +93,21 @@ void serve(Server& server, std::unique_ptr<Listener> listener) {
   std::_Exit(1);
 }
 
-// Null if the job's earlier steps left nothing. Files that cannot be used must not stop every later daemon.
-std::unique_ptr<Server> resume_from_store(const ServerOptions& options, const std::string& path,
-                                          DriverFiles& files) {
-  std::unique_ptr<Server> server;
+// Files that cannot be used must not stop every later daemon.
+void take_up_store(ServerOptions options, const std::string& path, DriverFiles& files,
+                   std::unique_ptr<Server>& server) {
+  options.stores_kept =
+      JobStore::is_needed();  // even if it was started by hand, since later steps count on it
   try {
-    if (auto stored = JobStore::claim(path)) server = Server::resume(options, files, *stored);
+    auto stored = JobStore::claim(path);
+    if (auto resumed = stored ? Server::resume(options, files, *stored) : nullptr) {
+      server = std::move(resumed);
+      return;
+    }
   } catch (const std::exception& error) {
     log::warn("cannot use what the job's earlier steps kept: {}", error.what());
   }
-  if (!server) std::ranges::for_each(job_folders_of(path), remove_job_folder);
-  return server;
+  server->note_lost(JobStore::discard(path));
 }
 
 void serve_afresh(const Arguments& arguments, std::string path) {
@@ -114,7 +118,7 @@ void serve_afresh(const Arguments& arguments, std::string path) {
   auto server = std::make_unique<Server>(options, files);
   auto listener = std::make_unique<Listener>(path, std::move(activated.fd), files);
   if (arguments.detach) silence_output();
-  if (auto resumed = resume_from_store(options, path, files)) server = std::move(resumed);
+  take_up_store(options, path, files, server);
   start_removing_folders_of_ended_jobs();
   serve(*server, std::move(listener));
 }

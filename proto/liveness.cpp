@@ -32,7 +32,7 @@ support::UniqueFd open_for_client(int table_fd, std::uint64_t client) {
   if (!fd || ::fcntl(fd.get(), F_OFD_SETLK, &range) != 0) {
     support::throw_errno("reopen cuevd's table through /proc for a new client");
   }
-  ::lseek(fd.get(), 0, SEEK_END);  // where the seal makes a stray write fail
+  ::lseek(fd.get(), 0, SEEK_END);  // where a stray write harms nothing
   return fd;
 }
 

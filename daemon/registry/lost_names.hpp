@@ -23,6 +23,11 @@ class LostNames {
     changes_.mark(ChangeSet::Section::lost_names, 0);
   }
 
+  void clear() {
+    names_.clear();
+    changes_.mark(ChangeSet::Section::lost_names, 0);
+  }
+
   // Returns whether it was there.
   bool forget(std::string_view name) {
     const auto found = names_.find(name);

@@ -248,15 +248,24 @@ void Registry::remove_client(ClientId client) {
   state_.clients.remove(client);
 }
 
-// Queues first drop their drained segments, whose loss costs nothing.
+// Clients that outlived their daemon for a while may have given events up, and closed channels unheard.
 void Registry::remove_all_clients(Clock::time_point now) {
-  while (!state_.clients.all().empty()) remove_client(state_.clients.all().begin()->first);
-  tick(now);
-  const auto is_lost = [](const Object* part) { return part->resources && part->resources->is_lost; };
-  std::vector<std::uint64_t> incomplete;
+  std::vector<std::pair<ClientId, std::uint64_t>> of_channels;
   for (const auto& [id, object] : state_.objects.all()) {
     if (object.is_event() && state_.objects.state_of(object).health() == proto::Health::orphaned)
       state_.objects.update_health(object);
+    for (const Opening* opening : object.openings) {
+      if (object.parts) of_channels.emplace_back(opening->client, opening->id);
+    }
+  }
+  for (const auto& [client, opening] : of_channels) close(client, opening, false);
+  while (!state_.clients.all().empty()) remove_client(state_.clients.all().begin()->first);
+  state_.tokens.expire(Clock::time_point::max());  // or a queue would wait for their holders
+  tick(now);                                       // which drops drained segments, whose loss costs nothing
+
+  const auto is_lost = [](const Object* part) { return part->resources && part->resources->is_lost; };
+  std::vector<std::uint64_t> incomplete;
+  for (const auto& [id, object] : state_.objects.all()) {
     if ((object.parts && is_lost(object.parts->buffer)) ||
         (object.queue && std::ranges::any_of(object.queue->all(), is_lost)))
       incomplete.push_back(id);

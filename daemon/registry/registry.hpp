@@ -24,7 +24,7 @@ class Registry {
   void add_client(ClientId client, proto::ProcessInfo who) { state_.clients.add(client, std::move(who)); }
   void remove_client(ClientId client);
 
-  // For a registry that has outlasted them. Channels and queues that lack some of their memory go too.
+  // For a registry that has outlasted them. Tokens go too, and so do channels and queues that lack memory.
   void remove_all_clients(Clock::time_point now);
 
   // Settles a create whose name is taken, by opening it or throwing. None means that it needs a new object.

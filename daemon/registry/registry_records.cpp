@@ -229,6 +229,16 @@ json take_registry_changes(RegistryState& state) {
   return patch;
 }
 
+std::vector<std::string> kept_names(const json& saved) {
+  std::vector<std::string> names;
+  for_each_record(saved, Section::lost_names,
+                  [&](std::uint64_t /*id*/, const json& lost) { lost.get_to(names); });
+  for_each_record(saved, Section::objects, [&](std::uint64_t /*id*/, const json& record) {
+    if (record.at("keep") && record.at("named")) names.push_back(record.at("name"));
+  });
+  return names;
+}
+
 void restore_registry(RegistryState& state, const json& saved, const AttachMemory& attach_memory) {
   TableAllocator::Taken taken;
   state.objects.restore_last_id(saved.at("last_id").get<std::uint64_t>() + kIdsSkipped);

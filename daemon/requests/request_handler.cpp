@@ -140,23 +140,33 @@ void RequestHandler::create_on_gpu(ClientId client, const Request& request) {
   });
 }
 
-// Its pages are allocated now, which would hold up the socket.
+// Its pages are allocated now, which would hold up the socket. Ranks that all ask for it must not each get a
+// copy.
 void RequestHandler::create_linkable_buffer(ClientId client, const Request& request) {
+  const proto::Create& wanted = *create_in(request);
   pending_.add(client, request);
-  boost::asio::post(background_, [this, client, id = request.id, bytes = create_in(request)->bytes] {
+  if (wanted.name && !rivals_.try_emplace(*wanted.name).second)
+    return rivals_.at(*wanted.name).push_back({client, request.id});
+  boost::asio::post(background_, [this, client, id = request.id, wanted] {
     ResourcesPtr made;
     proto::Failure failure;
     try {
-      made = allocate_host_buffer(bytes, true);
+      made = allocate_host_buffer(wanted.bytes, true);
     } catch (const std::exception& error) {
       failure = proto::Failure::from(error);
     }
-    boost::asio::post(
-        io_, [this, client, id, made = std::move(made), failure = std::move(failure)]() mutable {
-          finish_pending_create(client, id, made ? freed_in_background(std::move(made)) : nullptr,
-                                std::move(failure));
-        });
+    boost::asio::post(io_, [this, client, id, name = wanted.name, made = std::move(made), failure]() mutable {
+      finish_pending_create(client, id, made ? freed_in_background(std::move(made)) : nullptr, failure);
+      if (name) handle_rivals_for(*name);
+    });
   });
+}
+
+void RequestHandler::handle_rivals_for(const std::string& name) {
+  const auto rivals = rivals_.extract(name);
+  for (const auto& [client, id] : rivals.mapped()) {
+    if (const auto request = pending_.take(client, id)) handle(client, *request);
+  }
 }
 
 void RequestHandler::finish_pending_create(ClientId client, std::uint64_t id, ResourcesPtr made,

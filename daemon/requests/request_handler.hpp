@@ -54,6 +54,7 @@ class RequestHandler {
   void create_queue(const Requester& from, const proto::CreateQueue& create);
   void create_on_gpu(ClientId client, const proto::Request& request);
   void create_linkable_buffer(ClientId client, const proto::Request& request);
+  void handle_rivals_for(const std::string& name);
   void finish_pending_create(ClientId client, std::uint64_t id, ResourcesPtr made, proto::Failure failure);
   void finish_create(ClientId client, const proto::Request& request, ResourcesPtr resources);
   void fail_creates_on(const std::string& gpu, const std::exception& error);
@@ -80,6 +81,8 @@ class RequestHandler {
   boost::asio::thread_pool background_{1};  // for what would hold up the socket
   Registry registry_;
   PendingRequests pending_;
+  // By the name of a linkable buffer that is being allocated, the other requests to create it.
+  std::map<std::string, std::vector<std::pair<ClientId, std::uint64_t>>> rivals_;
   SnapshotWriter snapshots_;
 };
 

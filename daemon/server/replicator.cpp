@@ -61,7 +61,8 @@ void Replicator::send(ClientId client, Response response) {
 // Before the reply that tells of the first kept object, since the step may end at once.
 void Replicator::open_store_if_needed() {
   if (!store_ || store_->is_open()) return;
-  if (!store_->is_inherited() && !handler_.registry().state().objects.has_ever_kept()) return;
+  const ObjectStore& objects = handler_.registry().state().objects;
+  if (!store_->is_inherited() && !objects.has_ever_kept() && objects.lost_names().all().empty()) return;
   try {
     require_journal();
     store_->open(replicated_, [this](const std::string& name) { return fd_for(name); });

@@ -61,7 +61,7 @@ std::unique_ptr<Server> Server::inherit(ServerOptions options, DriverFiles& file
                                         bool has_clients) {
   nlohmann::json saved;
   Journal journal({inherited.take(InheritedFds::kJournal[0]), inherited.take(InheritedFds::kJournal[1])},
-                  saved);
+                  saved, options.stores_kept);
   if (saved.is_null()) return nullptr;
   const proto::Layout layout = saved.at("layout");
   options.limits.clients = std::min(options.limits.clients, layout.clients);
@@ -74,6 +74,8 @@ std::unique_ptr<Server> Server::inherit(ServerOptions options, DriverFiles& file
   server->peers_.last_id = saved.at("last_client").get<ClientId>() + kClientsSkipped;
   server->replicator_.adopt_journal(std::move(journal));
   if (has_clients) {
+    if (!options.stores_kept)
+      server->handler_.registry().state().objects.lost_names().clear();  // or it would never idle
     server->restore_peers(saved, inherited);
   } else {
     server->handler_.registry().remove_all_clients(Clock::now());
@@ -128,6 +130,10 @@ Server::~Server() {
   } catch (const std::exception& error) {
     log::warn("while stopping: {}", error.what());
   }
+}
+
+void Server::note_lost(const std::vector<std::string>& names) {
+  for (const std::string& name : names) handler_.registry().state().objects.lost_names().add(name);
 }
 
 void Server::run(Listener& listener) {
@@ -212,7 +218,8 @@ void Server::remove_peer(ClientId client) {
   handler_.remove_client(client);
   peers_.by_id.erase(client);
   // At once, or the step's end would come first, and leave the store's files.
-  if (peers_.by_id.empty() && replicator_.has_open_store() && handler_.idle()) io_.stop();
+  if (options_.started_by_client && peers_.by_id.empty() && replicator_.has_open_store() && handler_.idle())
+    io_.stop();
 }
 
 void Server::on_request(ClientId client, const proto::Request& request) {

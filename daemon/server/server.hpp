@@ -34,6 +34,9 @@ class Server {
   Server& operator=(const Server&) = delete;
   ~Server();
 
+  // Kept objects that an earlier daemon had, and this one cannot have.
+  void note_lost(const std::vector<std::string>& names);
+
   // Serves until a signal comes, or it has been idle for long enough. A signal may be the end of this domain
   // alone, so after one, any standby takes over, and a job store stays.
   void run(Listener& listener);

@@ -9,6 +9,7 @@
 #include <fstream>
 #include <optional>
 #include <set>
+#include <sstream>
 #include <thread>
 
 #include "daemon/base/linkable_memory.hpp"
@@ -24,23 +25,36 @@ namespace {
 namespace fs = std::filesystem;
 using support::environment;
 
-// A name is this, the job's id, a checksum of the run and the socket, and the table's id, with dashes
-// between.
+// A name goes on with the job's id, how often it has been requeued, a checksum of the socket, and the table's
+// id.
 constexpr std::string_view kFolderPrefix = "cuev-job-";
 constexpr const char* kUnusedMark = "unused";
 constexpr std::chrono::hours kLongestGapBetweenSteps{24};
 
-std::string prefix_for(const std::string& socket) {
-  const std::string run =
-      support::format("{} {} {}", Journal::kFormat, environment("SLURM_RESTART_COUNT"), socket);
-  boost::crc_32_type checksum;
-  checksum.process_bytes(run.data(), run.size());
-  return support::format("{}{}-{:08x}-", kFolderPrefix, slurm_job(), checksum.checksum());
+struct Run {
+  std::string job;
+  unsigned restarts = 0;
+};
+
+Run own_run() {
+  Run run{slurm_job()};
+  std::istringstream(environment("SLURM_RESTART_COUNT")) >> run.restarts;
+  return run;
 }
 
-std::string job_of(const fs::path& folder) {
-  const std::string rest = folder.filename().native().substr(kFolderPrefix.size());
-  return rest.substr(0, rest.find('-'));
+Run run_of(const fs::path& folder) {
+  Run run;
+  std::istringstream name(folder.filename().native().substr(kFolderPrefix.size()));
+  std::getline(name, run.job, '-') >> run.restarts;
+  return run;
+}
+
+std::string prefix_for(const std::string& socket) {
+  const std::string text = support::format("{} {}", Journal::kFormat, socket);
+  boost::crc_32_type checksum;
+  checksum.process_bytes(text.data(), text.size());
+  const Run run = own_run();
+  return support::format("{}{}-{}-{:08x}-", kFolderPrefix, run.job, run.restarts, checksum.checksum());
 }
 
 // Any user can put a name there.
@@ -121,17 +135,21 @@ void remove_job_folder(const fs::path& folder) noexcept {
 
 // The folders are listed first, so each one's job is older than Slurm's answer.
 void start_removing_folders_of_ended_jobs() {
-  const std::string own_job = slurm_job();
-  if (own_job.empty()) return;
+  const Run own = own_run();
+  if (own.job.empty()) return;
   auto folders = own_folders(kFolderPrefix);
-  std::erase_if(folders,
-                [&](const fs::path& folder) { return job_of(folder) == own_job || is_in_use(folder); });
+  std::erase_if(folders, [&](const fs::path& folder) {
+    const Run run = run_of(folder);
+    return (run.job == own.job && run.restarts >= own.restarts) || is_in_use(folder);
+  });
   if (folders.empty()) return;
-  std::thread([folders = std::move(folders), own_job, command = command_that_lists_jobs()] {
-    const auto jobs = unfinished_jobs(command, own_job);
+  std::thread([folders = std::move(folders), own, command = command_that_lists_jobs()] {
+    const auto jobs = unfinished_jobs(command, own.job);
     for (const fs::path& folder : folders) {
-      if (is_in_use(folder)) continue;
-      if (jobs ? !jobs->contains(job_of(folder)) : has_long_been_unused(folder)) remove_job_folder(folder);
+      const std::string job = run_of(folder).job;
+      if (!is_in_use(folder) &&
+          (job == own.job || (jobs ? !jobs->contains(job) : has_long_been_unused(folder))))
+        remove_job_folder(folder);
     }
   }).detach();
 }

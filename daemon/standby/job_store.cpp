@@ -4,9 +4,11 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <thread>
 
 #include "daemon/base/linkable_memory.hpp"
+#include "daemon/registry/registry_records.hpp"
 #include "daemon/standby/job_folders.hpp"
 #include "daemon/standby/journal.hpp"
 #include "proto/liveness.hpp"
@@ -53,6 +55,18 @@ std::optional<InheritedFds> open_and_lock(const fs::path& folder) {
   return InheritedFds(std::move(fds));
 }
 
+std::vector<std::string> kept_names_in(const fs::path& folder) {
+  Journal::Files files{open_file(folder / InheritedFds::kJournal[0]),
+                       open_file(folder / InheritedFds::kJournal[1])};
+  nlohmann::json saved;
+  try {
+    const Journal journal(std::move(files), saved);
+    return kept_names(saved);
+  } catch (const std::exception&) {
+    return {};  // it is missing or damaged
+  }
+}
+
 bool make_own_folder(const fs::path& path) {
   struct stat status {};
   ::mkdir(path.c_str(), 0700);
@@ -63,13 +77,18 @@ bool make_own_folder(const fs::path& path) {
 
 bool JobStore::is_needed() { return !slurm_job().empty() && !support::environment("SLURM_STEP_ID").empty(); }
 
-// What is not taken now must go, or a later daemon would bring back names that this one has given out again.
 std::optional<InheritedFds> JobStore::claim(const std::string& socket) {
-  std::optional<InheritedFds> claimed;
+  const auto folders = job_folders_of(socket);
+  return folders.size() == 1 ? open_and_lock(folders.front()) : std::nullopt;
+}
+
+std::vector<std::string> JobStore::discard(const std::string& socket) {
+  std::vector<std::string> names;
   for (const fs::path& folder : job_folders_of(socket)) {
-    if (claimed || !(claimed = open_and_lock(folder))) remove_job_folder(folder);
+    std::ranges::move(kept_names_in(folder), std::back_inserter(names));
+    remove_job_folder(folder);
   }
-  return claimed;
+  return names;
 }
 
 JobStore::JobStore(const std::string& socket, std::uint64_t table)
@@ -83,7 +102,9 @@ void JobStore::open(const std::set<std::string>& names,
   for (const std::string& name : objects_in(folder_)) {
     if (!names.contains(name)) update(name, nullptr);
   }
-  for (const std::string& name : names) update(name, fd_for(name));
+  for (const std::string& name : names) {
+    if (name.starts_with(kObjects)) update(name, fd_for(name));
+  }
   const auto link = [&](const char* name) {
     const SharedFd fd = fd_for(name);
     return fd && link_memory(fd->get(), folder_ / name);

@@ -7,6 +7,7 @@
 #include <functional>
 #include <optional>
 #include <set>
+#include <vector>
 
 #include "daemon/base/response.hpp"
 #include "daemon/standby/standby.hpp"
@@ -22,6 +23,10 @@ class JobStore {
   // none, or if some of its clients live on: they have gone on without a daemon, and cannot come back to one.
   // Call it with the socket's lock.
   static std::optional<InheritedFds> claim(const std::string& socket);
+
+  // For what cannot be claimed, or a later daemon would bring back names that this one has given out again.
+  // Returns the names that were kept there.
+  static std::vector<std::string> discard(const std::string& socket);
 
   JobStore(const std::string& socket, std::uint64_t table);
 

@@ -49,7 +49,7 @@ json read_state(int file) {
 
 }  // namespace
 
-Journal::Journal(bool linkable) {
+Journal::Journal(bool linkable) : is_linkable_(linkable) {
   for (support::UniqueFd& file : files_) {
     if (linkable) file = try_create_linkable_memory(0);
     if (!file) file.reset(::memfd_create("cuev-journal", MFD_CLOEXEC));
@@ -68,7 +68,7 @@ bool Journal::try_lock(int first_file) {
   return ::fcntl(first_file, F_SETLK, &range) == 0;
 }
 
-Journal::Journal(Files files, json& state) : files_(std::move(files)) {
+Journal::Journal(Files files, json& state, bool linkable) : files_(std::move(files)), is_linkable_(linkable) {
   state = nullptr;
   for (const support::UniqueFd& file : files_) {
     json found = read_state(file.get());
@@ -85,6 +85,11 @@ void Journal::rewrite(json state) {
   clear_file(files_.at(epoch_ % 2));
   bytes_ = state_bytes_ = write_line(files_.at(epoch_ % 2).get(), 0, state);
   clear_file(files_.at(1 - epoch_ % 2));
+  if (!is_linkable_) return;
+  // Another program may fill /dev/shm. This is room for the patches, and for the state that they lead to.
+  for (const support::UniqueFd& file : files_)
+    ::fallocate(file.get(), FALLOC_FL_KEEP_SIZE, 0,
+                static_cast<off_t>(2 * (state_bytes_ + kFewestBytesOfPatches)));
 }
 
 void Journal::append(const json& patch) { bytes_ += write_line(files_.at(epoch_ % 2).get(), bytes_, patch); }

@@ -28,7 +28,7 @@ class Journal {
   static bool try_lock(int first_file);
 
   // For the process that has just locked them. `state` becomes null if the journal has been ended.
-  Journal(Files files, nlohmann::json& state);
+  Journal(Files files, nlohmann::json& state, bool linkable = false);
 
   // Closing any other descriptor of the first file would drop the lock.
   [[nodiscard]] const Files& files() const { return files_; }
@@ -42,6 +42,7 @@ class Journal {
 
  private:
   Files files_;
+  bool is_linkable_;
   std::uint64_t epoch_ = 0;  // its lowest bit is the file in use
   std::size_t state_bytes_ = 0;
   std::size_t bytes_ = 0;

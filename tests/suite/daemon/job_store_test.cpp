@@ -21,6 +21,11 @@ using testing::SizeIs;
 
 std::uint64_t& first_word(void* memory) { return *static_cast<std::uint64_t*>(memory); }
 
+bool mount_own_dev_shm(const char* options) {
+  return ::unshare(CLONE_NEWNS) == 0 && ::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0 &&
+         ::mount("tmpfs", "/dev/shm", "tmpfs", 0, options) == 0;
+}
+
 class JobStoreTest : public DetachedTest {
  protected:
   // Each test is a job of its own, since all share /dev/shm.
@@ -164,6 +169,70 @@ TEST_F(JobStoreTest, AStandbyThatHasTakenOverStoresThemInItsTurn) {
   });
 }
 
+TEST_F(JobStoreTest, AStandbyTakesOverFromAStepThatWasKilledWithItsClients) {
+  const Signal has_recorded;
+  auto task = fork_process([&] {
+    const auto event = connect_in_step(7).create_counter("kept", {.keep = true});
+    event.record(host);
+    has_recorded.raise();
+    wait_to_be_killed();
+  });
+  has_recorded.await();
+  in_process([&] { connect_in_step(8); });
+  const auto client = look_in();
+  const auto plain = client.create_counter("plain");
+  const pid_t daemon = daemon_pid();
+  ::kill(daemon, SIGSTOP);
+  await_stopped(daemon);
+  task.kill();
+  end_step(7);
+  EXPECT_EQ(client.open_event("plain", 0s).record(host), Ticket{1});
+  EXPECT_EQ(client.open_event("kept", 0s).issued(), Ticket{1});
+}
+
+TEST_F(JobStoreTest, RanksThatAllCreateABufferShareOneAllocation) {
+  constexpr std::size_t kWeightsBytes = 64 << 20;
+  in_process([&] { connect_in_step(0).create_counter("kept", {.keep = true}).record(host); });
+  RawClient rank(socket);
+  rank.greet();
+  const proto::Create create{
+      .name = "weights", .kind = proto::Kind::buffer, .bytes = kWeightsBytes, .keep = true, .exist_ok = true};
+  std::string requests;
+  for (std::uint64_t id = 10; id < 18; ++id) requests += proto::encode(proto::Request{id, create});
+  const fs::path descriptors = support::format("/proc/{}/fd", daemon_pid());
+  rank.send(requests);
+  for (int reply = 0; reply < 8; ++reply) {
+    EXPECT_EQ(rank.receive_as<proto::Opened>().object.name, "weights");
+    EXPECT_EQ(std::ranges::count_if(fs::directory_iterator(descriptors),
+                                    [&](const auto& file) {
+                                      std::error_code no_file;
+                                      return fs::file_size(file, no_file) == kWeightsBytes;
+                                    }),
+              1);
+  }
+}
+
+TEST_F(JobStoreTest, ADaemonStartedByHandInAStepPassesThemOn) {
+  keep_a_counter();
+  Program by_hand({built("cuevd"), "--socket", socket}, {{"SLURM_JOB_ID", job}, {"SLURM_STEP_ID", "2"}});
+  in_process([&] { EXPECT_EQ(look_in().open_event("kept", 0s).record(host), Ticket{2}); });
+  by_hand.process().kill();
+  run_step([](const Client& client) { EXPECT_EQ(client.open_event("kept", 0s).issued(), Ticket{2}); });
+}
+
+TEST_F(JobStoreTest, AQueueDoesNotWaitForWhoeverAnEarlierStepGaveAToken) {
+  run_step([](const Client& client) {
+    const auto queue = client.create_queue("jobs");
+    put_number(queue, 1);
+    const Token unopened = queue.share();
+  });
+  run_step([](const Client& client) {
+    const auto queue = client.open_queue("jobs", 0s);
+    EXPECT_EQ(get_number(queue), 1);
+    EXPECT_FALSE(queue.next(kLongTimeout));
+  });
+}
+
 TEST_F(JobStoreTest, ADaemonOfTheBatchScriptTakesThemAndLeavesNoFiles) {
   keep_a_counter();
   in_process([&] { EXPECT_EQ(connect({{"SLURM_JOB_ID", job}}).open_event("kept", 0s).issued(), Ticket{1}); });
@@ -198,9 +267,10 @@ TEST_F(JobStoreTest, TheFilesGoWithTheirObjects) {
 
 TEST_F(JobStoreTest, AnotherSocketOrARequeuedJobStartsAfresh) {
   keep_a_counter();
-  run_step(expect_no_counter, {{"SLURM_RESTART_COUNT", "1"}});
   run_step(expect_no_counter, {{"CUEV_SOCKET", socket + "2"}});
   run_step([](const Client& client) { EXPECT_EQ(client.open_event("kept", 0s).issued(), Ticket{1}); });
+  in_process([&] { expect_no_counter(connect_in_step(0, {{"SLURM_RESTART_COUNT", "1"}})); });
+  wait_until("the first run's files to go", [&] { return stored_folders().empty(); });
 }
 
 TEST_F(JobStoreTest, ClientsThatOutliveTheirDaemonKeepTheirEventsToThemselves) {
@@ -208,8 +278,10 @@ TEST_F(JobStoreTest, ClientsThatOutliveTheirDaemonKeepTheirEventsToThemselves) {
   in_process([&] { connect_in_step(2); });
   const auto event = look_in().open_event("kept", 0s);
   end_step(2);
-  run_step(expect_no_counter);
-  EXPECT_THAT(stored_folders(), IsEmpty());
+  run_step([](const Client&) {});
+  run_step([](const Client& client) {
+    EXPECT_THAT([&] { return client.open_event("kept", 0s); }, fails_with<NotFound>("lost with its daemon"));
+  });
   EXPECT_EQ(event.record(host), Ticket{2});
 }
 
@@ -218,8 +290,9 @@ TEST_F(JobStoreTest, DamagedFilesCostOnlyWhatTheyHeld) {
     SCOPED_TRACE(name);
     keep_a_counter();
     std::ofstream(stored_folders().at(0) / name) << "{not what it was\n";
+    const fs::path damaged = stored_folders().at(0);
     run_step(expect_no_counter);
-    EXPECT_THAT(stored_folders(), IsEmpty());
+    EXPECT_FALSE(fs::exists(damaged));
   }
 }
 
@@ -246,13 +319,27 @@ TEST_F(JobStoreTest, MemoryThatWasNotStoredIsReportedUntilItsNameIsUsedAgain) {
   });
 }
 
+TEST_F(JobStoreTest, AFullDevShmCostsNothingThatIsStored) {
+  const Signal is_refused;
+  in_process([&] {
+    if (!mount_own_dev_shm("size=320m")) return is_refused.raise();
+    const auto client = connect_in_step(0);
+    client.create_counter("kept", {.keep = true}).record(host);
+    std::ofstream filler("/dev/shm/filler");
+    for (const std::string chunk(1 << 20, 'x'); filler << chunk;) {
+    }
+    for (int count = 0; count < 100; ++count) client.create_counter().record(host);
+    EXPECT_EQ(fs::space("/dev/shm").free, 0);
+    EXPECT_THAT(stored_folders(), SizeIs(1));
+  });
+  if (is_refused.raised()) GTEST_SKIP() << "this user cannot mount a /dev/shm";
+}
+
 // Docker's is this small.
 TEST_F(JobStoreTest, ASmallDevShmIsLeftAlone) {
   const Signal is_refused;
   in_process([&] {
-    if (::unshare(CLONE_NEWNS) != 0 || ::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
-        ::mount("tmpfs", "/dev/shm", "tmpfs", 0, "size=64m") != 0)
-      return is_refused.raise();
+    if (!mount_own_dev_shm("size=64m")) return is_refused.raise();
     const auto memory = connect_in_step(0).create_buffer("memory", 128 << 20, host, {.keep = true});
     std::memset(memory.data(), 1, memory.size());
     EXPECT_EQ(fs::space("/dev/shm").free, 64 << 20);
