@@ -172,9 +172,9 @@ void Replicator::write_changes() {
 }
 
 void Replicator::end_journal() {
-  if (journal_) journal_->end();
-  if (store_) store_->remove();
+  if (store_) store_->remove();  // first, since its step may be ending
   store_.reset();
+  if (journal_) journal_->end();
   standbys_.close();
   journal_.reset();
   handler_.registry().state().changes.track(false);
