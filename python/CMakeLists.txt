@@ -2,9 +2,10 @@
 get_directory_property(warnings COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 nanobind_add_module(_native NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN cuev
-  native/broken_waits.cpp native/buffer.cpp native/channel.cpp native/client.cpp native/dlpack.cpp native/errors.cpp
-  native/events.cpp native/gil.cpp native/host_memory.cpp native/module.cpp native/queue.cpp native/slots.cpp
-  native/thread_probe.cpp native/thread_safe_ref.cpp native/upload.cpp native/waits.cpp)
+  native/answer_reader.cpp native/broken_waits.cpp native/buffer.cpp native/channel.cpp native/client.cpp
+  native/dlpack.cpp native/errors.cpp native/events.cpp native/gil.cpp native/host_memory.cpp native/module.cpp
+  native/queue.cpp native/slots.cpp native/task_queue.cpp native/task_socket.cpp native/thread_probe.cpp
+  native/thread_safe_ref.cpp native/upload.cpp native/waits.cpp)
 target_compile_options(_native PRIVATE ${warnings} ${CUEV_INLINE_FULLY})
 target_link_libraries(_native PRIVATE cuev::cuev cuev_driver)
 

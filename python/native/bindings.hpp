@@ -19,12 +19,14 @@ namespace nb = nanobind;
 using namespace nb::literals;
 
 void bind_errors();
+void bind_answer_reader(nb::module_& module);
 void bind_broken_waits(nb::module_& module);
 void bind_channel(nb::module_& module);
 void bind_client(nb::module_& module);
 void bind_events(nb::module_& module);
 void bind_host_memory(nb::module_& module);
 void bind_queue(nb::module_& module);
+void bind_task_queue(nb::module_& module);
 void bind_upload(nb::module_& module);
 void bind_waits(nb::module_& module);
 void bind_buffer(nb::module_& module);

@@ -57,6 +57,8 @@ NB_MODULE(_native, module) {
   bind_queue(module);
   bind_client(module);
   bind_host_memory(module);
+  bind_task_queue(module);
+  bind_answer_reader(module);
   bind_upload(module);
   bind_devices(module);
   bind_process(module);

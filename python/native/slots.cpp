@@ -16,18 +16,6 @@ void without_gil_if(bool uses_cuda, const Call& call) {
   call();
 }
 
-// Takes the item out for a call without the GIL, so that no other thread finds it meanwhile.
-template <class Item, class Call>
-void consume(std::optional<Item>& held, const Call& call) {
-  std::optional<Item> item = std::exchange(held, std::nullopt);
-  try {
-    call(*item);
-  } catch (...) {
-    held = std::move(item);
-    throw;
-  }
-}
-
 bool is_failing() {
   return PyErr_Occurred() != nullptr && PyErr_ExceptionMatches(PyExc_StopIteration) == 0 &&
          PyErr_ExceptionMatches(PyExc_StopAsyncIteration) == 0 &&

@@ -15,6 +15,18 @@ auto on_stream_or_host(StreamHandle handle, int gpu, const Call& call) {
                 : without_gil([&] { return call(host); });
 }
 
+// Takes the item out for a call without the GIL, so that no other thread finds it meanwhile.
+template <class Item, class Call>
+void consume(std::optional<Item>& held, const Call& call) {
+  std::optional<Item> item = std::exchange(held, std::nullopt);
+  try {
+    call(*item);
+  } catch (...) {
+    held = std::move(item);
+    throw;
+  }
+}
+
 struct SlotLease;
 struct MessageLease;
 

@@ -14,6 +14,9 @@ class ThreadSafeRef {
 
   // Needs the GIL. None keeps nothing.
   void reset(nanobind::handle object);
+  [[nodiscard]] nanobind::object get() const {
+    return nanobind::borrow(object_ != nullptr ? object_ : Py_None);
+  }
 
  private:
   PyObject* object_ = nullptr;

@@ -8,14 +8,17 @@
 namespace cuev::python {
 namespace {
 
-// The target on the GPU, the source in pinned memory, and the size.
-using Copy = std::tuple<CUdeviceptr, std::uintptr_t, std::size_t>;
+// A range's offset from the start of its slot, and its size.
+using Span = std::tuple<std::size_t, std::size_t>;
 
-// Returns an event that follows the copies.
-Event upload(const std::vector<Copy>& copies, std::uintptr_t handle, int gpu) {
+// From a slot in pinned memory, one span to each target. Returns an event that follows the copies.
+Event upload(std::uintptr_t slot, const std::vector<Span>& spans, const std::vector<CUdeviceptr>& targets,
+             std::uintptr_t handle, int gpu) {
   return on_stream(handle, gpu, [&](CUstream stream) {
-    for (const auto& [target, source, bytes] : copies) {
-      if (bytes != 0) driver::cuda().upload(target, reinterpret_cast<const void*>(source), bytes, stream);
+    for (std::size_t index = 0; index < spans.size(); ++index) {
+      const auto [offset, bytes] = spans[index];
+      if (bytes != 0)
+        driver::cuda().upload(targets.at(index), reinterpret_cast<const void*>(slot + offset), bytes, stream);
     }
     Event uploaded;
     uploaded.record(stream);
@@ -32,7 +35,7 @@ bool is_idle(std::uintptr_t handle, int gpu) {
 }  // namespace
 
 void bind_upload(nb::module_& module) {
-  module.def("upload", upload, "copies"_a, "stream"_a, "gpu"_a);
+  module.def("upload", upload, "slot"_a, "spans"_a, "targets"_a, "stream"_a, "gpu"_a);
   module.def("is_idle", is_idle, "stream"_a, "gpu"_a);
 }
 

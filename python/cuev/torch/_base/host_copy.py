@@ -58,13 +58,16 @@ def _is_plain_host_memory(sample: Any) -> bool:
 
 
 def stack(samples: Sequence[Any], allocate: Callable[[int], torch.Tensor]) -> torch.Tensor | None:
-    """None unless the batch is large, and stacking it is no more than copying bytes."""
+    """As `default_collate` does in a worker, with fewer steps. None unless the samples are plain and alike."""
     first = samples[0]
-    if not _is_plain_host_memory(first) or first.nbytes < max(_SMALLEST_SAMPLE, _LARGE // len(samples)):
+    if not _is_plain_host_memory(first) or (size := first.nbytes) == 0:
         return None
     dtype, shape = first.dtype, first.shape
-    if not all(_is_plain_host_memory(sample) and sample.dtype == dtype and sample.shape == shape for sample in samples):
+    if not all(type(sample) is torch.Tensor and sample.shape == shape and sample.dtype == dtype for sample in samples):
         return None
-    memory = allocate(len(samples) * first.nbytes)
-    _native.gather(memory.data_ptr(), [sample.data_ptr() for sample in samples], first.nbytes)
-    return first.new_empty(0).set_(memory.untyped_storage(), 0, (len(samples), *shape))
+    memory = allocate(len(samples) * size)
+    stacked = first.new_empty(0).set_(memory.untyped_storage(), 0, (len(samples), *shape))
+    if size < max(_SMALLEST_SAMPLE, _LARGE // len(samples)) or not all(map(_is_plain_host_memory, samples)):
+        return torch.stack(samples, out=stacked)
+    _native.gather(memory.data_ptr(), [sample.data_ptr() for sample in samples], size)
+    return stacked

@@ -15,9 +15,9 @@ from cuev.torch._base.host_copy import clone_bytes, copy_bytes
 from cuev.torch._base.side_stream import SideStream, keep_forks_from_freeing_batches
 from cuev.torch._base.stats import Stats
 
-from . import slot_format
 from .keep_on_cpu import tensors_in
-from .packing import Skeleton, forms_of, unpack
+from .packing import Skeleton, rebuild, unpack
+from .slot_format import Index, RangeEntry
 from .slot_memory import SlotMemory
 
 # So small that its upload hardly delays the step.
@@ -43,8 +43,9 @@ class StagedBatch(NamedTuple):
     ranges: list[torch.Tensor]
     skeleton: Skeleton
     uploaded: Upload | None = None
+    is_formed: bool = False  # its ranges are its tensors
     # For ranges that are all on the host, where they were in the slot.
-    entries: list[slot_format.RangeEntry] | None = None
+    entries: list[RangeEntry] | None = None
     from_gpu: WorkersRanges | None = None
 
 
@@ -70,15 +71,14 @@ class CpuCopier:
         """The copier for the next batch. It takes what this one has staged."""
         return self
 
-    def reader_for(self, message: _native.Message) -> RawStreamOrHost:
-        """What is best to copy that message out."""
+    def reader_for(self, size: int) -> RawStreamOrHost:
+        """What is best to copy out a slot with that many bytes."""
         return ON_HOST
 
-    def copy_out(self, slots: SlotMemory, message: _native.Message, reader: int | None = None) -> StagedBatch:
-        """The message is then to be released on `reader`, which `reader_for` gave, or else on `stream`."""
-        start, entries, skeleton = slot_format.read_index(slots.memory, message)
-        ranges = [clone_bytes(slots.bytes, start + offset, count) for offset, count, _ in entries]
-        return StagedBatch(ranges, skeleton, entries=entries)
+    def copy_out(self, slots: SlotMemory, start: int, index: Index, reader: int | None = None) -> StagedBatch:
+        """The slot at `start` is then to be released on `reader`, which `reader_for` gave, or else on `stream`."""
+        ranges = [clone_bytes(slots.bytes, start + offset, count) for offset, count, _ in index.entries]
+        return StagedBatch(ranges, index.skeleton, entries=index.entries)
 
     def copy_from_worker(self, places: list[int], views: list[torch.Tensor]) -> WorkersRanges:
         """They stay on their GPU, whose side stream reads them."""
@@ -94,6 +94,8 @@ class CpuCopier:
             ranges = list(ranges)
             for place, data in zip(from_gpu.places, from_gpu.ranges, strict=True):
                 ranges.insert(place, data)
+        elif staged.is_formed:
+            return rebuild(ranges, staged.skeleton[1], self.device)
         return unpack(ranges, staged.skeleton, self.device)
 
     def deliver_again(self, batch: Any) -> None:
@@ -131,13 +133,12 @@ class PinnedMemoryCopier(CpuCopier):
         self._clone_kept = _pinned_clone if pins_kept else clone_bytes
         keep_forks_from_freeing_batches()
 
-    def copy_out(self, slots: SlotMemory, message: _native.Message, reader: int | None = None) -> StagedBatch:
-        start, entries, skeleton = slot_format.read_index(slots.memory, message)
+    def copy_out(self, slots: SlotMemory, start: int, index: Index, reader: int | None = None) -> StagedBatch:
         ranges = [
             (self._clone_kept if stays_on_cpu else _pinned_clone)(slots.bytes, start + offset, count)
-            for offset, count, stays_on_cpu in entries
+            for offset, count, stays_on_cpu in index.entries
         ]
-        return StagedBatch(ranges, skeleton, entries=entries)
+        return StagedBatch(ranges, index.skeleton, entries=index.entries)
 
     def deliver(self, staged: StagedBatch) -> Any:
         if staged.entries is not None:
@@ -168,56 +169,53 @@ class SideStreamCopier(PinnedMemoryCopier):
         self.gpu = _devices.uuid_of(device)
         self._latest_uploads: dict[int, _native.Event] = {}  # by stream
 
-    def reader_for(self, message: _native.Message) -> RawStreamOrHost:
+    def reader_for(self, size: int) -> RawStreamOrHost:
         """A small batch costs the thread fewer calls on the current stream. If that is busy, the slot would wait."""
-        if message.size() <= _SMALL_BATCH:
+        if size <= _SMALL_BATCH:
             current = self._side.current().cuda_stream, self._side.gpu
             if _native.is_idle(*current):
                 return current
         return self.stream, THREADS_GPU
 
-    def copy_out(self, slots: SlotMemory, message: _native.Message, reader: int | None = None) -> StagedBatch:
+    def copy_out(self, slots: SlotMemory, start: int, index: Index, reader: int | None = None) -> StagedBatch:
         if reader is not None and reader != self.stream:
-            return self._upload(slots, message, reader)
-        staged: StagedBatch = self._side.run(lambda: self._upload(slots, message, self.stream))
+            return self._upload(slots, start, index, reader)
+        staged: StagedBatch = self._side.run(lambda: self._upload(slots, start, index, self.stream))
         return staged
 
-    def _upload(self, slots: SlotMemory, message: _native.Message, current: int) -> StagedBatch:
-        start, entries, skeleton = slot_format.read_index(slots.memory, message)
+    def _upload(self, slots: SlotMemory, start: int, index: Index, current: int) -> StagedBatch:
         if not slots.pinned:
             slots.buffer.pin()
             slots.pinned = True
-        ranges, copies, forms = [], [], forms_of(skeleton, len(entries))
-        for index, (offset, count, stays_on_cpu) in enumerate(entries):
-            if stays_on_cpu:
-                ranges.append(self._clone_kept(slots.bytes, start + offset, count))
-                continue
-            dtype, shape, strides = forms.get(index) or (torch.uint8, (count,), (1,))
-            ranges.append(target := self._no_bytes.new_empty_strided(shape, strides, dtype=dtype))
-            copies.append((target.data_ptr(), slots.address + start + offset, count))
-        uploaded = self._latest_uploads[current] = _native.upload(copies, current, self._side.gpu)
-        return StagedBatch(ranges, skeleton, Upload(self._side, current, uploaded))
+        allocate = self._no_bytes.new_empty_strided
+        ranges = [allocate(shape, strides, dtype=dtype) for dtype, shape, strides in index.forms]
+        targets = [target.data_ptr() for target in ranges]
+        uploaded = _native.upload(slots.address + start, index.spans, targets, current, self._side.gpu)
+        self._latest_uploads[current] = uploaded
+        for place, offset, count in index.kept:
+            ranges.insert(place, self._clone_kept(slots.bytes, start + offset, count))
+        is_formed = index.is_formed and not torch.is_inference_mode_enabled()
+        return StagedBatch(ranges, index.skeleton, Upload(self._side, current, uploaded), is_formed)
 
     def finish(self) -> None:
         super().finish()
         for uploaded in self._latest_uploads.values():
             uploaded.synchronize(math.inf)
 
-    def copy_out_of_gpu(self, slots: SlotMemory, message: _native.Message, slot: torch.Tensor) -> StagedBatch:
+    def copy_out_of_gpu(self, slots: SlotMemory, start: int, index: Index, slot: torch.Tensor) -> StagedBatch:
         """The same where the ranges that are bound for the GPU are already there, in `slot`, which `stream` reads.
 
         The host's message is then to be released by the thread.
         """
-        start, entries, skeleton = slot_format.read_index(slots.memory, message)
         ranges = self._side.run(
             lambda: [
                 clone_bytes(slots.bytes, start + offset, count)
                 if stays_on_cpu
                 else slot[offset : offset + count].clone()
-                for offset, count, stays_on_cpu in entries
+                for offset, count, stays_on_cpu in index.entries
             ]
         )
-        return StagedBatch(ranges, skeleton, Upload(self._side, self.stream, self._side.record()))
+        return StagedBatch(ranges, index.skeleton, Upload(self._side, self.stream, self._side.record()))
 
 
 def copier_for(device: torch.device | None, stats: Stats, warns: bool = True, pins_kept: bool = False) -> CpuCopier:

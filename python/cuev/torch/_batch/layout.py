@@ -87,9 +87,26 @@ def _made_dense(extent: _Extent, by_address: bool) -> _Extent:
     return _extent_of(extent.number, dense, extent.owner[0], by_address)
 
 
+def _each_in_its_own_range(tensors: list[tuple[torch.Tensor, bool]]) -> tuple[list[ByteRange], list[TensorView]] | None:
+    """If each is the whole of a storage of its own, as collation leaves them."""
+    ranges: list[ByteRange] = []
+    views: list[TensorView] = []
+    addresses: set[int] = set()
+    for tensor, kept in tensors:
+        storage = tensor.untyped_storage()
+        if not (0 < tensor.nbytes == storage.nbytes() and tensor.is_contiguous()) or storage.data_ptr() in addresses:
+            return None
+        addresses.add(storage.data_ptr())
+        views.append((len(ranges), tensor.dtype, 0, tuple(tensor.shape), tensor.stride(), tensor.requires_grad))
+        ranges.append(ByteRange(tensor.new_empty(0, dtype=torch.uint8).set_(storage), kept))
+    return ranges, views
+
+
 def lay_out(tensors: list[tuple[torch.Tensor, bool]], by_address: bool) -> tuple[list[ByteRange], list[TensorView]]:
     """Each comes with whether it stays on the CPU. Two storages over the same memory, as from one NumPy array, are
     parted by PyTorch's workers; `by_address` keeps them together."""
+    if (laid_out := _each_in_its_own_range(tensors)) is not None:
+        return laid_out
     extents = [_extent_of(number, tensor, kept, by_address) for number, (tensor, kept) in enumerate(tensors)]
     if wasteful := {extent.number for extent in extents if _is_wasteful(extent)}:
         for number in wasteful.intersection(_non_overlapping(extents)):

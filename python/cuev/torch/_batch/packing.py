@@ -15,6 +15,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from cuev.torch._base import torch_internals
 
+from . import flat
 from .bundles import BundleSizes, bundle, unbundle
 from .keep_on_cpu import tensors_in
 from .layout import ByteRange, TensorView, lay_out
@@ -190,6 +191,21 @@ def forms_of(skeleton: Skeleton, count: int) -> dict[int, tuple[torch.dtype, tup
     return {view[0]: (view[1], view[3], view[4]) for view in views} if len(views) == count else {}
 
 
+def needs_no_views(skeleton: Skeleton, count: int) -> bool:
+    """Whether `count` ranges of those forms are the batch's tensors, in their order."""
+    views, _, bundles = skeleton
+    return not bundles and [(view[0], view[2], view[5]) for view in views] == [(at, 0, False) for at in range(count)]
+
+
+def rebuild(tensors: list[torch.Tensor], body: bytes, device: torch.device, borrowed: Sequence[object] = ()) -> Any:
+    """The batch, from its tensors and its skeleton's pickle."""
+    if (build := flat.builder_for(body)) is not None:
+        return build(tensors)
+    unpickler = _BatchUnpickler(io.BytesIO(body))
+    unpickler.tensors, unpickler.borrowed, unpickler.device = tensors, borrowed, device
+    return unpickler.load()
+
+
 def unpack(
     ranges: Sequence[torch.Tensor], skeleton: Skeleton, device: torch.device, borrowed: Sequence[object] = ()
 ) -> Any:
@@ -197,13 +213,11 @@ def unpack(
     views, body, bundles = skeleton
     if bundles:
         ranges = unbundle(list(ranges), bundles)
-    unpickler = _BatchUnpickler(io.BytesIO(body))
-    unpickler.tensors, unpickler.borrowed, unpickler.device = [], borrowed, device
-    has_one_each = len(views) == len(ranges)
+    tensors, has_one_each = [], len(views) == len(ranges)
     for index, dtype, offset, shape, strides, requires_grad in views:
         tensor = ranges[index]
         is_ready = has_one_each and tensor.dtype == dtype and tensor.shape == shape and tensor.stride() == strides
         if not is_ready or tensor.is_inference():  # it may have been staged in another mode
             tensor = tensor.new_empty(0, dtype=dtype).set_(tensor.untyped_storage(), offset, shape, strides)
-        unpickler.tensors.append(tensor.requires_grad_() if requires_grad else tensor)
-    return unpickler.load()
+        tensors.append(tensor.requires_grad_() if requires_grad else tensor)
+    return rebuild(tensors, body, device, borrowed)

@@ -10,9 +10,11 @@ import functools
 import pickle
 from typing import Final, TypeAlias
 
+import torch
+
 from cuev import _native
 
-from .packing import Skeleton
+from .packing import Skeleton, forms_of, needs_no_views
 
 BATCH: Final = b"b"  # then where the index starts, in decimal
 METADATA_BYTES: Final = 112
@@ -25,8 +27,24 @@ _ALIGNMENT = 256
 _SPARE_BYTES = 64 << 10
 _LARGEST_CACHED = 4096
 
-# Batches of one shape have one index, which nobody changes.
-_load_repeated = functools.lru_cache(maxsize=16)(pickle.loads)
+
+class Index:
+    """A slot's index, and what an upload needs to know of it. Batches of one shape share one, so nobody changes it."""
+
+    def __init__(self, encoded: bytes | memoryview) -> None:
+        self.entries: list[RangeEntry]
+        self.skeleton: Skeleton
+        self.entries, self.skeleton = pickle.loads(encoded)
+        forms = forms_of(self.skeleton, len(self.entries))
+        uploaded = [(place, entry) for place, entry in enumerate(self.entries) if not entry[2]]
+        self.spans = [(offset, count) for _, (offset, count, _) in uploaded]
+        self.forms = [forms.get(place) or (torch.uint8, (entry[1],), (1,)) for place, entry in uploaded]
+        self.kept = [(place, offset, count) for place, (offset, count, stays) in enumerate(self.entries) if stays]
+        # Whether ranges of those forms are the batch's tensors.
+        self.is_formed = not self.kept and needs_no_views(self.skeleton, len(self.entries))
+
+
+_load_repeated = functools.lru_cache(maxsize=256)(Index)  # padding to a batch's longest sample gives many shapes
 
 
 def padded(count: int) -> int:
@@ -46,10 +64,12 @@ def batch_metadata(index_start: int, kind: bytes = BATCH) -> bytes:
     return b"%s%d" % (kind, index_start)
 
 
-def read_index(memory: memoryview, message: _native.Message) -> tuple[int, list[RangeEntry], Skeleton]:
+def load_index(encoded: memoryview) -> Index:
+    return _load_repeated(bytes(encoded)) if len(encoded) <= _LARGEST_CACHED else Index(encoded)
+
+
+def read_index(memory: memoryview, message: _native.Message) -> tuple[int, Index]:
     """Where the message's slot starts in its channel's memory, and its index."""
     start = message.offset()
     index_start = int(message.metadata()[1:].partition(b" ")[0])
-    index = memory[start + index_start : start + message.size()]
-    entries, skeleton = _load_repeated(bytes(index)) if len(index) <= _LARGEST_CACHED else pickle.loads(index)
-    return start, entries, skeleton
+    return start, load_index(memory[start + index_start : start + message.size()])

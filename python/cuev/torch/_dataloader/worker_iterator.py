@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+import pickle
 import sys
 import time
 from functools import partial
@@ -20,7 +21,6 @@ from cuev.torch._batch.copiers import StagedBatch, copier_for
 from cuev.torch._resume.fetcher import Place
 from cuev.torch._resume.progress import Progress
 from cuev.torch._resume.resumption import Resumption
-from cuev.torch._workers import protocol
 from cuev.torch._workers.pool import PoolSettings, WorkerPool
 
 from .extras import ExtraArguments, current_arguments, extras_of
@@ -33,10 +33,6 @@ def _integer(name: str, value: Any) -> int:
     if not hasattr(value, "__index__"):
         raise wrong_type(name, "an integer", value)
     return operator.index(value)
-
-
-def _key_in(task: bytes) -> Any:
-    return protocol.decode_task(task)[1]
 
 
 class WorkerIterator(LoaderIterator, torch_internals.BaseWorkerIterator):
@@ -111,7 +107,7 @@ class WorkerIterator(LoaderIterator, torch_internals.BaseWorkerIterator):
                 seeds, places = self._seeds(), pool.continue_workers(resume, extras.keep_on_cpu)
         keys = self._keys_of(sampling, saved)
         places = list(places or [Place()] * self._num_workers)
-        progress = Progress(sampling, epoch, places, seeds, extras_of(loader).most_ahead, _key_in)
+        progress = Progress(sampling, epoch, places, seeds, extras_of(loader).most_ahead, pickle.loads)
         sampling.before_first_key()
         pool.prefetch(keys, progress, epoch)
         extras_of(loader).progress = progress

@@ -1,4 +1,4 @@
-"""An iterator's workers and their tasks: who gets the next one, whose answer comes next, and what a death costs.
+"""An iterator's workers and their tasks: how answers are waited for and collected, and what a death costs.
 
 An interrupt may come between any two bytecodes. So within an epoch each step is one assignment or can be repeated, and
 a step that is neither sets `failure` while it runs.
@@ -25,7 +25,6 @@ from cuev.torch._resume.saved import SavedEpoch
 
 from . import protocol
 from .answer_wait import LIVENESS_INTERVAL, SHORT_WAIT, AnswerWait
-from .task import Task
 from .worker import Worker, WorkerState
 from .worker_main import EXIT_TIMEOUT, WorkerConfig
 
@@ -55,10 +54,9 @@ class WorkerPool:
         self._spares = spares
         self._kept = kept
         self._states: list[WorkerState] = []
-        self._tasks: dict[int, Task] = {}  # by number, in order
+        self._tasks = _native.TaskQueue(settings.workers, self._most_tasks, settings.in_order)
+        self.advance = self._tasks.advance
         self._places: list[Place] = []  # of persistent workers, at the start of an epoch
-        self._current: Task | None = None
-        self._latest = 0, -1  # the latest task's number and worker
         self._checked = time.perf_counter()
 
     def start(self, worker_arguments: dict[str, Any], places: list[Place] | None) -> None:
@@ -70,6 +68,7 @@ class WorkerPool:
     def _start_worker(self, index: int, place: Place | None) -> None:
         state = self._states[index]
         config = WorkerConfig(index, state.generation, self._kept, self._worker_arguments, place)
+        self._tasks.connect(index, state.worker.task_socket)
         state.worker.start(self._settings.context, config)
         self.processes[index : index + 1] = [state.worker.process.handle]
 
@@ -81,11 +80,8 @@ class WorkerPool:
     def begin_epoch(self, stats: Stats, restarts: int) -> None:
         self._stats = stats
         self._restarts_left = restarts
-        self._latest = self._latest[0], -1
         self._tasks.clear()
-        self._current = None
         for state in self._states:
-            state.exhausted = False
             if state.worker.receiver.awaited:
                 state.worker.receiver.describe("")
 
@@ -93,13 +89,11 @@ class WorkerPool:
         """Persistent workers finish their old tasks first, as PyTorch's do, and so draw the same random numbers."""
         self._places[:] = [Place()] * len(self._states)
         self._kept = kept
-        number, _ = self._latest = self._latest[0] + 1, -1
         old = [state.worker for state in self._states]
-        for worker in old:
-            worker.send(number, protocol.encode_task(-number, (resume, kept)))
+        number = self._tasks.send_to_all(protocol.encode_key((resume, kept)))
         for index, worker in enumerate(old):
-            wait = AnswerWait(self._states, self._settings.timeout)
-            while worker is self._states[index].worker and worker.receiver.latest < number:
+            wait = AnswerWait(self._states, self._tasks, self._settings.timeout)
+            while worker is self._states[index].worker and worker.receiver.answer.latest < number:
                 self._wait_on([index], wait)
         return list(self._places)
 
@@ -107,120 +101,84 @@ class WorkerPool:
         self._keys, self._progress = keys, progress
         if saved is not None:
             for order, pending in enumerate(saved.pending, -len(saved.pending)):
-                number = self._latest[0] + 1
-                self._assign(Task(number, Step(order, pending["worker"], protocol.encode_task(number, pending["key"]))))
-            self._latest = self._latest[0], saved.latest_worker
+                self._assign(Step(order, pending["worker"], protocol.encode_key(pending["key"])))
+            self._tasks.latest_worker = saved.latest_worker
         for _ in range(self._most_tasks - len(self._tasks)):
-            if (task := self._task_for(progress.draw(keys, []))) is not None:
-                self._assign(task)
+            if (step := self._next_step([])) is not None:
+                self._assign(step)
 
-    def _task_for(self, key: object) -> Task | None:
-        """Round robin, as in PyTorch. Out of order, it passes over workers that have their share."""
-        number, index = self._latest
-        for _ in self._states if key is not NO_KEY else ():
-            index = (index + 1) % len(self._states)
-            if not self._states[index].exhausted and (self._settings.in_order or self._has_room(index)):
-                return Task(number + 1, self._progress.step_for(index, protocol.encode_task(number + 1, key)))
-        return None
+    def _next_step(self, drawn: list[Any]) -> Step | None:
+        key = self._progress.draw(self._keys, drawn)
+        if key is NO_KEY or (index := self._tasks.next_worker()) is None:
+            return None
+        return self._progress.step_for(index, protocol.encode_key(key))
 
-    def _has_room(self, index: int) -> bool:
-        active = len([state for state in self._states if not state.exhausted])
-        load = len([task for task in self._tasks.values() if task.step.worker == index])
-        return load < self._most_tasks // active
-
-    def _assign(self, task: Task) -> None:
-        self._progress.add(task.step)
-        self._latest = task.number, task.step.worker
-        self._tasks[task.number] = task
-        self._states[task.step.worker].worker.send(task.number, task.step.key)
+    def _assign(self, step: Step) -> None:
+        self._progress.add(step)
+        self._tasks.add(step.worker, step.key, step)
 
     def current_batch(self) -> tuple[StagedBatch, Step] | None:
         """The next batch, and the same one again until `advance`. None at the end of the epoch."""
+        tasks = self._tasks
+        if time.perf_counter() - self._checked >= LIVENESS_INTERVAL and tasks and not tasks.has_current():
+            self._check_liveness()
         while True:
-            if self._current is None:
-                if not self._tasks:
+            while (task := tasks.current()) is None:
+                if not tasks:
                     self._keys.check_none_is_lost()
                     self._progress.is_over = True
                     return None
-                self._current = self._await_answer()
-            task = self._current
-            self._tasks.pop(task.number, None)
-            if task.batch is None:
-                self._progress.end_worker(task.step)
-                self._mark_exhausted(task.step.worker)
-            if task.successor is None and len(self._tasks) < self._most_tasks:
-                task.successor = self._task_for(self._progress.draw(self._keys, task.drawn))
-            if task.successor is not None:
-                self._assign(task.successor)
-            if task.batch is not None:
-                self._progress.offer(task.step)
-                return task.batch, task.step
-            self._current = None
+                self._await_answer()
+            batch, step = task.batch, task.step
+            if batch is None:  # the worker's iterable dataset is exhausted
+                self._progress.end_worker(step)
+                tasks.mark_exhausted(step.worker)
+                if not self._settings.persistent:
+                    self._states[step.worker].worker.hang_up()
+            if tasks.wants_successor():
+                task.successor = successor = task.successor or self._next_step(task.drawn)
+                if successor is not None:
+                    self._assign(successor)
+            if batch is not None:
+                self._progress.offer(step)
+                return batch, step
+            tasks.advance()
 
-    def advance(self) -> None:
-        self._current = None
-
-    def _mark_exhausted(self, index: int) -> None:
-        self._states[index].exhausted = True
-        self._tasks = {number: task for number, task in self._tasks.items() if task.step.worker != index}
-        if not self._settings.persistent:
-            self._states[index].worker.hang_up()
-
-    def _await_answer(self) -> Task:
-        self._check_liveness()
-        if (task := self._poll()) is None:
-            wait = AnswerWait(self._states, self._settings.timeout)
-            while task is None:
-                self._wait_on(self._awaited(), wait)
-                task = self._poll()
-        return task
-
-    def _awaited(self) -> list[int]:
-        """The workers whose next answer could be the next batch, starting with the one that has the oldest task."""
-        if self._settings.in_order:
-            return [next(iter(self._tasks.values())).step.worker]
-        return list({task.step.worker: None for task in self._tasks.values()})
+    def _await_answer(self) -> None:
+        if self._poll() is None:
+            wait = AnswerWait(self._states, self._tasks, self._settings.timeout)
+            while self._poll() is None:
+                self._wait_on(self._tasks.awaited(), wait)
 
     def look_ahead(self) -> StagedBatch | None:
         """Stages the next batch, if it is there. What goes wrong will do so again in its turn."""
         try:
-            task = self._poll() if self._tasks else None
+            task = self._poll()
         except (Error, RuntimeError) as error:
             if is_interruption(error):
                 raise
             return None
         return None if task is None else task.batch
 
-    def _poll(self) -> Task | None:
-        if self._settings.in_order:
-            task = next(iter(self._tasks.values()))
-            while not task.answered:
-                if not self._collect(task.step.worker):
-                    return None
-            return task
-        while True:
-            for task in self._tasks.values():
-                if task.answered:
-                    return task
-            if not any(map(self._collect, self._awaited())):
-                return None
+    def _poll(self) -> _native.Task | None:
+        tasks = self._tasks
+        while (task := tasks.upcoming()) is None and any(map(self._collect, tasks.awaited())):
+            pass
+        return task
 
     def _collect(self, index: int) -> bool:
         """Takes one answer from a worker, if one is there. It drops an old epoch's, and one that it has had."""
         receiver = self._states[index].worker.receiver
-        message = receiver.peek(0.0)
-        if message is None:
+        if not receiver.peek(0.0):
             return False
-        metadata = message.metadata()
-        note_start, note_length, number = protocol.numbers_in(metadata)
-        note = receiver.read(message, note_start, note_length) if note_length else b""
-        if (task := self._tasks.get(number)) is not None and not task.answered:
-            task.batch = receiver.copy_out(message, self.copier)
-            task.step.note = note
+        answer = receiver.answer
+        if (task := self._tasks.unanswered(answer.task)) is not None:
+            task.batch = receiver.copy_out(self.copier)
+            task.step.note = answer.note()
             task.answered = True
-        elif metadata.startswith(protocol.RESUMED):
-            self._places[index] = Place().after(note)
-        receiver.release(number)
+        elif answer.kind == protocol.RESUMED:
+            self._places[index] = Place().after(answer.note())
+        receiver.release()
         return True
 
     def _wait_on(self, indices: list[int], wait: AnswerWait) -> None:
@@ -255,19 +213,20 @@ class WorkerPool:
         except TimeoutError:
             return indices[0]
 
-    def _unanswered(self, index: int) -> list[Task]:
-        return [task for task in self._tasks.values() if task.step.worker == index and not task.answered]
+    def _unanswered(self, index: int) -> list[_native.Task]:
+        return [task for task in self._tasks.tasks_of(index) if not task.answered]
 
     def _describe_work(self, index: int) -> str:
         if tasks := self._unanswered(index):
-            return f"DataLoader worker {index} to load {tasks[0].samples(_SAMPLES_IN_A_LINE) or 'its next batch'}"
+            samples = protocol.describe_key(tasks[0].step.key, _SAMPLES_IN_A_LINE)
+            return f"DataLoader worker {index} to load {samples or 'its next batch'}"
         return f"DataLoader worker {index} to finish the previous epoch's batches"
 
     def _check_liveness(self) -> None:
         now = time.perf_counter()
         if now - self._checked >= LIVENESS_INTERVAL:
             for index, state in enumerate(self._states):
-                if not state.worker.process.is_alive() and not state.exhausted:  # which reaps the exhausted too
+                if not state.worker.process.is_alive() and not self._tasks.is_exhausted(index):  # it reaps those too
                     self._replace(index)
             self._checked = now
 
@@ -283,7 +242,8 @@ class WorkerPool:
         while self._collect(index):
             pass
         tasks = self._unanswered(index)
-        samples = next((task.samples() for task in tasks if task.number >= process.status.begun), "")
+        begun = [task.step.key for task in tasks if task.number >= process.status.begun]
+        samples = protocol.describe_key(begun[0]) if begun else ""
         message = f"DataLoader worker {index} {process.describe_exit()}{samples and ' while loading '}{samples}"
         if process.was_interrupted() and (self._restarts_left == 0 or not self._tasks):
             self.saw_ctrl_c = True
@@ -297,21 +257,20 @@ class WorkerPool:
         state.generation += 1
         self._start_worker(index, self._latest_place(index).of_dataset_alone())
         for task in tasks:
-            state.worker.send(task.number, task.step.key)
+            state.worker.task_socket.send(task.number, task.step.key)
         self.failure = earlier
         warnings.warn(f"{message}; a new one has taken over", stacklevel=1)
 
     def _latest_place(self, index: int) -> Place:
         place = self._progress.places_at(0)[index]
-        for task in self._tasks.values():
-            place = place.after(task.step.note) if task.step.worker == index else place
+        for task in self._tasks.tasks_of(index):
+            place = place.after(task.step.note)
         return place
 
     def shut_down(self, hurry: bool = False) -> None:
         """If it is interrupted, a second call finishes it."""
         self.is_shut_down = True
         self._tasks.clear()
-        self._current = None
         try:
             if self._states and hasattr(self, "copier"):
                 self.copier.finish()

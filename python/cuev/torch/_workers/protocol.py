@@ -1,8 +1,8 @@
 """What a trainer and a worker say to each other.
 
-Tasks go down a socket, each a pickle after its length. Answers come back through the worker's channel, in the same
-order. An answer's metadata starts with its kind, and ends with three numbers after spaces: where its fetcher's note
-starts in the slot, that note's length, and its task's number. A batch is as in `slot_format`.
+Tasks go down a socket, each a header and a pickle of its key. Answers come back through the worker's channel, in the
+same order. An answer's metadata starts with its kind, and ends with three numbers after spaces: where its fetcher's
+note starts in the slot, that note's length, and its task's number. A batch is as in `slot_format`.
 
 A worker that makes tensors on a GPU announces a second channel there, and waits until the trainer has joined it. Each
 GPU_BATCH answer then has one message in that channel, whose metadata lists its ranges.
@@ -14,6 +14,7 @@ next daemon, sends its answers again there, and says so in a line up the socket:
 import ctypes
 import io
 import pickle
+import reprlib
 import select
 import socket
 import struct
@@ -24,7 +25,8 @@ import torch
 
 from cuev.torch._batch import slot_format
 
-TASK_LENGTH: Final = struct.Struct("=Q")
+# The task's number, from 1, and the pickle's length. A negated number starts a persistent worker's next epoch.
+TASK_HEADER: Final = struct.Struct("=qq")
 
 MOST_METADATA: Final = 65536  # a channel's limit
 _GPU_RANGE = struct.Struct("=IQ")
@@ -86,11 +88,6 @@ def decode_move(metadata: bytes) -> tuple[bytes, bool]:
     return metadata[2:], metadata[1:2] == b"1"
 
 
-def numbers_in(metadata: bytes) -> tuple[int, int, int]:
-    _, note_start, note_length, task = metadata.split(b" ")
-    return int(note_start), int(note_length), int(task)
-
-
 def encode_gpu_ranges(ranges: dict[int, torch.Tensor]) -> bytes:
     """They come by their places among all of the batch's."""
     return b"".join(_GPU_RANGE.pack(place, data.numel()) for place, data in ranges.items())
@@ -122,16 +119,20 @@ class _TaskPickler(ForkingPickler):
         return NotImplemented
 
 
-def encode_task(number: int, payload: Any) -> bytes:
-    """A key, numbered from 1; or with its number negated, what starts a persistent worker's next epoch."""
-    first = payload[0] if type(payload) is list and payload else payload
+def encode_key(key: Any) -> bytes:
+    first = key[0] if type(key) is list and key else key
     if first is None or type(first) is int:
-        encoded = pickle.dumps((number, payload))
-    else:
-        _TaskPickler(file := io.BytesIO()).dump((number, payload))
-        encoded = file.getvalue()
-    return TASK_LENGTH.pack(len(encoded)) + encoded
+        return pickle.dumps(key)
+    _TaskPickler(file := io.BytesIO()).dump(key)
+    return file.getvalue()
 
 
-def decode_task(encoded: bytes) -> Any:
-    return pickle.loads(encoded[TASK_LENGTH.size :])
+def describe_key(encoded: bytes, most: int = 1024) -> str:
+    """Empty if it has no indices."""
+    key = pickle.loads(encoded)
+    if key is None or (isinstance(key, list) and all(each is None for each in key)):
+        return ""
+    printer = reprlib.Repr()
+    printer.maxlist = printer.maxtuple = most
+    printer.maxstring = printer.maxother = 200
+    return f"samples {printer.repr(key)}"

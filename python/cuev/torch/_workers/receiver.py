@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cuev import _native
-from cuev._channel_ends import ON_HOST
 from cuev._client import connect
 from cuev._errors import (
     AlreadyExists,
@@ -55,9 +54,7 @@ class BatchReceiver:
         self._socket = worker_socket
         self._worker_is_alive = is_alive
         self.has_gone = False  # all that the worker sent has been taken, and no more will come
-        self.latest = 0  # the number of the latest task whose answer has come
-        self._reader = ON_HOST  # what reads the answer in hand
-        self._message = new_cell()
+        self.answer = _native.AnswerReader()
         self._gpu: GpuReceiver | None = None
         self._move: _Move | None = None  # kept until the daemon has answered
         self._from_socket: list[bytes] = []
@@ -97,8 +94,8 @@ class BatchReceiver:
         name, slots = self._channel.name().encode(), self.slots
         return protocol.ChannelSpec(self._client.socket(), name, slots.count, slots.size, slots.in_place)
 
-    def peek(self, timeout: float) -> _native.Message | None:
-        """The next answer, and the same one again until `release`. None if it does not come in time."""
+    def peek(self, timeout: float) -> bool:
+        """Whether the next answer comes in time. It is then in `answer` until `release`."""
         while not self.has_gone:
             try:
                 return self._receive(timeout)
@@ -112,29 +109,26 @@ class BatchReceiver:
             if not self._take_change(min(timeout, _CHANGE_INTERVAL) if has_ended else 0.0):
                 self.has_gone = has_died or (has_ended and b"" in self._from_socket)
                 break
-        return None
+        return False
 
-    def _receive(self, timeout: float) -> _native.Message | None:
-        cell = self._message
+    def _receive(self, timeout: float) -> bool:
+        answer = self.answer
         while True:
-            if cell[0] is None:
-                self._reader = ON_HOST
-                if self._move is not None:
-                    self._follow(self._move)
-                native_calls.receive_into_cell(cell, self._consumer, timeout)
-            message: _native.Message | None = cell[0]
-            if message is None:
-                return None
-            metadata = message.metadata()
-            if (kind := metadata[:1]) == protocol.MOVED:
-                self._move = _Move(metadata)
+            if self._move is not None and not answer.is_held:
+                self._follow(self._move)
+            if not answer.receive(self._consumer, timeout):
+                return False
+            if (kind := answer.kind) == slot_format.BATCH:
+                return True
+            if kind == protocol.MOVED:
+                self._move = _Move(answer.metadata())
             elif kind == protocol.GPU_CHANNEL:
-                self._join_gpu_channel(metadata)
-            elif kind == protocol.GPU_BATCH and self._gpu and protocol.numbers_in(metadata)[2] > self.latest:
-                return message if self._gpu.has_message(timeout) else None
+                self._join_gpu_channel(answer.metadata())
+            elif kind == protocol.GPU_BATCH and self._gpu and answer.task > answer.latest:
+                return self._gpu.has_message(timeout)
             else:
-                return message
-            self.release(self.latest)
+                return True
+            self.release()
 
     def _join_gpu_channel(self, metadata: bytes) -> None:
         if metadata not in self._tried:
@@ -163,8 +157,8 @@ class BatchReceiver:
                 store_result(self._from_socket, self._socket.recv, 4096)
             except ConnectionError:
                 self._from_socket.append(b"")
-        is_waiting_for_gpu = self._message[0] is not None
-        if is_waiting_for_gpu or (change := self._next_change()) is None or change.after_task > self.latest:
+        is_waiting_for_gpu = self.answer.is_held
+        if is_waiting_for_gpu or (change := self._next_change()) is None or change.after_task > self.answer.latest:
             return False
         if change.metadata.startswith(protocol.FAILED):
             raise DaemonLost(f"a DataLoader worker has lost its daemon: {change.metadata[1:].decode()}")
@@ -175,32 +169,30 @@ class BatchReceiver:
         changes = map(protocol.ChannelChange.decoded, b"".join(self._from_socket).split(b"\n")[:-1])
         return next((change for change in changes if change.metadata not in self._tried), None)
 
-    def read(self, message: _native.Message, start: int, length: int) -> bytes:
-        start += message.offset()
-        return bytes(self.slots.memory[start : start + length])
-
-    def copy_out(self, message: _native.Message, copier: CpuCopier) -> StagedBatch | None:
+    def copy_out(self, copier: CpuCopier) -> StagedBatch | None:
         """The batch of the answer in hand, if it has one."""
-        if (kind := message.metadata()[:1]) not in (slot_format.BATCH, protocol.GPU_BATCH):
+        answer, slots = self.answer, self.slots
+        if (kind := answer.kind) != slot_format.BATCH and kind != protocol.GPU_BATCH:
             return None
-        self._reader = copier.reader_for(message)
-        staged = copier.copy_out(self.slots, message, self._reader[0])
+        start, index_start, end = answer.extent()
+        stream, gpu = copier.reader_for(end - start)
+        answer.read_on(stream, gpu)
+        staged = copier.copy_out(slots, start, slot_format.load_index(slots.memory[index_start:end]), stream)
         if kind == protocol.GPU_BATCH and self._gpu is not None:
             return staged._replace(from_gpu=self._gpu.copy_out(copier))
         return staged
 
-    def release(self, number: int) -> None:
-        """Gives back the answer in hand, which was to that task. After a `ChannelChange`, answers may come twice."""
-        if number > self.latest:
-            self.latest = number
+    def release(self) -> None:
+        """Gives back the answer in hand."""
         if self.awaited:
             self.describe("")
         if self._gpu is not None:
+            self.answer.count_as_taken()  # or it would wait for the GPU's message again
             self._gpu.release()
-        store_result(self._message, self._message[0].release, *self._reader)
+        self.answer.release()
 
     def waitable(self) -> _native.Waitable:
-        if self._gpu and self._message[0] is not None and self._message[0].metadata().startswith(protocol.GPU_BATCH):
+        if self._gpu and self.answer.is_held and self.answer.kind == protocol.GPU_BATCH:
             return self._gpu.waitable()
         return self._consumer.waitable(True)  # for the thread, not a stream
 
@@ -210,7 +202,8 @@ class BatchReceiver:
 
     def leave(self) -> None:
         self.has_gone = True
-        self._message[0] = self._move = None
+        self._move = None
+        self.answer.drop()
         self._consumer.close()
         if self._gpu is not None:
             self._gpu.close()

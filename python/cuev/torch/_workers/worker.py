@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cuev.torch._base.interrupts import store_result
+from cuev import _native
 from cuev.torch._batch.slot_memory import SlotMemory
 
 from . import worker_main
@@ -20,7 +20,6 @@ from .process import WorkerProcess
 from .receiver import BatchReceiver
 
 _HURRIED_EXIT = 0.25
-_WITHOUT_WAITING = int(socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 
 # Not a `WeakSet`, whose callback is Python code, which would swallow an interrupt.
 _trainers_ends: set[weakref.ref[socket.socket]] = set()
@@ -44,37 +43,15 @@ class Worker:
         for end in self._socket, self._theirs:
             end.settimeout(None)  # whatever `setdefaulttimeout` says
         self.receiver = BatchReceiver(slot_count, spare, self._socket, self.process.is_alive)
-        # The latest task's number, the bytes to send, and how many have gone at each try. One value, so that an
-        # interrupt cannot part them.
-        self._outgoing: tuple[int, bytes | memoryview, list[int]] = 0, b"", []
+        self.task_socket = _native.TaskSocket(self._socket.fileno())
 
     def start(self, context: Any, config: worker_main.WorkerConfig) -> None:
         with self._theirs:
             self.process.start(context, worker_main.main, self._theirs, self.receiver.spec(), config)
 
-    def send(self, number: int, encoded: bytes) -> None:
-        """Sends a task once, however often it is called."""
-        latest, data, counts = self._outgoing
-        if number > latest:
-            rest = data[sum(counts) :]
-            self._outgoing = number, memoryview(b"".join((rest, encoded))) if rest else memoryview(encoded), []
-        self.flush()
-
-    def flush(self) -> int:
-        """Never blocks, since the worker may be waiting for the trainer. Returns how many bytes are left to send."""
-        _, data, counts = self._outgoing
-        if rest := data[sum(counts) :]:
-            try:
-                store_result(counts, self._socket.send, rest, _WITHOUT_WAITING)
-            except BlockingIOError:
-                pass
-            except ConnectionError:
-                counts.append(len(rest))  # it has died, which is noticed elsewhere
-        return len(data) - sum(counts)
-
     def hang_up(self) -> None:
         """The worker then ends by itself."""
-        self._outgoing = self._outgoing[0], b"", []
+        self.task_socket.close()
         self.receiver.leave()
         if self._socket.fileno() >= 0:
             with contextlib.suppress(ConnectionError):
@@ -101,5 +78,4 @@ class WorkerState:
     """What a pool knows of one worker index. A replacement takes it over."""
 
     worker: Worker
-    exhausted: bool = False
     generation: int = 0

@@ -82,12 +82,12 @@ class _QueueAdapter:
 
     def get(self, timeout: float) -> Any:
         try:
-            (length,) = protocol.TASK_LENGTH.unpack(self._read(protocol.TASK_LENGTH.size))
+            number, length = protocol.TASK_HEADER.unpack(self._read(protocol.TASK_HEADER.size))
             encoded = self._read(length)
         except (EOFError, ConnectionError, Closed):
             self._stopping = True
             return None
-        number, payload = pickle.loads(encoded)
+        payload = pickle.loads(encoded)
         self._sender.task = abs(number)
         if number < 0:
             resume, self._kept = payload

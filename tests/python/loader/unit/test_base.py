@@ -44,13 +44,15 @@ def test_an_interrupted_sampler_does_not_look_finished():
         keys.check_none_is_lost()
 
 
-def test_only_a_large_batch_of_like_samples_is_stacked_by_copying_bytes():
+def test_only_like_samples_are_stacked_without_pytorchs_collation():
     def stack(samples):
         return host_copy.stack(samples, lambda count: torch.empty(count, dtype=torch.uint8))
 
     large = [torch.full((1 << 19,), number, dtype=torch.int32) for number in range(2)]
-    assert torch.equal(stack(large), torch.stack(large))
-    for samples in [torch.ones(9)] * 2, [large[0], large[1].float()], [large[0], large[1][1:]], [1, 2]:
+    strided = torch.arange(1 << 20, dtype=torch.int32)[::2]
+    for samples in large, [large[0], strided], [torch.ones(9), torch.zeros(9)], [torch.tensor(1), torch.tensor(2)]:
+        assert torch.equal(stack(samples), torch.stack(samples))
+    for samples in [torch.ones(0)] * 2, [large[0], 1], [large[0], large[1].float()], [large[0], large[1][1:]], [1, 2]:
         assert stack(samples) is None
 
 

@@ -7,7 +7,7 @@ from cuev.torch._batch.layout import ByteRange
 from cuev.torch._batch.packing import PackedBatch
 from cuev.torch._shared.server.slot_plan import plan_slot
 
-SKELETON = [], b"the rest"
+SKELETON = [], b"the rest", []
 
 
 def test_ranges_are_padded_to_256_bytes():
@@ -25,7 +25,8 @@ def test_the_index_is_found_through_the_metadata_whatever_follows_it():
     for suffix in b"", b" 12":
         metadata = slot_format.batch_metadata(256) + suffix
         message = SimpleNamespace(offset=lambda: 512, size=lambda: len(slot), metadata=lambda text=metadata: text)
-        assert slot_format.read_index(memoryview(bytes(512) + slot), message) == (512, entries, SKELETON)
+        start, index = slot_format.read_index(memoryview(bytes(512) + slot), message)
+        assert (start, index.entries, index.skeleton) == (512, entries, SKELETON)
 
 
 def test_a_shared_host_slot_has_the_gpus_ranges_only_if_it_is_mirrored():

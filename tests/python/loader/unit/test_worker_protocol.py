@@ -1,25 +1,19 @@
+import pickle
+
 import torch
 
 from compare import assert_same
-from cuev.torch._resume.progress import Step
 from cuev.torch._workers import protocol
 from cuev.torch._workers.protocol import ChannelChange
-from cuev.torch._workers.task import Task
 
 
-def test_a_task_is_its_length_and_then_its_number_and_key():
+def test_a_key_arrives_as_it_was():
     for key in None, 3, [1, 2], [], ("name", 4), [torch.tensor([[5]], dtype=torch.int16)]:
-        encoded = protocol.encode_task(7, key)
-        assert protocol.TASK_LENGTH.unpack_from(encoded) == (len(encoded) - protocol.TASK_LENGTH.size,)
-        assert_same(protocol.decode_task(encoded), (7, key))
+        assert_same(pickle.loads(protocol.encode_key(key)), key)
 
 
 def test_a_key_that_is_a_view_goes_without_its_base():
-    assert len(protocol.encode_task(1, torch.arange(10_000)[:2])) < 500
-
-
-def test_an_answer_ends_with_where_its_note_is_and_its_tasks_number():
-    assert [protocol.numbers_in(each) for each in (b"b4096 4000 96 12", b"e 0 0 3")] == [(4000, 96, 12), (0, 0, 3)]
+    assert len(protocol.encode_key(torch.arange(10_000)[:2])) < 500
 
 
 def test_a_move_names_the_channel_and_whether_to_collate_in_place():
@@ -35,7 +29,7 @@ def test_a_channel_change_is_one_line():
 
 def test_a_task_names_its_samples_if_it_has_any():
     def samples(key):
-        return Task(1, Step(1, 0, protocol.encode_task(1, key))).samples(most=3)
+        return protocol.describe_key(protocol.encode_key(key), most=3)
 
     assert [samples(key) for key in (None, [None, None])] == ["", ""]
     assert [samples(key) for key in (0, [1, 2, 3, 4])] == ["samples 0", "samples [1, 2, 3, ...]"]

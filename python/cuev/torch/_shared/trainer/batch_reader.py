@@ -12,6 +12,7 @@ from cuev._client import connect
 from cuev._errors import Error
 from cuev._streams import THREADS_GPU
 from cuev.torch._base import native_calls
+from cuev.torch._batch import slot_format
 from cuev.torch._batch.copiers import CpuCopier, SideStreamCopier, StagedBatch
 from cuev.torch._batch.slot_memory import SlotMemory
 
@@ -65,11 +66,12 @@ class BatchReader:
         return self._staged[1]
 
     def _stage(self, copier: CpuCopier) -> StagedBatch:
+        start, index = slot_format.read_index(self.slots.memory, self._messages[0])
         if len(self._messages) == 1 or not isinstance(copier, SideStreamCopier):
             self._stream = copier.stream
-            return copier.copy_out(self.slots, self._messages[0])
+            return copier.copy_out(self.slots, start, index)
         self._stream = None
-        return copier.copy_out_of_gpu(self.slots, self._messages[0], self._gpu_bytes[self._messages[1].offset() :])
+        return copier.copy_out_of_gpu(self.slots, start, index, self._gpu_bytes[self._messages[1].offset() :])
 
     def leave(self) -> None:
         self._staged = None
