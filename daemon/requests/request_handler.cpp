@@ -145,8 +145,10 @@ void RequestHandler::create_on_gpu(ClientId client, const Request& request) {
 void RequestHandler::create_linkable_buffer(ClientId client, const Request& request) {
   const proto::Create& wanted = *create_in(request);
   pending_.add(client, request);
-  if (wanted.name && !rivals_.try_emplace(*wanted.name).second)
-    return rivals_.at(*wanted.name).push_back({client, request.id});
+  if (wanted.name && !rivals_.try_emplace(*wanted.name).second) {
+    rivals_.at(*wanted.name).emplace_back(client, request.id);
+    return;
+  }
   boost::asio::post(background_, [this, client, id = request.id, wanted] {
     ResourcesPtr made;
     proto::Failure failure;

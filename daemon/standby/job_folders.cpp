@@ -85,7 +85,8 @@ std::string command_that_lists_jobs() {
 
 // None if Slurm cannot be asked, as in most containers. A list without this very job is no answer either.
 std::optional<std::set<std::string>> unfinished_jobs(const std::string& command, const std::string& own_job) {
-  FILE* output = ::popen(command.c_str(), "re");  // NOLINT(cert-env33-c): it holds no text of the user's
+  // NOLINTNEXTLINE(bugprone-command-processor): it holds no text of the user's but capitals and underscores
+  FILE* output = ::popen(command.c_str(), "re");
   if (output == nullptr) return std::nullopt;
   std::set<std::string> jobs;
   for (std::array<char, 64> word{}; std::fscanf(output, "%63s", word.data()) == 1;) jobs.insert(word.data());

@@ -41,7 +41,8 @@ std::vector<std::string> objects_in(const fs::path& folder) {
 std::optional<InheritedFds> open_and_lock(const fs::path& folder) {
   std::map<std::string, support::UniqueFd> fds;
   for (const char* name : kEssentials) {
-    if (!(fds[name] = open_file(folder / name))) return std::nullopt;
+    fds[name] = open_file(folder / name);
+    if (!fds[name]) return std::nullopt;
   }
   const int table = fds.at(InheritedFds::kTable).get();
   for (const support::Deadline deadline(kLongestDeath); proto::anyone_is_alive(table);) {

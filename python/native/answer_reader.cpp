@@ -36,6 +36,7 @@ class AnswerReader {
   // Whether it has one: the one that it had, or else the next, if that comes at once or within the timeout.
   bool receive(const Consumer& consumer, double timeout) {
     if (message_) return true;
+    PythonMessage::clear_latest();
     auto received = without_gil([&]() -> std::optional<Message> {
       if (timeout == 0) return consumer.try_receive(host);
       return consumer.receive(host, seconds(timeout));

@@ -88,7 +88,9 @@ class TaskQueue {
 
   // Takes that one out, and gives it again until `advance`.
   TaskPtr current() {
-    if (!current_ && (current_ = upcoming())) {
+    if (current_) return current_;
+    current_ = upcoming();
+    if (current_) {
       tasks_.erase(std::ranges::find(tasks_, current_));
       has_successor_ = false;
     }
@@ -140,7 +142,8 @@ class TaskQueue {
   }
 
   [[nodiscard]] bool has_room(std::size_t worker) const {
-    const auto active = std::ranges::count(workers_, false, &Worker::is_exhausted);
+    const auto active =
+        std::max<std::ptrdiff_t>(std::ranges::count(workers_, false, &Worker::is_exhausted), 1);
     return std::ranges::count(tasks_, worker, &Task::worker) <
            static_cast<std::ptrdiff_t>(most_tasks_) / active;
   }

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import resource
 import signal
+import socket
 import statistics
 import subprocess
 import sys
@@ -264,3 +265,32 @@ def test_large_batches_need_little_dev_shm_and_few_descriptors(device, tmp_path)
     subprocess.run(
         [*unshare, command, sys.executable, tmp_path / "train.py"], env=environment, check=True, timeout=2 * TIMEOUT
     )
+
+
+def test_a_forked_child_sends_no_task_to_a_socket_of_its_own():
+    batches = iter(DataLoader(range(9), num_workers=1, device="cpu"))
+    wait_until(batches._pool.look_ahead)
+    number = batches._pool._states[0].worker._socket.fileno()
+    ours, theirs = socket.socketpair()
+
+    def use_the_number_again():
+        os.dup2(theirs.fileno(), number)
+        assert next(batches) == 0
+
+    with ours, theirs:
+        (child := multiprocessing.get_context("fork").Process(target=use_the_number_again)).start()
+        child.join(TIMEOUT)
+        assert child.exitcode == 0
+        with pytest.raises(BlockingIOError):
+            ours.recv(1, socket.MSG_DONTWAIT)
+
+
+def test_a_shutdown_from_elsewhere_during_a_wait_does_not_finish_the_epoch():
+    loader = DataLoader(range(9), num_workers=1, device="cpu")
+    batches = iter(loader)
+    next(batches)
+    batches._pool._await_answer = batches._shutdown_workers
+    assert list(batches) == []
+    resumed = DataLoader(range(9), num_workers=1, device="cpu")
+    resumed.load_state_dict(loader.state_dict())
+    assert [int(batch) for batch in resumed] == list(range(1, 9))

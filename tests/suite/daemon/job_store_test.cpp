@@ -191,12 +191,12 @@ TEST_F(JobStoreTest, AStandbyTakesOverFromAStepThatWasKilledWithItsClients) {
 }
 
 TEST_F(JobStoreTest, RanksThatAllCreateABufferShareOneAllocation) {
-  constexpr std::size_t kWeightsBytes = 64 << 20;
+  const std::size_t bytes = 64 << 20;
   in_process([&] { connect_in_step(0).create_counter("kept", {.keep = true}).record(host); });
   RawClient rank(socket);
   rank.greet();
   const proto::Create create{
-      .name = "weights", .kind = proto::Kind::buffer, .bytes = kWeightsBytes, .keep = true, .exist_ok = true};
+      .name = "weights", .kind = proto::Kind::buffer, .bytes = bytes, .keep = true, .exist_ok = true};
   std::string requests;
   for (std::uint64_t id = 10; id < 18; ++id) requests += proto::encode(proto::Request{id, create});
   const fs::path descriptors = support::format("/proc/{}/fd", daemon_pid());
@@ -206,7 +206,7 @@ TEST_F(JobStoreTest, RanksThatAllCreateABufferShareOneAllocation) {
     EXPECT_EQ(std::ranges::count_if(fs::directory_iterator(descriptors),
                                     [&](const auto& file) {
                                       std::error_code no_file;
-                                      return fs::file_size(file, no_file) == kWeightsBytes;
+                                      return fs::file_size(file, no_file) == bytes;
                                     }),
               1);
   }

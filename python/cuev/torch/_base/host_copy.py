@@ -63,8 +63,9 @@ def stack(samples: Sequence[Any], allocate: Callable[[int], torch.Tensor]) -> to
     if not _is_plain_host_memory(first) or (size := first.nbytes) == 0:
         return None
     dtype, shape = first.dtype, first.shape
-    if not all(type(sample) is torch.Tensor and sample.shape == shape and sample.dtype == dtype for sample in samples):
-        return None
+    for sample in samples:
+        if type(sample) is not torch.Tensor or sample.is_nested or sample.shape != shape or sample.dtype != dtype:
+            return None
     memory = allocate(len(samples) * size)
     stacked = first.new_empty(0).set_(memory.untyped_storage(), 0, (len(samples), *shape))
     if size < max(_SMALLEST_SAMPLE, _LARGE // len(samples)) or not all(map(_is_plain_host_memory, samples)):

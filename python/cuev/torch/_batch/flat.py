@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from cuev.torch._base.interrupts import is_interruption
+
 # A longer pickle is more likely to differ in every batch than to be flat.
 _LONGEST = 512
 
@@ -32,7 +34,9 @@ class _OutlineUnpickler(pickle.Unpickler):
 def _builder_for(body: bytes) -> Callable[[list[torch.Tensor]], Any] | None:
     try:
         outline = _OutlineUnpickler(io.BytesIO(body)).load()
-    except (pickle.UnpicklingError, TypeError):  # the second is for a placeholder as a key
+    except (pickle.UnpicklingError, TypeError) as error:  # the second is for a placeholder as a key
+        if is_interruption(error):
+            raise
         return None
     kind = type(outline)
     parts = outline.values() if kind is dict else outline if kind in (list, tuple) else [outline]

@@ -126,7 +126,7 @@ class WorkerPool:
             while (task := tasks.current()) is None:
                 if not tasks:
                     self._keys.check_none_is_lost()
-                    self._progress.is_over = True
+                    self._progress.is_over |= not self.is_shut_down  # which another thread may have done
                     return None
                 self._await_answer()
             batch, step = task.batch, task.step
@@ -138,6 +138,7 @@ class WorkerPool:
             if tasks.wants_successor():
                 task.successor = successor = task.successor or self._next_step(task.drawn)
                 if successor is not None:
+                    task.drawn.clear()  # the collector cannot see into a task
                     self._assign(successor)
             if batch is not None:
                 self._progress.offer(step)
@@ -147,8 +148,8 @@ class WorkerPool:
     def _await_answer(self) -> None:
         if self._poll() is None:
             wait = AnswerWait(self._states, self._tasks, self._settings.timeout)
-            while self._poll() is None:
-                self._wait_on(self._tasks.awaited(), wait)
+            while self._poll() is None and (awaited := self._tasks.awaited()):
+                self._wait_on(awaited, wait)
 
     def look_ahead(self) -> StagedBatch | None:
         """Stages the next batch, if it is there. What goes wrong will do so again in its turn."""

@@ -21,13 +21,14 @@ from .receiver import BatchReceiver
 
 _HURRIED_EXIT = 0.25
 
-# Not a `WeakSet`, whose callback is Python code, which would swallow an interrupt.
-_trainers_ends: set[weakref.ref[socket.socket]] = set()
+# Not a `WeakKeyDictionary`, whose callback is Python code, which would swallow an interrupt.
+_trainers_ends: dict[weakref.ref[socket.socket], _native.TaskSocket] = {}
 
 
 def _close_trainers_ends() -> None:
     """A copy in any forked child would hide the trainer's death from the worker."""
-    for reference in list(_trainers_ends):
+    for reference, task_socket in list(_trainers_ends.items()):
+        task_socket.close()
         if (end := reference()) is not None:
             end.close()
 
@@ -39,11 +40,11 @@ class Worker:
     def __init__(self, slot_count: int, spare: SlotMemory | None) -> None:
         self.process = WorkerProcess()
         self._socket, self._theirs = socket.socketpair()
-        _trainers_ends.add(weakref.ref(self._socket, _trainers_ends.discard))
+        self.task_socket = _native.TaskSocket(self._socket.fileno())
+        _trainers_ends[weakref.ref(self._socket, _trainers_ends.pop)] = self.task_socket
         for end in self._socket, self._theirs:
             end.settimeout(None)  # whatever `setdefaulttimeout` says
         self.receiver = BatchReceiver(slot_count, spare, self._socket, self.process.is_alive)
-        self.task_socket = _native.TaskSocket(self._socket.fileno())
 
     def start(self, context: Any, config: worker_main.WorkerConfig) -> None:
         with self._theirs:
