@@ -28,6 +28,7 @@ using support::environment;
 // A name goes on with the job's id, how often it has been requeued, a checksum of the socket, and the table's
 // id.
 constexpr std::string_view kFolderPrefix = "cuev-job-";
+constexpr std::string_view kRemovedJob = "removed";  // in place of the id
 constexpr const char* kUnusedMark = "unused";
 constexpr std::chrono::hours kLongestGapBetweenSteps{24};
 
@@ -97,7 +98,7 @@ std::optional<std::set<std::string>> unfinished_jobs(const std::string& command,
 bool has_long_been_unused(const fs::path& folder) {
   std::error_code unmarked;
   const auto since = fs::last_write_time(folder / kUnusedMark, unmarked);
-  if (unmarked) std::ofstream(folder / kUnusedMark).close();
+  if (unmarked) std::ofstream(folder / kUnusedMark, std::ios::app).close();
   return !unmarked && fs::file_time_type::clock::now() - since > kLongestGapBetweenSteps;
 }
 
@@ -123,15 +124,15 @@ bool is_in_use(const fs::path& folder) {
 
 void note_use_of(const fs::path& folder) { ::unlink((folder / kUnusedMark).c_str()); }
 
-// The journal goes first, so that what a death leaves of the folder holds no state.
+// The rename takes one step, so a death leaves nothing that could be claimed or marked.
 void remove_job_folder(const fs::path& folder) noexcept {
-  std::error_code error;
-  fs::remove_all(folder / fs::path(InheritedFds::kJournal[0]).parent_path(), error);
-  // Other jobs' daemons may be marking it, or removing it too.
-  for (int attempt = 0; attempt < 5; ++attempt) {
-    fs::remove_all(folder, error);
-    if (!error) return;
-  }
+  std::error_code ignored;
+  const fs::path doomed = run_of(folder).job == kRemovedJob
+                              ? folder
+                              : folder.parent_path() / support::format("{}{}-{}", kFolderPrefix, kRemovedJob,
+                                                                       folder.filename().native());
+  fs::rename(folder, doomed, ignored);
+  fs::remove_all(doomed, ignored);
 }
 
 // The folders are listed first, so each one's job is older than Slurm's answer.
@@ -148,8 +149,9 @@ void start_removing_folders_of_ended_jobs() {
     const auto jobs = unfinished_jobs(command, own.job);
     for (const fs::path& folder : folders) {
       const std::string job = run_of(folder).job;
-      if (!is_in_use(folder) &&
-          (job == own.job || (jobs ? !jobs->contains(job) : has_long_been_unused(folder))))
+      if (is_in_use(folder)) continue;
+      if (job == own.job || job == kRemovedJob ||
+          (jobs ? !jobs->contains(job) : has_long_been_unused(folder)))
         remove_job_folder(folder);
     }
   }).detach();
