@@ -96,16 +96,20 @@ TEST_F(RegistryStateTest, JournalRecordsAreFixed) {
   Object& event = add_counter("event");
   open(event);
   state.tokens.issue(event, now);
+  state.objects.lost_names().add("weights");
   nlohmann::json saved = save_registry(state);
   saved.at("objects").at("1").at("ref").at("base") = 0;
   EXPECT_EQ(saved, nlohmann::json::parse(R"({
-      "last_id": 2, "tokens": {"2": 1},
+      "last_id": 2, "tokens": {"2": 1}, "lost_names": {"0": ["weights"]},
       "clients": {"1": {"nameplate": 0, "who": {"pid": 100, "program": "program"}}},
       "objects": {"1": {
           "ref": {"slot": 0, "generation": 1, "base": 0}, "name": "event", "kind": 2, "users": 1, "named": true,
           "ending": 0, "keep": false, "has_fd": false, "backing": null, "parts": null, "ring": null,
           "late_writers": null, "departure": null,
           "holds": [[1, 1, 0, 0, [true, false, false, false, false, false]]]}}})"));
+  EXPECT_THAT(kept_names(saved), testing::ElementsAre("weights"));
+  saved.erase("lost_names");  // as earlier releases save it
+  EXPECT_THAT(kept_names(saved), testing::IsEmpty());
 }
 
 TEST_F(RegistryStateTest, ASuccessorRestoresWhatWasSaved) {
