@@ -79,7 +79,9 @@ void revoke(const Client& client, const Token& token, bool died) {
 }
 
 void expect_end_of(const Queue& queue, pid_t pid) {
-  detail::ForkAwareHandle<detail::OpenQueue>::of(Access::handle(queue)).info().core().expect_end_of(pid);
+  const auto& handle = detail::ForkAwareHandle<detail::OpenQueue>::of(Access::handle(queue));
+  handle.info().core().expect_end_of(pid);
+  if (const detail::OpenQueue* own = handle.if_ours()) own->core().tell_daemon_of_end(pid);
 }
 
 bool is_blocked_by_itself(const Producer& producer) { return Access::state(producer).is_blocked_by_itself(); }

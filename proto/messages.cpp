@@ -62,6 +62,12 @@ class MessageFields {
     visit_("filled_hold", attach.filled);
   }
 
+  void operator()(ExpectEnd& end) const {
+    op("expect_end");
+    visit_("hold", end.opening);
+    visit_("pid", end.pid);
+  }
+
   void operator()(TakeRole& role) const {
     op("take_role");
     visit_("hold", role.opening);
@@ -353,6 +359,7 @@ Operation operation_in(const json& object) {
   if (op == "stand_by") return StandBy{};
   if (op == "create_queue") return CreateQueue{};
   if (op == "attach_segment") return AttachSegment{};
+  if (op == "expect_end") return ExpectEnd{};
   if (op == "take_role") return TakeRole{};
   return UnknownOperation{};
 }

@@ -237,6 +237,13 @@ struct TakeRole {
   bool consumes = false;
 };
 
+// That process is about to be ended on purpose, and may yet open the queue before then.
+struct ExpectEnd {
+  using Answer = Done;
+  std::uint64_t opening = 0;
+  std::uint32_t pid = 0;
+};
+
 struct OpenByName {
   using Answer = Opened;
   std::string name = {};
@@ -348,10 +355,10 @@ struct StandBy {
 // Of a later release.
 struct UnknownOperation {};
 
-using Operation =
-    std::variant<UnknownOperation, Hello, Create, CreateChannel, OpenByName, OpenById, JoinAsProducer,
-                 JoinAsConsumer, Share, Remove, Close, Cancel, ReportBroken, DescribeRole, ReportEndSeen,
-                 TakeSnapshot, BreakByName, OfferGpu, StandBy, CreateQueue, AttachSegment, TakeRole, Revoke>;
+using Operation = std::variant<UnknownOperation, Hello, Create, CreateChannel, OpenByName, OpenById,
+                               JoinAsProducer, JoinAsConsumer, Share, Remove, Close, Cancel, ReportBroken,
+                               DescribeRole, ReportEndSeen, TakeSnapshot, BreakByName, OfferGpu, StandBy,
+                               CreateQueue, AttachSegment, TakeRole, Revoke, ExpectEnd>;
 
 // ---- Messages
 

@@ -83,6 +83,15 @@ void QueueCore::expect_end_of(pid_t pid) const {
   }
 }
 
+void QueueCore::tell_daemon_of_end(pid_t pid) const {
+  const proto::ExpectEnd end{queue_.id(), static_cast<std::uint32_t>(pid)};
+  try {
+    if (!queue_.closed()) queue_.session().try_call(end, support::Deadline(std::chrono::milliseconds(250)));
+  } catch (const Error&) {
+    // Expected: the daemon is of an earlier release, or has gone, and then nobody can open the queue.
+  }
+}
+
 // The daemon may add a newcomer just before the last peer leaves, and drop one just after it has joined.
 Health QueueCore::fate_of_peers(Side side, bool awaits_newcomers) const {
   const std::uint32_t awaited = awaits_newcomers ? proto::kAnyNewcomer : proto::kStartingNewcomer;

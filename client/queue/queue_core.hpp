@@ -46,6 +46,8 @@ class QueueCore {
 
   // Marks its openings as an exit would.
   void expect_end_of(pid_t pid) const;
+  // The same for those that it has yet to make, as a worker that is still starting does.
+  void tell_daemon_of_end(pid_t pid) const;
 
   // How the other side has left, or `open` if any of it is there or may come. With `awaits_newcomers`, every
   // newcomer may. Call it before the attempt whose failure it is to explain.

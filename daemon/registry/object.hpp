@@ -87,6 +87,7 @@ struct QueueParts {
   Object* room = nullptr;
   std::vector<QueueSegment> segments = {};  // by entry
   std::map<NewcomerKey, Newcomer> newcomers = {};
+  std::map<std::uint32_t, Clock::time_point> expected_ends = {};  // by pid, until when
   support::Mapping control = {};
 
   [[nodiscard]] proto::QueueState state() const {

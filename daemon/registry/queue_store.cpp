@@ -10,6 +10,8 @@ namespace {
 
 using NewcomerSort = QueueParts::Newcomer::Sort;
 
+constexpr std::chrono::seconds kTimeToEnd{30};
+
 bool has_role(const Opening& opening) { return opening.produces || opening.consumes; }
 QueueParts::NewcomerKey key_of(const Opening& opening) { return {opening.client, opening.id}; }
 QueueParts::NewcomerKey key_of_token(std::uint64_t token) { return {0, token}; }
@@ -126,11 +128,22 @@ void QueueStore::note_role(Opening& opening, bool consumes) {
   write_header(*opening.object);
 }
 
+void QueueStore::expect_end_of(Object& queue, std::uint32_t pid, Clock::time_point now) {
+  if (queue.queue) queue.queue->expected_ends[pid] = now + kTimeToEnd;
+}
+
 // One that leaves with no role might have taken either. Only an event's opening tells a death from an exit,
 // so a holder's queue closes before its events. Anybody may look at a named queue, so there it takes a token.
 void QueueStore::note_leaving(const Opening& opening, Leaving how) {
   Object& queue = *opening.object;
   if (!queue.queue) return;
+  if (how == Leaving::gone && queue.queue->expected_ends.contains(clients_.who(opening.client).pid)) {
+    for (const Object* event : {queue.queue->items, queue.queue->room}) {
+      for (const Opening* of_event : event->openings) {
+        if (of_event->client == opening.client) objects_.holder_of(*of_event).leaving = 1;
+      }
+    }
+  }
   const auto newcomer = queue.queue->newcomers.extract(key_of(opening));
   const NewcomerSort sort = newcomer ? newcomer.mapped().sort : NewcomerSort::sharer;
   const bool had_token = sort == NewcomerSort::token_holder;
@@ -179,6 +192,7 @@ void QueueStore::keep_only_if_needed(Object& object) {
 void QueueStore::tick(Clock::time_point now) {
   for (Object* queue : std::vector(queues_.begin(), queues_.end())) {
     expire_newcomers(*queue, now);
+    std::erase_if(queue->queue->expected_ends, [&](const auto& end) { return end.second <= now; });
     drop_drained_segments(*queue);
     end_sides_that_nobody_will_join(*queue);
     if (!queue->keep || !queue->openings.empty()) continue;

@@ -39,6 +39,9 @@ class QueueStore {
   void note_role(Opening& opening, bool consumes);
   void note_leaving(const Opening& opening, Leaving how);
 
+  // For a while, the end of a process with that pid counts as an exit. Pids come back, so not for good.
+  static void expect_end_of(Object& queue, std::uint32_t pid, Clock::time_point now);
+
   [[nodiscard]] bool owns(const Object& event) const { return events_.contains(&event); }
   // Whether it is an event of a queue that has lost a recorder, which no later close hides.
   [[nodiscard]] bool remembers_loss(const Object& event) const {

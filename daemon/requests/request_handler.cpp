@@ -66,6 +66,11 @@ void RequestHandler::dispatch(ClientId client, const Request& request, support::
         send_(client, {{request.id, proto::SegmentAttached{registry_.attach_segment(client, attach)}}});
       },
       [&](const proto::Revoke& revoke) { registry_.revoke(revoke); },
+      [&](const proto::ExpectEnd& end) {
+        if (const Opening* opening = registry_.state().clients.find_opening(client, end.opening))
+          QueueStore::expect_end_of(*opening->object, end.pid, Clock::now());
+        send_(client, {{request.id, proto::Done{}}});
+      },
       [&](const proto::TakeRole& role) { registry_.take_role(client, role); },
       [&](const proto::OpenByName& open) { open_by_name(client, request, open); },
       [&](const proto::OpenById& open) { open_by_id(from, open); },

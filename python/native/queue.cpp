@@ -195,7 +195,10 @@ void bind_queue(nb::module_& module) {
           "waitable",
           [](const Queue& self, QueueCall call) { return without_gil([&] { return Waitable(self, call); }); },
           "call"_a)
-      .def("expect_end_of", binding::expect_end_of, "pid"_a)
+      .def(
+          "expect_end_of",
+          [](const Queue& self, pid_t pid) { without_gil([&] { binding::expect_end_of(self, pid); }); },
+          "pid"_a)
       .def("close", &Queue::close)
       .def(
           "abandon", [](Queue& self, const nb::bytes& cause) { self.abandon(text_of(cause)); }, "cause"_a);

@@ -146,6 +146,23 @@ def test_the_end_of_a_pool_is_a_death_only_with_tasks_unfinished():
         list(queue)
 
 
+def test_a_worker_that_opens_the_queue_just_before_its_pool_kills_it_has_not_died():
+    queue, may_open = cuev.Queue(name="late worker"), multiprocessing.Event()
+
+    def work():
+        may_open.wait()
+        (own := cuev.Queue(name="late worker")).put("started")
+        signal.pause()
+        own.close()
+
+    worker = start(work)
+    queue._queue.expect_end_of(worker.pid)
+    may_open.set()
+    assert queue.get(timeout=TIMEOUT) == "started"
+    worker.kill()
+    assert list(queue) == []
+
+
 def test_the_end_of_a_pool_whose_workers_are_still_starting_is_no_death():
     class NeverLoads:
         def __reduce__(self):

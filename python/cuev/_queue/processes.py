@@ -96,7 +96,9 @@ def _reopen_in_child() -> None:
 
 def _terminate_pool(terminate: Callable[..., None], pool: Any) -> None:
     """Leaving a pool's `with` block kills its workers, which is no failure once every task is done."""
-    workers = [] if pool._cache else list(pool._pool)
+    # A result wakes its waiter just before it leaves the cache.
+    is_done = all(hasattr(job, "ready") and job.ready() for job in list(pool._cache.values()))
+    workers = list(pool._pool) if is_done else []
     for pid in (worker.pid for worker in workers if isinstance(worker, BaseProcess) and worker.pid):
         if pid in _is_finished:
             _is_finished[pid] = True

@@ -42,6 +42,7 @@ TEST(MessageKeysTest, EachOperationHasItsReleasedKeys) {
   expect_request_is(JoinAsConsumer{{1, 2}, true, {.kind = Kind::counter}},
                     R"("op":"create","table":1,"channel":2,"has_cursors":true,"kind":"counter")");
   expect_request_is(Share{1}, R"("op":"share","hold":1)");
+  expect_request_is(ExpectEnd{1, 2}, R"("op":"expect_end","hold":1,"pid":2)");
   expect_request_is(Remove{"n"}, R"("op":"remove","name":"n")");
   expect_request_is(Close{1, true}, R"("op":"close","hold":1,"linger":true)");
   expect_request_is(Cancel{1, 2}, R"("op":"close","hold":1,"token":2,"cancel":true)");
