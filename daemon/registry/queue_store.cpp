@@ -132,18 +132,22 @@ void QueueStore::expect_end_of(Object& queue, std::uint32_t pid, Clock::time_poi
   if (queue.queue) queue.queue->expected_ends[pid] = now + kTimeToEnd;
 }
 
+void QueueStore::mark_exit_if_expected(const Opening& opening) {
+  const QueueParts& parts = *opening.object->queue;
+  if (!parts.expected_ends.contains(clients_.who(opening.client).pid)) return;
+  for (const Object* event : {parts.items, parts.room}) {
+    for (const Opening* of_event : event->openings) {
+      if (of_event->client == opening.client) objects_.holder_of(*of_event).leaving = 1;
+    }
+  }
+}
+
 // One that leaves with no role might have taken either. Only an event's opening tells a death from an exit,
 // so a holder's queue closes before its events. Anybody may look at a named queue, so there it takes a token.
 void QueueStore::note_leaving(const Opening& opening, Leaving how) {
   Object& queue = *opening.object;
   if (!queue.queue) return;
-  if (how == Leaving::gone && queue.queue->expected_ends.contains(clients_.who(opening.client).pid)) {
-    for (const Object* event : {queue.queue->items, queue.queue->room}) {
-      for (const Opening* of_event : event->openings) {
-        if (of_event->client == opening.client) objects_.holder_of(*of_event).leaving = 1;
-      }
-    }
-  }
+  if (how == Leaving::gone) mark_exit_if_expected(opening);
   const auto newcomer = queue.queue->newcomers.extract(key_of(opening));
   const NewcomerSort sort = newcomer ? newcomer.mapped().sort : NewcomerSort::sharer;
   const bool had_token = sort == NewcomerSort::token_holder;

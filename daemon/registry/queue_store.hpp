@@ -58,6 +58,7 @@ class QueueStore {
   void restore(Object& queue);
 
  private:
+  void mark_exit_if_expected(const Opening& opening);
   void note_no_show(Object& event, proto::Health ending, const proto::ProcessInfo& who);
   void expire_newcomers(Object& queue, Clock::time_point now);
   void end_sides_that_nobody_will_join(const Object& queue);
